@@ -1,0 +1,1 @@
+"""Operations on arrays, and the protocol by which the driver applies them to datasets."""

@@ -1,0 +1,47 @@
+"""Post steps: element-wise functions that the kernels apply while the output is still in cache."""
+
+import math
+from typing import NamedTuple
+
+# In the order of the engine's StepCode.
+STEP_NAMES = ("relu", "leaky", "abs", "square", "floor", "add", "mul", "log", "log2", "log10", "log1p")
+TAKES_VALUE = ("leaky", "floor", "add", "mul")
+MAX_STEPS = 32
+
+
+class Step(NamedTuple):
+    name: str
+    value: float = 0.0
+
+
+def parse_steps(text: str, option: str = "post") -> tuple[Step, ...]:
+    """The steps of a list such as "floor:1e-6,log,mul:-1"."""
+    if not isinstance(text, str):
+        raise TypeError(f"{option} must be a string such as 'relu,log1p', not {text!r}.")
+    words = text.split(",") if text.strip() else []
+    if len(words) > MAX_STEPS:
+        raise ValueError(f"{option} has {len(words)} steps; the limit is {MAX_STEPS}.")
+    return tuple(_parse_step(word.strip(), option) for word in words)
+
+
+def step_codes(steps: tuple[Step, ...]) -> list[tuple[int, float]]:
+    """The steps as the engine takes them."""
+    return [(STEP_NAMES.index(step.name), step.value) for step in steps]
+
+
+def _parse_step(word: str, option: str) -> Step:
+    name, colon, argument = word.partition(":")
+    if name not in STEP_NAMES:
+        known = ", ".join(f"{step}:A" if step in TAKES_VALUE else step for step in STEP_NAMES)
+        raise ValueError(f"unknown {option} step {word!r}. The steps are {known}.")
+    if name not in TAKES_VALUE:
+        if colon:
+            raise ValueError(f"the {option} step {name!r} takes no value, but got {word!r}.")
+        return Step(name)
+    try:
+        value = float(argument)
+    except ValueError:
+        value = math.nan
+    if not math.isfinite(value):
+        raise ValueError(f"the {option} step {word!r} needs a finite number, as in '{name}:0.5'.")
+    return Step(name, value)

@@ -1,0 +1,112 @@
+"""All that the driver knows of an operation.
+
+Here every array is (batch, channel, *space). A region is a box of the output's space; it always
+spans all channels, and any number of batch entries.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Array = NDArray[Any]
+Shape = tuple[int, ...]
+Region = tuple[range, ...]
+
+
+class Counts(NamedTuple):
+    """What the kernels met in one region."""
+
+    tiles: int = 0  # Winograd tiles
+    redone_tiles: int = 0  # those of them that the guard sent to the direct sum
+    spoiled_by_log: int = 0  # finite values that a log step made infinite or NaN
+
+
+class Work(NamedTuple):
+    """What one region takes, short of redone tiles."""
+
+    q_groups: int
+    direct_flops: float  # of the direct sum, whatever the algorithm
+    executed_flops: float  # of the multiplications that the algorithm makes, without its transforms
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Everything that defines an operation, as plain values: for provenance, fingerprints and ranks."""
+
+    kind: str  # "conv", "kernel" or "network"
+    options: dict[str, Any]  # the constructor's keywords except `threads`, as JSON values
+    arrays: dict[str, Array]
+
+
+class AxisMap(NamedTuple):
+    """Output index i of a space axis is centred on the input position first + i * step."""
+
+    first: float
+    step: float
+
+
+class Plan(Protocol):
+    """An operation fixed for one whole input's shape and precision. `str` of it is for people.
+
+    Making one is cheap, whatever the shape: filters are transformed by the first `apply`.
+    """
+
+    @property
+    def output_shape(self) -> Shape: ...
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """float32 or float64: the type of both arrays of `apply`."""
+
+    @property
+    def alignment(self) -> Shape:
+        """Per space axis, regions start and end at multiples of this, or end where the output does."""
+
+    @property
+    def axis_maps(self) -> tuple[AxisMap, ...]: ...
+
+    @property
+    def grid_changes_bits(self) -> bool:
+        """If so, the grid of regions must not depend on the number of ranks or threads."""
+
+    @property
+    def fixed_extents(self) -> Shape | None:
+        """The size of a region, where the user has chosen it."""
+
+    def needs(self, region: Region) -> tuple[tuple[range, ...], ...]:
+        """Per space axis, the input ranges to read and join in this order: one, or two where it wraps."""
+
+    def scratch_bytes(self, batch: int, extents: Shape) -> int:
+        """The most memory held for a region of this size, weights included, beyond `x` and `out`."""
+
+    def work(self, batch: int, extents: Shape) -> Work: ...
+
+    def apply(self, x: Array, region: Region, out: Array) -> Counts:
+        """Fill `out` with the region, from `x`, which holds what `needs` names. Releases the GIL.
+
+        Both are native and aligned, and contiguous along their last axis.
+        """
+
+    def facts(self) -> dict[str, Any]:
+        """The plan as JSON values. "isa", "algorithm" and "tile" decide the result's bits."""
+
+
+class Operation(Protocol):
+    threads: int | None  # None: as many as `planning.machine.default_threads`
+
+    @property
+    def space_axes(self) -> int: ...
+
+    @property
+    def channels(self) -> int | None:
+        """The input channels that it takes; None if it treats all leading axes alike, as Kernel does."""
+
+    @property
+    def keeps_units(self) -> bool:
+        """Whether the output is a weighted mean of the input, so that units and value ranges hold."""
+
+    def plan(self, shape: Shape, dtype: DTypeLike = np.float32) -> Plan: ...
+
+    def recipe(self) -> Recipe: ...

@@ -1,0 +1,1 @@
+"""Pure functions from shapes and machine facts to plans."""

@@ -1,0 +1,188 @@
+"""Writes the straight-line Winograd transforms, in Cython, from exact Cook–Toom matrices."""
+
+from fractions import Fraction
+from math import prod
+from typing import NamedTuple
+
+Matrix = list[list[Fraction]]
+
+MAX_POINTS = 8
+# Finite interpolation points by the number of all points, which includes infinity.
+NODES = {
+    2: "0",
+    3: "1 -1",
+    4: "0 1 -1",
+    5: "5/8 -5/8 3/2 -3/2",
+    6: "0 5/8 -5/8 3/2 -3/2",
+    7: "1/2 -1/2 1 -1 2 -2",
+    8: "0 1/2 -1/2 1 -1 2 -2",
+}
+
+
+class Transform(NamedTuple):
+    """F(outputs, taps) along one axis: y = restore · ((filters · w) ⊙ (tiles · x))."""
+
+    outputs: int
+    taps: int
+    stride: int
+    tiles: Matrix  # Bᵀ
+    filters: Matrix  # G
+    restore: Matrix  # Aᵀ
+
+
+def identity(size: int) -> Matrix:
+    return [[Fraction(row == column) for column in range(size)] for row in range(size)]
+
+
+def polynomial_with_roots(roots: list[Fraction]) -> list[Fraction]:
+    coefficients = [Fraction(1)]
+    for root in roots:
+        pairs = zip([Fraction(0), *coefficients], [*coefficients, Fraction(0)], strict=True)
+        coefficients = [shifted - root * kept for shifted, kept in pairs]
+    return coefficients
+
+
+def cook_toom(outputs: int, taps: int) -> Transform:
+    if taps == 1:
+        return Transform(outputs, 1, 1, identity(outputs), [[Fraction(1)]] * outputs, identity(outputs))
+    nodes = [Fraction(node) for node in NODES[outputs + taps - 1].split()]
+    tiles, filters = [], []
+    for node in nodes:
+        others = [other for other in nodes if other != node]
+        tiles.append([*polynomial_with_roots(others), Fraction(0)])
+        filters.append([node**tap / prod(node - other for other in others) for tap in range(taps)])
+    tiles.append(polynomial_with_roots(nodes))
+    filters.append(identity(taps)[-1])
+    restore = [[*(node**row for node in nodes), Fraction(row == outputs - 1)] for row in range(outputs)]
+    return Transform(outputs, taps, 1, tiles, filters, restore)
+
+
+def strided(outputs: int, taps: int, stride: int) -> Transform:
+    """The sum of one stride-1 transform per phase. It still has as many points as inputs."""
+
+    def spread(row: list[Fraction], phase: int, size: int) -> list[Fraction]:
+        wide = [Fraction(0)] * size
+        wide[phase::stride] = row
+        return wide
+
+    points = (outputs - 1) * stride + taps
+    whole = Transform(outputs, taps, stride, [], [], [[] for _ in range(outputs)])
+    for phase in range(stride):
+        part = cook_toom(outputs, len(range(phase, taps, stride)))
+        whole.tiles.extend(spread(row, phase, points) for row in part.tiles)
+        whole.filters.extend(spread(row, phase, taps) for row in part.filters)
+        for row, more in zip(whole.restore, part.restore, strict=True):
+            row.extend(more)
+    return whole
+
+
+def catalogue() -> list[Transform]:
+    """Every transform that the engine has. Those of one tap are plain copies."""
+    sides = range(2, MAX_POINTS + 1)
+    kinds = [(outputs, 1, 1) for outputs in (1, 4, MAX_POINTS)]
+    kinds += [
+        (m, r, s) for s in (1, 2) for r in sides for m in sides if r > s and (m - 1) * s + r <= MAX_POINTS
+    ]
+    return [strided(*kind) for kind in kinds]
+
+
+def combination(terms: list[tuple[Fraction, str]]) -> str:
+    """An expression for a weighted sum, in as few operations as a chain takes."""
+    (weight, text), *rest = sorted(terms, key=lambda term: (term[0] != 1, abs(term[0]) == 1))
+    if weight != 1:
+        text = f"vmul(vsplat({float(weight)!r}), {text})"
+    for weight, name in rest:
+        if abs(weight) == 1:
+            text = f"{'vadd' if weight > 0 else 'vsub'}({text}, {name})"
+        else:
+            text = f"vfma(vsplat({float(weight)!r}), {name}, {text})"
+    return text
+
+
+def mirrored(first: list[Fraction], second: list[Fraction]) -> bool:
+    """Whether two rows differ only in some signs, as those of the nodes ±p do."""
+    same_sizes = all(abs(a) == abs(b) for a, b in zip(first, second, strict=True))
+    return same_sizes and any(a == b != 0 for a, b in zip(first, second, strict=True)) and first != second
+
+
+def tile_lines(matrix: Matrix) -> list[str]:
+    """Mirrored rows are the sum and the difference of two shared halves."""
+    lines, row = [], 0
+    while row < len(matrix):
+        terms = [(weight, f"x[{i}]") for i, weight in enumerate(matrix[row]) if weight]
+        if row + 1 < len(matrix) and mirrored(matrix[row], matrix[row + 1]):
+            alike = [a == b for a, b in zip(matrix[row], matrix[row + 1], strict=True) if a]
+            even = combination([term for term, same in zip(terms, alike, strict=True) if same])
+            odd = [term for term, same in zip(terms, alike, strict=True) if not same]
+            # Taking one weight out of the odd half turns a multiplication and two sums into two FMAs.
+            scale = odd[-1][0]
+            lines += [f"even = {even}", f"odd = {combination([(w / scale, x) for w, x in odd])}"]
+            for sign in (1, -1):
+                lines.append(f"y[{row}] = {combination([(Fraction(1), 'even'), (sign * scale, 'odd')])}")
+                row += 1
+        else:
+            lines.append(f"y[{row}] = {combination(terms)}")
+            row += 1
+    return lines
+
+
+def restore_lines(matrix: Matrix) -> list[str]:
+    """Mirrored columns enter each row only through their sum or their difference."""
+    columns = [list(column) for column in zip(*matrix, strict=True)]
+    lines, point = [], 0
+    terms: list[list[tuple[Fraction, str]]] = [[] for _ in matrix]
+    while point < len(columns):
+        paired = point + 1 < len(columns) and mirrored(columns[point], columns[point + 1])
+        if paired:
+            lines.append(f"pairs[{point}] = vadd(x[{point}], x[{point + 1}])")
+            lines.append(f"pairs[{point + 1}] = vsub(x[{point}], x[{point + 1}])")
+        for row, weight in enumerate(columns[point]):
+            if weight:
+                name = f"pairs[{point + (weight != columns[point + 1][row])}]" if paired else f"x[{point}]"
+                terms[row].append((weight, name))
+        point += 1 + paired
+    return lines + [f"y[{row}] = {combination(row_terms)}" for row, row_terms in enumerate(terms)]
+
+
+def switch(head: str, bodies: list[list[str]], declarations: str = "") -> str:
+    lines = [f"cdef inline {head} noexcept nogil:", *([f"    {declarations}"] if declarations else [])]
+    for kind, body in enumerate(bodies):
+        lines.append(f"    {'el' if kind else ''}if kind == {kind}:")
+        lines += [f"        {line}" for line in body]
+    return "\n".join(lines)
+
+
+def specialised(name: str, count: int) -> str:
+    """A function that calls the inline `name`, defined by hand, with the kind as a constant."""
+    copies = [
+        f"cdef void {name}_{kind}(const Pass *job) noexcept nogil:\n    {name}({kind}, job)"
+        for kind in range(count)
+    ]
+    table = [f"cdef PassFunction {name}_of[{count}]"]
+    table += [f"{name}_of[{kind}] = {name}_{kind}" for kind in range(count)]
+    return "\n\n".join([*copies, "\n".join(table)])
+
+
+def described(transform: Transform) -> str:
+    matrices = ([[float(value) for value in row] for row in matrix] for matrix in transform[3:])
+    return repr(" ".join([*map(str, transform[:3]), *(str(matrix).replace(" ", "") for matrix in matrices)]))
+
+
+def source() -> str:
+    transforms = catalogue()
+    signature = "(int kind, const vec *x, vec *y)"
+    parts = [
+        f"cdef enum:\n    MAX_POINTS = {MAX_POINTS}",
+        f"transforms = [{', '.join(map(described, transforms))}]",
+        switch("int points_of(int kind)", [[f"return {len(t.tiles)}"] for t in transforms]),
+        switch("int outputs_of(int kind)", [[f"return {t.outputs}"] for t in transforms]),
+        switch(
+            f"void transform_line{signature}", [tile_lines(t.tiles) for t in transforms], "cdef vec even, odd"
+        ),
+        switch(
+            f"void restore_line{signature}",
+            [restore_lines(t.restore) for t in transforms],
+            "cdef vec pairs[MAX_POINTS]",
+        ),
+    ]
+    return "\n\n\n".join(parts) + "\n"

@@ -1,0 +1,45 @@
+# The vector primitives that each header in simd/ supplies.
+
+cdef extern from "simd/simd.h" nogil:
+    ctypedef double real  # float or double: Cython needs only the kind
+    ctypedef long word  # the signed integer of the same size
+    ctypedef struct vec:
+        pass
+
+    enum:
+        REAL_BYTES
+        LANES
+        PIECE  # the lanes in 128 bits
+        # The register tile: this many vectors of tiles times this many filters.
+        PANEL_VECTORS
+        PANEL_FILTERS
+
+    vec vsplat(real value)
+    vec vload(const real *source)
+    void vstore(real *target, vec v)
+    void vstream(real *target, vec v)  # past the caches; the target is aligned
+    void finish_streams()
+    vec vgather(const real *base, const ptrdiff_t *offsets)
+
+    vec vadd(vec a, vec b)
+    vec vsub(vec a, vec b)
+    vec vmul(vec a, vec b)
+    vec vdiv(vec a, vec b)
+    vec vfma(vec a, vec b, vec c)  # a * b + c
+    vec vabs(vec a)
+    vec vmax(vec a, vec b)  # b if either is NaN
+    vec vmin(vec a, vec b)  # b if either is NaN
+
+    # A mask is a vector whose lanes have all bits set or none.
+    vec vless(vec a, vec b)
+    vec vequal(vec a, vec b)
+    vec vand(vec a, vec b)
+    vec vor(vec a, vec b)
+    vec vselect(vec mask, vec a, vec b)
+
+    vec vload_pieces(const real *base, const ptrdiff_t *offsets)  # piece i from base + offsets[i * PIECE]
+    void vstore_piece(real *target, vec v, int piece)
+    void vtranspose_pieces(vec *rows)  # PIECE rows, each piece apart
+
+    void prefetch_near(const void *address)  # into L1
+    void prefetch_far(const void *address)  # into L2

@@ -1,0 +1,23 @@
+/* AVX2 with FMA: 16 registers of 256 bits. */
+#include <immintrin.h>
+
+#define VECTOR_BYTES 32
+#define PANEL_VECTORS 3
+#define PANEL_FILTERS 4
+#include "vectors.h"
+
+#define AVX(name) BY_PRECISION(_mm256_##name##_ps, _mm256_##name##_pd)
+
+PRIMITIVE vec vfma(vec a, vec b, vec c) { return AVX(fmadd)(a, b, c); }
+PRIMITIVE vec vmax(vec a, vec b) { return AVX(max)(a, b); }
+PRIMITIVE vec vmin(vec a, vec b) { return AVX(min)(a, b); }
+PRIMITIVE void vstream(real *to, vec v) { AVX(stream)(to, v); }
+PRIMITIVE void finish_streams(void) { _mm_sfence(); }
+PRIMITIVE void vtranspose_pieces(vec *rows) { TRANSPOSE_BY_ZIPS(rows, AVX(unpacklo), AVX(unpackhi)) }
+PRIMITIVE vec vload_pieces(const real *base, const ptrdiff_t *offsets) {
+    __m256 low = _mm256_castps128_ps256(_mm_loadu_ps((const float *)(base + offsets[0])));
+    return (vec)_mm256_insertf128_ps(low, _mm_loadu_ps((const float *)(base + offsets[PIECE])), 1);
+}
+PRIMITIVE void vstore_piece(real *to, vec v, int piece) {
+    _mm_storeu_ps((float *)to, piece ? _mm256_extractf128_ps((__m256)v, 1) : _mm256_castps256_ps128((__m256)v));
+}

@@ -1,0 +1,25 @@
+/* AVX-512 F, DQ and VL: 32 registers of 512 bits. */
+#include <immintrin.h>
+
+#define VECTOR_BYTES 64
+#define PANEL_VECTORS 3
+#define PANEL_FILTERS 8
+#include "vectors.h"
+
+#define AVX(name) BY_PRECISION(_mm512_##name##_ps, _mm512_##name##_pd)
+#define LOAD_PIECE(i) _mm_loadu_ps((const float *)(base + offsets[i * PIECE]))
+#define PIECE_OF(i) _mm512_extractf32x4_ps((__m512)v, i)
+
+PRIMITIVE vec vfma(vec a, vec b, vec c) { return AVX(fmadd)(a, b, c); }
+PRIMITIVE vec vmax(vec a, vec b) { return AVX(max)(a, b); }
+PRIMITIVE vec vmin(vec a, vec b) { return AVX(min)(a, b); }
+PRIMITIVE void vstream(real *to, vec v) { AVX(stream)(to, v); }
+PRIMITIVE void finish_streams(void) { _mm_sfence(); }
+PRIMITIVE void vtranspose_pieces(vec *rows) { TRANSPOSE_BY_ZIPS(rows, AVX(unpacklo), AVX(unpackhi)) }
+PRIMITIVE vec vload_pieces(const real *base, const ptrdiff_t *offsets) {
+    __m512 half = _mm512_insertf32x4(_mm512_castps128_ps512(LOAD_PIECE(0)), LOAD_PIECE(1), 1);
+    return (vec)_mm512_insertf32x4(_mm512_insertf32x4(half, LOAD_PIECE(2), 2), LOAD_PIECE(3), 3);
+}
+PRIMITIVE void vstore_piece(real *to, vec v, int piece) {
+    _mm_storeu_ps((float *)to, piece == 0 ? PIECE_OF(0) : piece == 1 ? PIECE_OF(1) : piece == 2 ? PIECE_OF(2) : PIECE_OF(3));
+}

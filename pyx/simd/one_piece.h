@@ -1,0 +1,10 @@
+/* What ISAs with 128-bit vectors share: a vector is one piece. */
+#define VECTOR_BYTES 16
+#include "vectors.h"
+
+PRIMITIVE vec vmax(vec a, vec b) { return vselect(vless(b, a), a, b); }
+PRIMITIVE vec vmin(vec a, vec b) { return vselect(vless(a, b), a, b); }
+PRIMITIVE void vstream(real *to, vec v) { vstore(to, v); }
+PRIMITIVE void finish_streams(void) {}
+PRIMITIVE vec vload_pieces(const real *base, const ptrdiff_t *offsets) { return vload(base + offsets[0]); }
+PRIMITIVE void vstore_piece(real *to, vec v, int piece) { vstore(to, v); }

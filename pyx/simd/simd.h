@@ -1,0 +1,28 @@
+/* The vector primitives of one ISA in one precision. setup.py defines ISA_HEADER and REAL_BYTES;
+   simd.pxi says what each primitive does. */
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#if REAL_BYTES == 4
+typedef float real;
+typedef int32_t word;
+#define BY_PRECISION(single, twice) single
+#else
+typedef double real;
+typedef int64_t word;
+#define BY_PRECISION(single, twice) twice
+#endif
+
+#define LANES (VECTOR_BYTES / REAL_BYTES)
+#define PIECE (16 / REAL_BYTES)
+#define PRIMITIVE static inline __attribute__((always_inline))
+
+/* The kernels pass register-tile sizes as arguments, which are constants only once inlined. */
+#undef CYTHON_INLINE
+#define CYTHON_INLINE inline __attribute__((always_inline))
+
+#define prefetch_near(address) __builtin_prefetch(address, 0, 3)
+#define prefetch_far(address) __builtin_prefetch(address, 0, 2)
+
+#include ISA_HEADER
