@@ -1,0 +1,5 @@
+import sys
+
+from hpcwino.cli import main
+
+sys.exit(main())

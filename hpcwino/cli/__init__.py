@@ -1,0 +1,62 @@
+"""The command line.
+
+A subcommand is a module of this package, named in COMMANDS, with `add_arguments(parser)` and
+`main(arguments) -> int`. Only the one asked for is imported. A ValueError, TypeError or OSError that
+it raises is printed as one message, with status 2.
+"""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from hpcwino.driver.launcher import announced_rank
+from hpcwino.version import VERSION
+
+COMMANDS = {
+    "run": "apply filters, a kernel or a network to a dataset",
+    "transform": "store filters, transformed, as a filter bank",
+    "verify": "recompute samples of a result in float64 from its source",
+    "view": "draw the input and the output of a result side by side",
+}
+FAILED, BAD_INPUT, STOPPED, INTERRUPTED = 1, 2, 75, 130
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(f"{message}. See `{self.prog} --help`.")
+
+
+def describe(error: BaseException) -> str:
+    if isinstance(error, OSError) and error.filename is not None and error.strerror:
+        return f"{error.filename}: {error.strerror}."
+    return str(error) or type(error).__name__
+
+
+def complain(error: BaseException) -> None:
+    """Print an error that every rank has, once."""
+    if not announced_rank():
+        print(f"error: {describe(error)}", file=sys.stderr, flush=True)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = Parser(prog="hpcwino", description="Fast, accurate convolution of big HDF5 datasets.")
+    parser.add_argument("--version", action="version", version=f"hpcwino {VERSION}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if words[:1] == [name]:
+            module = importlib.import_module(f"hpcwino.cli.{name}")
+            module.add_arguments(command)
+            command.set_defaults(main=module.main)
+    try:
+        arguments = parser.parse_args(words)
+        status: int = arguments.main(arguments)
+    except (ValueError, TypeError, OSError) as error:
+        complain(error)
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    return status

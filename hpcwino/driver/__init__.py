@@ -1,0 +1,1 @@
+"""Applies an operation to a dataset, block by block, on any number of ranks."""

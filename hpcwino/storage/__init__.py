@@ -1,0 +1,1 @@
+"""Everything that touches HDF5. It knows arrays, not operations."""

@@ -1,0 +1,95 @@
+"""Opening HDF5 files with clear errors, marking our own, and putting finished ones in place."""
+
+import errno
+import os
+from pathlib import Path
+
+import h5py
+
+from hpcwino.version import VERSION
+
+FORMAT_VERSIONS = {"bank": 1, "result": 1}
+# The newest structures that HDF5 1.10 reads. The oldest cannot hold an attribute beyond 64 KiB.
+LIBRARY_VERSIONS = ("v108", "v110")
+NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+
+PathLike = str | os.PathLike[str]
+
+
+def open_file(path: PathLike) -> h5py.File:
+    """The file, for reading."""
+    with open(path, "rb") as stream:
+        signature = stream.read(4)
+    if signature[:3] == b"CDF":
+        raise ValueError(f"{path} is NetCDF-3, which is not HDF5. Convert it with `nccopy -k nc4`.")
+    if not h5py.is_hdf5(path):
+        raise ValueError(f"{path} is not an HDF5 file.")
+    try:
+        return _open_with_or_without_lock(path)
+    except OSError as error:
+        raise explain_refusal(path, error) from None
+
+
+def explain_refusal(path: PathLike, error: Exception) -> OSError:
+    """HDF5's reason for not opening a file, in the user's terms."""
+    if isinstance(error, BlockingIOError) or "already open for" in str(error):
+        return OSError(
+            f"{path} is held open by a writer. Let it finish; if it crashed, `h5clear -s` frees the file."
+        )
+    if "truncated file" in str(error):
+        return OSError(f"{path} is truncated: it is shorter than its header says. Copy it again.")
+    return OSError(f"{path} cannot be opened: {error}")
+
+
+def _open_with_or_without_lock(path: PathLike) -> h5py.File:
+    try:
+        return h5py.File(path, "r")
+    except OSError as error:
+        if error.errno not in NO_LOCKS:
+            raise
+    return h5py.File(path, "r", locking=False)
+
+
+def create_file(path: PathLike) -> h5py.File:
+    """A new file that only this process knows of, so that it needs no lock."""
+    return h5py.File(path, "w", libver=LIBRARY_VERSIONS, locking=False, track_order=True)
+
+
+def mark(node: h5py.Group, kind: str) -> None:
+    node.attrs["hpcwino_format"] = kind
+    node.attrs["hpcwino_format_version"] = FORMAT_VERSIONS[kind]
+    node.attrs["hpcwino_version"] = VERSION
+
+
+def is_marked(node: h5py.Group, kind: str) -> bool:
+    """Whether `mark` made this. One from a later format is refused."""
+    if str(node.attrs.get("hpcwino_format")) != kind:
+        return False
+    version = int(node.attrs["hpcwino_format_version"])
+    if version > FORMAT_VERSIONS[kind]:
+        raise ValueError(
+            f"{node.file.filename} is a {kind} of format {version}, but hpcwino {VERSION} knows formats "
+            f"up to {FORMAT_VERSIONS[kind]}. Upgrade hpcwino."
+        )
+    return True
+
+
+def sync(path: PathLike) -> None:
+    """Flush a file, or a folder's entries, to the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # some network file systems cannot sync a folder
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def publish(finished: Path, target: Path, *, replace: bool = False) -> None:
+    """Give a finished file its name, in one step that survives a crash."""
+    sync(finished)
+    if not replace and os.path.lexists(target):
+        raise FileExistsError(f"{target} exists, and hpcwino never modifies a file. Choose another name.")
+    os.replace(finished, target)
+    sync(target.parent)
