@@ -61,8 +61,10 @@ def engines() -> list[Extension]:
                 Extension(
                     f"hpcwino.kernels.{name}",
                     [str(source)],
-                    include_dirs=["pyx"],
-                    depends=[str(engine), *map(str, Path("pyx/simd").glob("*.h"))],
+                    include_dirs=["pyx", str(GENERATED)],
+                    depends=[
+                        str(path) for path in (engine, *Path("pyx").rglob("*.h"), *GENERATED.glob("*.h"))
+                    ],
                     extra_compile_args=FLAGS + flags,
                 )
             )
@@ -96,5 +98,6 @@ class BuildEngines(build_ext):  # type: ignore[misc]
 
 
 GENERATED.mkdir(parents=True, exist_ok=True)
-write_if_changed(GENERATED / "transforms.pxi", runpy.run_path("pyx/generators/transforms.py")["source"]())
+for generated in (GENERATED / "transforms.pxi", GENERATED / "log_table.h"):
+    write_if_changed(generated, runpy.run_path(f"pyx/generators/{generated.stem}.py")["source"]())
 setup(ext_modules=[translate("probe"), *engines()], cmdclass={"build_ext": BuildEngines})

@@ -5,6 +5,7 @@ Each file uses only those above it.
 
 include "simd.pxi"
 include "arrays.pxi"
+include "log.pxi"
 include "transforms.pxi"
 
 lanes = LANES

@@ -26,6 +26,7 @@ cdef extern from "simd/simd.h" nogil:
     vec vmul(vec a, vec b)
     vec vdiv(vec a, vec b)
     vec vfma(vec a, vec b, vec c)  # a * b + c
+    vec vfused(vec a, vec b, vec c)  # the same for finite values, without rounding a * b on any ISA
     vec vabs(vec a)
     vec vmax(vec a, vec b)  # b if either is NaN
     vec vmin(vec a, vec b)  # b if either is NaN
@@ -36,6 +37,15 @@ cdef extern from "simd/simd.h" nogil:
     vec vand(vec a, vec b)
     vec vor(vec a, vec b)
     vec vselect(vec mask, vec a, vec b)
+
+    # These see each lane's bits as a word.
+    vec vsplat_word(word value)
+    vec vsub_words(vec a, vec b)
+    vec vshift_words(vec a, int bits)  # to the right, filling with zeros
+    vec vto_real(vec a)  # of words from 0 to 2²³
+    bint vany(vec a, vec bits)  # whether any lane has any of these bits
+    # Both halves of each lane's entry, from a constant table of pairs. The index wraps.
+    void vlookup(const real *table, int entries, vec index, vec *first, vec *second)
 
     vec vload_pieces(const real *base, const ptrdiff_t *offsets)  # piece i from base + offsets[i * PIECE]
     void vstore_piece(real *target, vec v, int piece)

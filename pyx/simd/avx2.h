@@ -21,3 +21,22 @@ PRIMITIVE vec vload_pieces(const real *base, const ptrdiff_t *offsets) {
 PRIMITIVE void vstore_piece(real *to, vec v, int piece) {
     _mm_storeu_ps((float *)to, piece ? _mm256_extractf128_ps((__m256)v, 1) : _mm256_castps256_ps128((__m256)v));
 }
+PRIMITIVE int vany(vec a, vec bits) { return !_mm256_testz_si256((__m256i)a, (__m256i)bits); }
+
+#if REAL_BYTES == 4
+PRIMITIVE vec permute(const real *table, int entries, vec index, int half) {
+    return _mm256_permutevar8x32_ps(table_column(table, entries, 0, half), (__m256i)index);
+}
+LOOKUP_BY(permute)
+#else
+/* An entry is a piece. Four plain loads beat a gather, by far on AMD. */
+PRIMITIVE void vlookup(const real *table, int entries, vec index, vec *first, vec *second) {
+    ptrdiff_t offsets[LANES];
+    uvec doubled = (uvec)index % (uword)entries * 2;
+    memcpy(offsets, &doubled, sizeof offsets);
+    __asm__("" : "+m"(offsets)); /* through memory: extracting lanes would compete with the arithmetic */
+    vec rows[PIECE] = {vload_pieces(table, offsets), vload_pieces(table, offsets + 1)};
+    vtranspose_pieces(rows);
+    *first = rows[0], *second = rows[1];
+}
+#endif

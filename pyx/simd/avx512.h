@@ -23,3 +23,9 @@ PRIMITIVE vec vload_pieces(const real *base, const ptrdiff_t *offsets) {
 PRIMITIVE void vstore_piece(real *to, vec v, int piece) {
     _mm_storeu_ps((float *)to, piece == 0 ? PIECE_OF(0) : piece == 1 ? PIECE_OF(1) : piece == 2 ? PIECE_OF(2) : PIECE_OF(3));
 }
+PRIMITIVE int vany(vec a, vec bits) { return _mm512_test_epi32_mask((__m512i)a, (__m512i)bits) != 0; }
+PRIMITIVE vec permute(const real *table, int entries, vec index, int half) {
+    vec low = table_column(table, entries, 0, half), high = table_column(table, entries, LANES, half);
+    return entries <= LANES ? AVX(permutexvar)((__m512i)index, low) : AVX(permutex2var)(low, (__m512i)index, high);
+}
+LOOKUP_BY(permute)

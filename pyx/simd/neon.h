@@ -9,3 +9,16 @@
 
 PRIMITIVE vec vfma(vec a, vec b, vec c) { return NEON(vfmaq)(c, a, b); }
 PRIMITIVE void vtranspose_pieces(vec *rows) { TRANSPOSE_BY_ZIPS(rows, NEON(vzip1q), NEON(vzip2q)) }
+PRIMITIVE int vany(vec a, vec bits) { return vmaxvq_u32((uint32x4_t)vand(a, bits)) != 0; }
+
+#if REAL_BYTES == 4
+PRIMITIVE vec permute(const real *table, int entries, vec index, int half) {
+    uint8x16x2_t columns = {{(uint8x16_t)table_column(table, entries, 0, half),
+                             (uint8x16_t)table_column(table, entries, LANES, half)}};
+    uvec bytes = (uvec)index % (uword)entries * 0x04040404 + 0x03020100;
+    return (vec)vqtbl2q_u8(columns, (uint8x16_t)bytes);
+}
+LOOKUP_BY(permute)
+#else
+#define vlookup load_entries
+#endif

@@ -7,10 +7,12 @@
 #if REAL_BYTES == 4
 typedef float real;
 typedef int32_t word;
+typedef uint32_t uword;
 #define BY_PRECISION(single, twice) single
 #else
 typedef double real;
 typedef int64_t word;
+typedef uint64_t uword;
 #define BY_PRECISION(single, twice) twice
 #endif
 
@@ -26,3 +28,7 @@ typedef int64_t word;
 #define prefetch_far(address) __builtin_prefetch(address, 0, 2)
 
 #include ISA_HEADER
+
+#ifndef vfused
+#define vfused vfma
+#endif

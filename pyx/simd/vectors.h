@@ -1,6 +1,7 @@
 /* The primitives that GCC's and Clang's vector extensions express well on every ISA. */
 typedef real vec __attribute__((vector_size(VECTOR_BYTES)));
 typedef word ivec __attribute__((vector_size(VECTOR_BYTES)));
+typedef uword uvec __attribute__((vector_size(VECTOR_BYTES)));
 
 PRIMITIVE vec vsplat(real value) { return value - (vec){0}; }
 PRIMITIVE vec vload(const real *from) { vec v; memcpy(&v, from, sizeof v); return v; }
@@ -20,6 +21,42 @@ PRIMITIVE vec vgather(const real *base, const ptrdiff_t *offsets) {
     for (int lane = 0; lane < LANES; lane++) v[lane] = base[offsets[lane]];
     return v;
 }
+PRIMITIVE vec vsplat_word(word value) { return (vec)(value - (ivec){0}); }
+PRIMITIVE vec vsub_words(vec a, vec b) { return (vec)((uvec)a - (uvec)b); }
+PRIMITIVE vec vshift_words(vec a, int bits) { return (vec)((uvec)a >> bits); }
+PRIMITIVE vec vto_real(vec a) {
+#if REAL_BYTES == 8 && defined(__x86_64__) && VECTOR_BYTES < 64 /* x86 has no such conversion before AVX-512 */
+    return vor(a, vsplat(0x1p52)) - 0x1p52;
+#else
+    return __builtin_convertvector((ivec)a, vec);
+#endif
+}
+
+/* One half of a vector's worth of a table's entries, from `start` on. The compiler folds it to a constant. */
+PRIMITIVE vec table_column(const real *table, int entries, int start, int half) {
+    vec v = {0};
+    for (int lane = 0; lane < LANES; lane++) v[lane] = table[(start + lane) % entries * 2 + half];
+    return v;
+}
+
+/* vlookup for a table in memory: one load per entry, whose halves are then separated in registers. */
+PRIMITIVE void load_entries(const real *table, int entries, vec index, vec *first, vec *second) {
+    typedef real pair __attribute__((vector_size(2 * REAL_BYTES)));
+    uvec offsets = (uvec)index % (uword)entries * 2;
+    vec a = {0}, b = {0};
+    for (int lane = 0; lane < LANES; lane++) {
+        pair entry;
+        memcpy(&entry, table + offsets[lane], sizeof entry);
+        a[lane] = entry[0], b[lane] = entry[1];
+    }
+    *first = a, *second = b;
+}
+
+/* Defines vlookup for a table in registers, from a function that looks up one half. */
+#define LOOKUP_BY(permute)                                                                       \
+    PRIMITIVE void vlookup(const real *table, int entries, vec index, vec *first, vec *second) { \
+        *first = permute(table, entries, index, 0), *second = permute(table, entries, index, 1); \
+    }
 
 /* Transposes each piece of PIECE vectors by rounds of an ISA's interleaving within pieces. */
 #define TRANSPOSE_BY_ZIPS(rows, zip_low, zip_high)                           \
