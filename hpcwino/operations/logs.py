@@ -1,0 +1,83 @@
+"""The vector logarithms, as functions of arrays."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from hpcwino.kernels import current_isa, load_engine
+
+_LOG, _LOG2, _LOG10, _LOG1P = range(4)  # the engine's LogKind
+_FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+
+
+def log(x: ArrayLike, out: NDArray[Any] | None = None) -> Any:
+    """The natural logarithm, within 2 ULP. `out` may be `x`."""
+    return _apply(_LOG, x, out)
+
+
+def log2(x: ArrayLike, out: NDArray[Any] | None = None) -> Any:
+    """The logarithm to base 2, within 2 ULP. `out` may be `x`."""
+    return _apply(_LOG2, x, out)
+
+
+def log10(x: ArrayLike, out: NDArray[Any] | None = None) -> Any:
+    """The logarithm to base 10, within 2 ULP. `out` may be `x`."""
+    return _apply(_LOG10, x, out)
+
+
+def log1p(x: ArrayLike, out: NDArray[Any] | None = None) -> Any:
+    """log(1 + x), within 2 ULP however small x is. `out` may be `x`."""
+    return _apply(_LOG1P, x, out)
+
+
+def _apply(kind: int, values: ArrayLike, out: NDArray[Any] | None) -> Any:
+    x = np.asarray(values)
+    if x.dtype.kind not in "fiub":
+        raise TypeError(f"x must hold real numbers, not {x.dtype}.")
+    dtype = _FLOAT64 if x.dtype.kind == "f" and x.itemsize >= 8 else _FLOAT32
+    if out is None:
+        y = np.empty_like(x, dtype)
+    else:
+        _check_out(out, x.shape)
+        y = out
+    apply_log = load_engine(current_isa(), dtype).apply_log
+    if _is_plain(x, dtype) and (
+        y is x or out is None or (_is_plain(y, dtype) and not np.may_share_memory(x, y))
+    ):
+        apply_log(kind, x, y, x.size)
+    else:
+        with _in_plain_runs(x, y, dtype) as runs:
+            for source, target in runs:
+                apply_log(kind, source, target, source.size)
+    return y[()] if out is None and y.ndim == 0 else y
+
+
+def _check_out(out: object, shape: tuple[int, ...]) -> None:
+    if not isinstance(out, np.ndarray):
+        raise TypeError(f"out must be a NumPy array, not {type(out).__name__}.")
+    if out.dtype.kind != "f":
+        raise TypeError(f"out must hold floating-point numbers, not {out.dtype}.")
+    if out.shape != shape:
+        raise ValueError(f"out has shape {out.shape}, but x has shape {shape}.")
+    if not out.flags.writeable:
+        raise ValueError("out is read-only.")
+
+
+def _is_plain(array: NDArray[Any], dtype: np.dtype[Any]) -> bool:
+    flags = array.flags
+    return array.dtype == dtype and flags.c_contiguous and flags.aligned
+
+
+def _in_plain_runs(x: NDArray[Any], y: NDArray[Any], dtype: np.dtype[Any]) -> Any:
+    """NumPy's own iterator converts types, byte orders and strides, a buffer at a time."""
+    return np.nditer(
+        [x, y],
+        ["external_loop", "buffered", "grow_inner", "zerosize_ok", "copy_if_overlap"],
+        [
+            ["readonly", "contig", "aligned", "overlap_assume_elementwise"],
+            ["writeonly", "contig", "aligned", "overlap_assume_elementwise"],
+        ],
+        op_dtypes=[dtype, dtype],
+        casting="same_kind",
+    )
