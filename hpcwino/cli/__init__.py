@@ -19,6 +19,7 @@ COMMANDS = {
     "transform": "store filters, transformed, as a filter bank",
     "verify": "recompute samples of a result in float64 from its source",
     "view": "draw the input and the output of a result side by side",
+    "report": "tabulate and draw a scaling study",
 }
 FAILED, BAD_INPUT, STOPPED, INTERRUPTED = 1, 2, 75, 130
 

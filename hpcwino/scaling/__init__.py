@@ -1,0 +1,1 @@
+"""Job scripts, scaling studies and their reports."""
