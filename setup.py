@@ -100,4 +100,7 @@ class BuildEngines(build_ext):  # type: ignore[misc]
 GENERATED.mkdir(parents=True, exist_ok=True)
 for generated in (GENERATED / "transforms.pxi", GENERATED / "log_table.h"):
     write_if_changed(generated, runpy.run_path(f"pyx/generators/{generated.stem}.py")["source"]())
+write_if_changed(
+    GENERATED / "specialised.pxi", runpy.run_path("pyx/generators/transforms.py")["specialised_source"]()
+)
 setup(ext_modules=[translate("probe"), *engines()], cmdclass={"build_ext": BuildEngines})

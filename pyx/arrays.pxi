@@ -41,5 +41,11 @@ cdef void *address_of(array) except? NULL:
     return address
 
 
+cdef real *values_of(array) except? NULL:
+    if array.itemsize != REAL_BYTES:
+        raise TypeError("the engine takes arrays of its own precision")
+    return <real *> address_of(array)
+
+
 cdef inline ptrdiff_t ceil_div(ptrdiff_t count, ptrdiff_t size) noexcept nogil:
     return (count + size - 1) // size

@@ -19,6 +19,7 @@ cdef extern from "simd/simd.h" nogil:
     void vstore(real *target, vec v)
     void vstream(real *target, vec v)  # past the caches; the target is aligned
     void finish_streams()
+    vec vopaque(vec v)  # v, which the compiler may neither load again nor copy by a library call
     vec vgather(const real *base, const ptrdiff_t *offsets)
 
     vec vadd(vec a, vec b)

@@ -152,27 +152,29 @@ def switch(head: str, bodies: list[list[str]], declarations: str = "") -> str:
     return "\n".join(lines)
 
 
-def specialised(name: str, count: int) -> str:
-    """A function that calls the inline `name`, defined by hand, with the kind as a constant."""
-    copies = [
-        f"cdef void {name}_{kind}(const Pass *job) noexcept nogil:\n    {name}({kind}, job)"
-        for kind in range(count)
-    ]
-    table = [f"cdef PassFunction {name}_of[{count}]"]
-    table += [f"{name}_of[{kind}] = {name}_{kind}" for kind in range(count)]
-    return "\n\n".join([*copies, "\n".join(table)])
-
-
 def described(transform: Transform) -> str:
+    """For the planner: the three sizes, then the three matrices as JSON."""
     matrices = ([[float(value) for value in row] for row in matrix] for matrix in transform[3:])
     return repr(" ".join([*map(str, transform[:3]), *(str(matrix).replace(" ", "") for matrix in matrices)]))
 
 
+def specialised_source() -> str:
+    """For each pass, a table of copies, each compiled with the kind of transform as a constant."""
+    kinds, lines = range(len(catalogue())), []
+    for name in ("load_rows", "transform_lines", "restore_lines"):
+        lines.append(f"cdef PassFunction {name}_of[{len(kinds)}]")
+        for kind in kinds:
+            lines += [f"cdef void {name}_{kind}(const Pass *job) noexcept nogil:", f"    {name}({kind}, job)"]
+            lines.append(f"{name}_of[{kind}] = {name}_{kind}")
+    return "\n".join(lines) + "\n"
+
+
 def source() -> str:
     transforms = catalogue()
+    widest_copy = [transform[:2] for transform in transforms].index((MAX_POINTS, 1))
     signature = "(int kind, const vec *x, vec *y)"
     parts = [
-        f"cdef enum:\n    MAX_POINTS = {MAX_POINTS}",
+        f"cdef enum:\n    MAX_POINTS = {MAX_POINTS}\n    WIDEST_COPY = {widest_copy}",
         f"transforms = [{', '.join(map(described, transforms))}]",
         switch("int points_of(int kind)", [[f"return {len(t.tiles)}"] for t in transforms]),
         switch("int outputs_of(int kind)", [[f"return {t.outputs}"] for t in transforms]),

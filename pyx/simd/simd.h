@@ -29,6 +29,12 @@ typedef uint64_t uword;
 
 #include ISA_HEADER
 
+#if defined(__x86_64__) && defined(__AVX__) && !defined(__clang__) && (VECTOR_BYTES < 64 || defined(__AVX512F__))
+PRIMITIVE vec vopaque(vec v) { __asm__("" : "+v"(v)); return v; }
+#else
+#define vopaque(v) (v)
+#endif
+
 #ifndef vfused
 #define vfused vfma
 #endif

@@ -1,0 +1,80 @@
+"""The placement for any sum of element-wise matrix products, on Winograd's layout and kernel."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hpcwino.operations import arguments
+from hpcwino.operations.filter_forms import place_filters
+from hpcwino.operations.precision import compute_dtype
+from hpcwino.operations.protocol import Array
+from hpcwino.operations.window_plan import Setting
+from hpcwino.operations.winograd_plan import TiledPlan
+from hpcwino.planning.geometry import Axis, Layer
+from hpcwino.planning.groups import Blocking
+from hpcwino.planning.machine import this_machine
+from hpcwino.planning.transforms import copy_of
+
+# Points go through the engine as tiles of these rows and columns, which its transforms only copy.
+TILE_SHAPES = ((8, 8), (4, 8), (1, 8), (1, 4), (1, 1))
+
+
+class ProductPlan(TiledPlan):
+    """For a few points of every matrix."""
+
+    filters: Array  # (N, M, points), set before each `apply`
+
+    def __init__(
+        self, shape: tuple[int, ...], dtype: np.dtype[Any], blocking: Blocking, threads: int | None
+    ) -> None:
+        count, filters, channels, rows, columns = shape
+        self.threads = threads
+        layer = Layer(count, 1, channels, filters, (Axis(), Axis(rows), Axis(columns)), dtype.itemsize)
+        tile = (copy_of(1), copy_of(rows), copy_of(columns))
+        super().__init__(Setting(self, layer, 2, dtype, this_machine(), ()), tile, blocking)
+
+    def _operands(self) -> tuple[Array, ...]:
+        weights = np.ascontiguousarray(self.filters, self.dtype)[None]
+        matrices = [np.eye(transform.points) for transform in self.tile]
+        placed = place_filters(self.engine, weights, matrices, self.layout, self.threads)
+        zeros = np.zeros(max(self.layer.filters, self.layer.channels), self.dtype)
+        return placed, zeros, zeros, zeros  # with no guard, there is no direct sum, bias or share
+
+    def _weight_bytes(self) -> int:
+        return 2 * self.layout.filter_values * self.layer.itemsize
+
+
+def accumulate(
+    tiles: ArrayLike, filters: ArrayLike, *, blocking: Any = "auto", threads: int | None = None
+) -> Array:
+    """numpy.einsum("im...,jm...->ij...", tiles, filters), in Q groups, P groups and channel groups."""
+    tiles, filters = np.asarray(tiles), np.asarray(filters)
+    dtype = np.result_type(compute_dtype(tiles.dtype, "tiles"), compute_dtype(filters.dtype, "filters"))
+    blocking, threads = arguments.blocking(blocking), arguments.thread_count(threads)
+    if tiles.ndim < 2 or tiles.shape[1:] != filters.shape[1:]:
+        raise ValueError(
+            f"tiles and filters must be (K, M, ...) and (N, M, ...), alike but for the first axis, "
+            f"not {tiles.shape} and {filters.shape}."
+        )
+    count, channels, *matrix = tiles.shape
+    points = math.prod(matrix)
+    if not tiles.size or not filters.size:
+        return np.zeros((count, len(filters), *matrix), dtype)
+    tiles = np.require(tiles, dtype, "A").reshape(count, channels, points)
+    filters = filters.reshape(-1, channels, points)
+    out = np.empty((count, len(filters), points), dtype)
+    first = 0
+    for rows, columns in TILE_SHAPES:
+        size = rows * columns
+        if points - first < size:
+            continue
+        plan = ProductPlan((count, len(filters), channels, rows, columns), dtype, blocking, threads)
+        while points - first >= size:
+            part = np.s_[:, :, first : first + size]
+            plan.filters = filters[part]
+            x, y = (array[part].reshape(count, -1, rows, columns) for array in (tiles, out))
+            plan.apply(x, (range(rows), range(columns)), y)
+            first += size
+    return out.reshape(count, len(filters), *matrix)

@@ -1,0 +1,112 @@
+"""Checks users' arguments and brings each into one form."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hpcwino.operations.precision import compute_dtype
+from hpcwino.operations.protocol import Array
+from hpcwino.planning.geometry import BOUNDARIES
+from hpcwino.planning.groups import Blocking, Groups
+
+T = TypeVar("T")
+Padding = str | tuple[tuple[int, int], ...]  # "same", or (before, after) for each axis
+
+MAX_THREADS = 1024
+MAX_STEP = 2**31  # of a stride, a dilation or a padding: their products must fit 64 bits
+
+
+def weights_array(values: ArrayLike, name: str) -> Array:
+    """A private, read-only copy in float32, or in float64 where that could lose digits."""
+    array = np.asarray(values)
+    compute_dtype(array.dtype, name)
+    if array.size == 0:
+        raise ValueError(f"{name} must not be empty, but the shape is {array.shape}.")
+    array = np.array(array, np.float32 if np.can_cast(array.dtype, np.float32) else np.float64, order="C")
+    array.flags.writeable = False
+    return array
+
+
+def whole_number(value: Any, name: str, least: int = 1, most: int = MAX_STEP) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or np.ndim(value):
+        raise TypeError(f"{name} must be a whole number, not {value!r}.")
+    if not least <= value <= most:
+        raise ValueError(f"{name} must be between {least} and {most}, not {value}.")
+    return operator.index(value)
+
+
+def flag(value: Any, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def choice(value: Any, name: str, choices: Sequence[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
+    return value
+
+
+def per_axis(value: Any, name: str, axes: int, check: Callable[[Any, str], T]) -> tuple[T, ...]:
+    """One value for all axes, or one for each."""
+    if not _is_sequence(value):
+        value = [value]
+    if len(value) not in (1, axes):
+        raise ValueError(f"{name} has {len(value)} entries, {value!r}, but there are {axes} space axes.")
+    return tuple(check(entry, name) for entry in value) * (axes // len(value))
+
+
+def boundaries(value: Any, axes: int) -> tuple[str, ...]:
+    if isinstance(value, str):
+        value = [word.strip() for word in value.split(",")]
+    return per_axis(value, "boundary", axes, lambda entry, name: choice(entry, name, BOUNDARIES))
+
+
+def padding(value: Any, axes: int) -> Padding:
+    if isinstance(value, str):
+        return "same" if choice(value, "padding", ("same", "valid")) == "same" else ((0, 0),) * axes
+    if axes == 1 and _is_sequence(value) and len(value) == 2:
+        value = [value]
+    return per_axis(value, "padding", axes, _pair)
+
+
+def thread_count(value: Any) -> int | None:
+    return None if value is None else whole_number(value, "threads", most=MAX_THREADS)
+
+
+def tile_side(algorithm: Any) -> int | None:
+    """M of "winograd:M"; None for "auto" and "direct"."""
+    name, _, side = algorithm.partition(":") if isinstance(algorithm, str) else ("", "", "")
+    if name == "winograd" and side.isdecimal():
+        return int(side)
+    if not isinstance(algorithm, str) or algorithm not in ("auto", "direct"):
+        raise ValueError(
+            f"algorithm must be 'auto', 'direct' or 'winograd:M', such as 'winograd:4', not {algorithm!r}."
+        )
+    return None
+
+
+def blocking(value: Any) -> Blocking:
+    if _is_sequence(value) and len(value) == 3:
+        return Groups(*(whole_number(size, "a size in blocking") for size in value))
+    if not isinstance(value, str) or value not in ("auto", "square"):
+        raise ValueError(f"blocking must be 'auto', 'square' or (tiles, filters, channels), not {value!r}.")
+    return value
+
+
+def as_json(value: Any) -> Any:
+    return [as_json(entry) for entry in value] if isinstance(value, tuple) else value
+
+
+def _is_sequence(value: Any) -> bool:
+    return isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim > 0)
+
+
+def _pair(value: Any, name: str) -> tuple[int, int]:
+    pair = value if _is_sequence(value) else (value, value)
+    if len(pair) != 2:
+        raise ValueError(f"{name} takes a number or a (before, after) pair for each axis, not {value!r}.")
+    return whole_number(pair[0], name, least=0), whole_number(pair[1], name, least=0)

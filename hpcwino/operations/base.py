@@ -1,0 +1,122 @@
+"""Calling an operation on an array: the case of one region."""
+
+import abc
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from hpcwino.operations import arguments
+from hpcwino.operations.precision import compute_dtype
+from hpcwino.operations.protocol import Array, Plan, Region, Shape
+from hpcwino.planning.geometry import round_up
+
+# Arrays that the kernels cannot take as they are go through copies of about this size.
+COPY_BYTES = 16 << 20
+
+
+class BaseOperation(abc.ABC):
+    def __init__(self, threads: int | None) -> None:
+        self.threads = arguments.thread_count(threads)
+
+    @property
+    @abc.abstractmethod
+    def space_axes(self) -> int: ...
+
+    @abc.abstractmethod
+    def plan(self, shape: Shape, dtype: DTypeLike = np.float32) -> Plan:
+        """The plan for data of this shape and type."""
+
+    def __call__(self, x: ArrayLike, out: Array | None = None) -> Array:
+        """Apply the operation to `x`, into `out` if that is given. Releases the GIL."""
+        x = np.asarray(x)
+        plan = self.plan(x.shape, x.dtype)
+        planned = plan.output_shape
+        shape = self._output_shape(x.shape, planned)
+        if out is None:
+            out = np.empty(shape, plan.dtype)
+        else:
+            check_out(out, shape, plan.dtype, x)
+        if not out.size:
+            return out
+        if x.ndim == len(planned) and shape == planned:
+            self._apply_whole(plan, x, out)
+            return out
+        stack = out.reshape(planned)
+        self._apply_whole(plan, x.reshape(planned[0], -1, *x.shape[2 - len(planned) :]), stack)
+        if not out.flags.c_contiguous and not np.may_share_memory(stack, out):
+            out[...] = stack.reshape(shape)
+        return out
+
+    def _output_shape(self, shape: Shape, planned: Shape) -> Shape:
+        """An input without a batch axis gives an output without one."""
+        return planned[len(planned) - len(shape) :]
+
+    def _apply_whole(self, plan: Plan, x: Array, out: Array) -> None:
+        """Both arrays are (batch, channel, *space), of any stride; x is of any real type."""
+        reads_in_place = x.dtype == plan.dtype and x.flags.aligned
+        writes_in_place = out.strides[-1] == out.itemsize and out.flags.aligned
+        if reads_in_place and writes_in_place:
+            plan.apply(_needed(plan, x, whole := tuple(map(range, out.shape[2:]))), whole, out)
+            return
+        for images, region in _pieces(plan, max(x.size, out.size) * out.itemsize):
+            source = _needed(plan, x[images], region)
+            target = out[(images, slice(None), *map(_as_slice, region))]
+            result = target if writes_in_place else np.empty(target.shape, plan.dtype)
+            plan.apply(source if reads_in_place else np.array(source, plan.dtype), region, result)
+            if not writes_in_place:
+                target[...] = result
+
+
+def check_out(out: Array, shape: Shape, dtype: np.dtype[Any], *inputs: Array) -> None:
+    if not isinstance(out, np.ndarray):
+        raise TypeError(f"out must be a NumPy array, not {type(out).__name__}.")
+    if out.shape != shape:
+        raise ValueError(f"out has the shape {out.shape}, but the result has {shape}.")
+    if out.dtype != dtype:
+        raise TypeError(f"out holds {out.dtype}, but the result is {dtype}.")
+    if not out.flags.writeable:
+        raise ValueError("out is read-only.")
+    for x in inputs:
+        if np.may_share_memory(x, out) and np.shares_memory(x, out):
+            raise ValueError(
+                "out overlaps the input. A convolution cannot work in place: pass another array."
+            )
+
+
+def checked_dtype(shape: Shape, dtype: DTypeLike, space_axes: int) -> np.dtype[Any]:
+    """The type to compute in, for data that has values along each space axis."""
+    if 0 in shape[-space_axes:]:
+        raise ValueError(f"the data has the shape {shape}: a space axis is empty.")
+    return compute_dtype(dtype)
+
+
+def _as_slice(indices: range) -> slice:
+    return slice(indices.start, indices.stop)
+
+
+def _needed(plan: Plan, x: Array, region: Region) -> Array:
+    for axis, pieces in enumerate(plan.needs(region), 2):
+        if len(pieces[0]) < x.shape[axis]:
+            parts = [x[(*[slice(None)] * axis, _as_slice(piece))] for piece in pieces]
+            x = parts[0] if len(parts) == 1 else np.concatenate(parts, axis)
+    return x
+
+
+def _pieces(plan: Plan, size: int) -> Iterator[tuple[slice, Region]]:
+    """Whole images where they are small enough, else boxes, cut along the outer axes first."""
+    batch, _, *space = plan.output_shape
+    images = max(1, batch * COPY_BYTES // size)
+    excess = size / (batch * COPY_BYTES)
+    cuts = []
+    for length, alignment in zip(space, plan.alignment, strict=True):
+        # Slabs no thinner than this keep their halos a small part of the copy.
+        step = min(length, round_up(max(16, math.ceil(length / max(excess, 1))), alignment))
+        cuts.append([range(start, min(start + step, length)) for start in range(0, length, step)])
+        excess /= length / step
+    for first in range(0, batch, images):
+        for region in itertools.product(*cuts):
+            yield slice(first, first + images), region

@@ -1,0 +1,140 @@
+"""The plans of a direct sum: by panels of filters, or by sweeps of one filter at a time."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from hpcwino.operations.filter_forms import FilterForms
+from hpcwino.operations.protocol import Array, Region, Shape, Work
+from hpcwino.operations.window_plan import Setting, WindowPlan
+from hpcwino.planning.algorithm import direct_cycles
+from hpcwino.planning.geometry import ceil_div, even_size
+from hpcwino.planning.groups import thread_parts
+from hpcwino.planning.staging import Staging, stage_for_panels, stage_for_sweeps
+from hpcwino.planning.sweeps import Sweep, engine_sweeps
+
+NO_SWEEP = {"first_column": 0, "columns": 0, "first_weight": 0, "axis": 0, "halos": (0, 0, 0)}
+
+
+class Holes(NamedTuple):
+    """What renormalizing needs to know of the kernel."""
+
+    centre: Shape  # the tap that lies on an output's own input, along z, y and x
+    kernel_sum: float
+
+
+class DirectPlan(WindowPlan):
+    algorithm = "direct"
+    reason = ""  # why not Winograd, where that may surprise
+    has_bank = False
+
+    def __init__(self, setting: Setting, terms: int) -> None:
+        layer = setting.layer
+        super().__init__(
+            setting, direct_cycles(layer, setting.machine) * (terms + 8) / (layer.channels * layer.taps + 8)
+        )
+        self._terms = terms
+
+    def work(self, batch: int, extents: Shape) -> Work:
+        flops = self._direct_flops(batch, extents)
+        return Work(0, flops, flops * self._terms / (self.layer.channels * self.layer.taps))
+
+    def facts(self) -> dict[str, Any]:
+        return {
+            "isa": self.machine.isa,
+            "algorithm": self.algorithm,
+            "tile": None,
+            "dtype": self.dtype.name,
+            "stored_filters": False if self.has_bank else None,
+        }
+
+    def _description(self) -> dict[str, str]:
+        return {
+            "algorithm": self.algorithm + (self.reason and f", because {self.reason}"),
+            **super()._description(),
+        }
+
+    def _shared_values(
+        self, batch: int, region: Region, staging: Staging, group_filters: int, threads: int
+    ) -> dict[str, Any]:
+        """The engine's DirectPlan for panels, which sweeps add to."""
+        layer = self.layer
+        counts = [ceil_div(batch, staging.images), *map(ceil_div, map(len, region), staging.block)]
+        axes = [axis.engine_values(outputs) for axis, outputs in zip(layer.axes, region, strict=True)]
+        output_bytes = batch * self.output_shape[1] * math.prod(map(len, region)) * layer.itemsize
+        return {
+            "staging": {**staging.engine_values(), "axes": axes},
+            "batch": batch,
+            "groups": layer.groups,
+            "channels": layer.channels,
+            "filters": layer.filters,
+            "terms": self._terms,
+            "counts": counts,
+            "group_filters": group_filters,
+            "parts": thread_parts(
+                layer.groups * math.prod(counts), ceil_div(layer.filters, group_filters), threads
+            ),
+            "slack": 4 * self.machine.lanes(layer.itemsize),
+            "flat": staging.axes[0].halo == staging.axes[1].halo == 0,
+            "streams": output_bytes >= self.machine.l3 // 2 > 0,
+            "sweep_count": 0,
+            "sweeps": [NO_SWEEP] * 3,
+            "renormalizes": False,
+            "centre": 0,
+            "kernel_sum": 0.0,
+        }
+
+
+class PanelPlan(DirectPlan):
+    def __init__(self, setting: Setting, forms: FilterForms) -> None:
+        super().__init__(setting, setting.layer.channels * setting.layer.taps)
+        self._forms = forms
+
+    def _program(self, batch: int, region: Region, threads: int) -> Any:
+        layer, machine = self.layer, self.machine
+        staging = stage_for_panels(layer, batch, list(map(len, region)), machine, threads)
+        fitting = machine.l2 // 4 // (staging.volume * layer.itemsize)
+        group_filters = even_size(layer.filters, max(8, min(fitting, 32)), machine.panel_filters)
+        plan = self._shared_values(batch, region, staging, group_filters, threads)
+        return self.engine.DirectProgram(plan, staging.offsets(layer), self._steps)
+
+    def _operands(self) -> tuple[Array, ...]:
+        return self._forms.panels(self.engine, self._owner.threads)
+
+    def _weight_bytes(self) -> int:
+        return 3 * self._forms.weights.nbytes + 8 * self._terms
+
+
+class SweepPlan(DirectPlan):
+    def __init__(
+        self,
+        setting: Setting,
+        sweeps: Sequence[Sweep],
+        weights: Array,
+        bias: Array,
+        holes: Holes | None = None,
+    ) -> None:
+        """`weights` has a row for each filter, in the order of the sweeps' terms."""
+        super().__init__(setting, weights.shape[-1])
+        self._sweeps, self._weights, self._bias, self._holes = sweeps, weights, bias, holes
+        if len(sweeps) > 1:
+            self.algorithm = "separable"
+
+    def _program(self, batch: int, region: Region, threads: int) -> Any:
+        layer, machine = self.layer, self.machine
+        staging = stage_for_sweeps(layer, batch, list(map(len, region)), machine, threads)
+        sweeps, columns = engine_sweeps(self._sweeps, layer, staging)
+        plan = self._shared_values(batch, region, staging, 1, threads)
+        plan |= {"sweep_count": len(sweeps), "sweeps": (sweeps + plan["sweeps"])[:3]}
+        widest_step = max(2 * machine.lanes(layer.itemsize), staging.steps[self._sweeps[0].axis])
+        plan["slack"] += machine.panel_filters * widest_step
+        if self._holes:
+            centre = staging.offsets(layer)[(0, *self._holes.centre)]
+            plan |= {"renormalizes": True, "centre": centre, "kernel_sum": self._holes.kernel_sum}
+        return self.engine.DirectProgram(plan, columns, self._steps)
+
+    def _operands(self) -> tuple[Array, ...]:
+        return self._weights, self._bias
+
+    def _weight_bytes(self) -> int:
+        return 3 * self._weights.nbytes + 64 * self.layer.channels * self.layer.taps

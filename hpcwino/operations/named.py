@@ -1,0 +1,82 @@
+"""Named kernels. Convolving with each equals the SciPy filter of the same name."""
+
+import functools
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+NAMES = ("gaussian", "box", "laplace", "sobel")
+MAX_TAPS = 1 << 25
+GAUSSIAN_RADIUS = 4.0  # in standard deviations, as SciPy's default
+
+
+def is_kernel_name(text: str) -> bool:
+    return text.partition(":")[0] in NAMES
+
+
+def named_kernel(text: str, space_axes: int) -> NDArray[np.float64]:
+    """The array of "gaussian:S", "box:W", "laplace" or "sobel:x". S and W may list one value per axis."""
+    name, _, argument = text.partition(":")
+    if name == "gaussian":
+        sigmas = _sizes(text, space_axes, "a standard deviation of 0 or more, as in 'gaussian:1.5'")
+        _check_taps(text, [2 * GAUSSIAN_RADIUS * sigma + 1 for sigma in sigmas])
+        return _product([_gaussian(sigma) for sigma in sigmas])
+    if name == "box":
+        expected = "a whole width of 1 or more, as in 'box:5'"
+        widths = _sizes(text, space_axes, expected)
+        if any(width < 1 or width % 1 for width in widths):
+            raise ValueError(f"the kernel {text!r} needs {expected}.")
+        _check_taps(text, widths)
+        return _product([_box(int(width)) for width in widths])
+    if text == "laplace":
+        differences = (_along(axis, [1, -2, 1], [0, 1, 0], space_axes) for axis in range(space_axes))
+        return functools.reduce(np.add, differences)
+    letters = list("zyx"[-space_axes:])
+    if name == "sobel":
+        if argument not in letters:
+            raise ValueError(
+                f"the kernel {text!r} needs an axis, one of {', '.join(letters)}, as in 'sobel:x'."
+            )
+        return _along(letters.index(argument), [1, 0, -1], [1, 2, 1], space_axes)
+    raise ValueError(
+        f"unknown kernel {text!r}. The named kernels are gaussian:S, box:W, laplace and sobel:x."
+    )
+
+
+def _sizes(text: str, space_axes: int, expected: str) -> list[float]:
+    try:
+        sizes = [float(word) for word in text.partition(":")[2].split(",")]
+    except ValueError:
+        sizes = []
+    if len(sizes) not in (1, space_axes) or not all(0 <= size < math.inf for size in sizes):
+        raise ValueError(f"the kernel {text!r} needs {expected}, or one for each of the {space_axes} axes.")
+    return sizes * (space_axes // len(sizes))
+
+
+def _check_taps(text: str, sides: list[float]) -> None:
+    if math.prod(sides) > MAX_TAPS:
+        raise ValueError(
+            f"the kernel {text!r} would have {math.prod(sides):.3g} taps; the limit is {MAX_TAPS}."
+        )
+
+
+def _gaussian(sigma: float) -> NDArray[np.float64]:
+    radius = int(GAUSSIAN_RADIUS * sigma + 0.5)
+    if radius == 0:
+        return np.ones(1)
+    weights: NDArray[np.float64] = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2)
+    return weights / float(weights.sum())
+
+
+def _box(width: int) -> NDArray[np.float64]:
+    """SciPy correlates with its box; a leading zero puts an even one in the same place after the flip."""
+    return np.concatenate([np.zeros(1 - width % 2), np.full(width, 1 / width)])
+
+
+def _along(axis: int, line: list[int], across: list[int], space_axes: int) -> NDArray[np.float64]:
+    return _product([np.array(line if other == axis else across, np.float64) for other in range(space_axes)])
+
+
+def _product(factors: list[NDArray[np.float64]]) -> NDArray[np.float64]:
+    return functools.reduce(np.multiply.outer, factors)

@@ -1,0 +1,118 @@
+"""Chooses between the direct sum and each Winograd tile by a model of their cost in cycles.
+
+The choice decides the result's bits, so it depends on the whole layer and the ISA alone: never on threads,
+caches or regions.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+from hpcwino.planning import risk
+from hpcwino.planning.geometry import Axis, Layer, ceil_div, round_up
+from hpcwino.planning.machine import MIB, Machine
+from hpcwino.planning.transforms import Tile, Transform, transforms_for
+
+# Cycles for one vector.
+MULTIPLY_ADD = 0.55
+SWEEP_MULTIPLY_ADD = 0.75
+COPY = 3.0
+LINE_PASS = 1.5  # per point that a pass along y or z takes
+ROW_LOAD = 12.0  # per 128-bit piece of a row: transposing, the guard, and the pass along x
+ROW_STORE = 9.0
+SINGLE_MOVE = 1.2  # per lane, where values are gathered or scattered
+TABLES = 25.0  # per row and lane
+# Transformed filters beyond this size come from memory, at this many bytes a cycle.
+CACHED_FILTERS = 16 * MIB
+MEMORY_PACE = 4.0
+# Real data must pass the guard with room to spare.
+LEAST_HEADROOM = 7.0
+
+
+def tiles_along(axis: Axis, transform: Transform, outputs: int) -> int:
+    """With a dilation d, d tiles interleave."""
+    whole, rest = divmod(outputs, transform.outputs * axis.dilation)
+    return whole * axis.dilation + min(rest, axis.dilation)
+
+
+def tile_count(layer: Layer, tile: Tile, batch: int, outputs: Sequence[int]) -> int:
+    return batch * math.prod(map(tiles_along, layer.axes, tile, outputs))
+
+
+def possible_tiles(layer: Layer) -> list[Tile]:
+    if layer.taps == 1:
+        return []
+    choices = [transforms_for(axis)[: 1 if axis.outputs == axis.taps == 1 else None] for axis in layer.axes]
+    return list(itertools.product(*choices))
+
+
+def named_tile(axes: Sequence[Axis], side: int) -> Tile:
+    """The tile of algorithm="winograd:side"."""
+    tile = []
+    for number, axis in enumerate(axes):
+        choices = transforms_for(axis)
+        if axis.taps == 1:
+            tile.append(choices[-1] if number == 2 else choices[0])
+            continue
+        if side not in [transform.outputs for transform in choices]:
+            sides = ", ".join(str(transform.outputs) for transform in choices)
+            raise ValueError(
+                f"algorithm 'winograd:{side}' does not exist for {axis.taps} taps with stride {axis.stride} "
+                f"and dilation {axis.dilation}. "
+                + (f"Its tile sides are {sides}." if sides else "Use 'auto'.")
+            )
+        tile.append(next(transform for transform in choices if transform.outputs == side))
+    return tuple(tile)
+
+
+def tiles_worth_trying(layer: Layer, machine: Machine) -> list[Tile]:
+    """Those that the model expects to beat the direct sum, the cheapest first."""
+    limit = direct_cycles(layer, machine)
+    costs = {tile: winograd_cycles(layer, tile, machine) for tile in possible_tiles(layer)}
+    return sorted((tile for tile in costs if costs[tile] < limit), key=costs.__getitem__)
+
+
+def first_safe_tile(tiles: list[Tile], layer: Layer, caution: float) -> Tile | None:
+    safe = (t for t in tiles if risk.headroom(t, layer.itemsize, caution, layer.channels) >= LEAST_HEADROOM)
+    return next(safe, None)
+
+
+def uses_sweeps(layer: Layer, machine: Machine) -> bool:
+    """Whether the direct sum takes filters one by one, because a panel of them would be mostly empty."""
+    return layer.filters * SWEEP_MULTIPLY_ADD < round_up(
+        layer.filters, machine.panel_filters
+    ) * MULTIPLY_ADD and (layer.filters < machine.panel_filters)
+
+
+def direct_cycles(layer: Layer, machine: Machine) -> float:
+    vectors = ceil_div(layer.batch * math.prod(layer.outputs), machine.lanes(layer.itemsize))
+    if uses_sweeps(layer, machine):
+        per_term = layer.filters * SWEEP_MULTIPLY_ADD
+    else:
+        per_term = round_up(layer.filters, machine.panel_filters) * MULTIPLY_ADD
+    copies = layer.channels * math.prod(min(axis.stride, axis.taps) for axis in layer.axes) + layer.filters
+    return layer.groups * vectors * (layer.channels * layer.taps * per_term + copies * COPY)
+
+
+def winograd_cycles(layer: Layer, tile: Tile, machine: Machine) -> float:
+    lanes, piece = machine.lanes(layer.itemsize), 16 // layer.itemsize
+    z, y, x = tile
+    rows, output_rows = z.points * y.points, z.outputs * y.outputs
+    points = rows * x.points
+    vectors = ceil_div(tile_count(layer, tile, layer.batch, layer.outputs), lanes)
+    gathers = layer.axes[2].dilation > 1
+
+    load = rows * ceil_div(x.points, piece) * ROW_LOAD + gathers * points * lanes * SINGLE_MOVE
+    load += points * LINE_PASS * max(1, (z.points > 1) + (y.points > 1))
+    store = (points + (z.points > 1) * z.outputs * y.points * x.points + output_rows * x.points) * LINE_PASS
+    if gathers or x.outputs < piece:
+        store += output_rows * x.outputs * lanes * SINGLE_MOVE
+    else:
+        store += output_rows * ceil_div(x.outputs, piece) * ROW_STORE
+    transforms = vectors * (layer.channels * load + layer.filters * store + rows * lanes * TABLES)
+
+    pairs = points * layer.channels * round_up(layer.filters, machine.panel_filters)
+    multiply = pairs * MULTIPLY_ADD * max(vectors, 2)
+    if layer.groups * pairs * layer.itemsize > CACHED_FILTERS:
+        multiply = math.hypot(multiply, pairs * layer.itemsize / MEMORY_PACE)
+    return layer.groups * (transforms + multiply)

@@ -1,0 +1,80 @@
+"""Facts about the CPU that plans depend on."""
+
+import functools
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from hpcwino.kernels import current_isa, load_engine
+
+KIB = 1024
+MIB = 1024 * KIB
+CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
+
+# Read before any engine loads: under OMP_PROC_BIND, loading OpenMP pins this thread to one core.
+_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Machine(NamedTuple):
+    isa: str
+    vector_bytes: int
+    panel_vectors: int  # the register tile
+    panel_filters: int
+    # Caches, in bytes. The defaults stand in where the system reports none.
+    line: int = 64
+    l1: int = 32 * KIB
+    l2: int = MIB  # one core's share
+    l3: int = 8 * MIB  # the whole of it; 0 for none
+
+    def lanes(self, itemsize: int) -> int:
+        return self.vector_bytes // itemsize
+
+    @property
+    def sector(self) -> int:
+        """Sc in bytes: one block each of f', I' and O' share a core's L2."""
+        return self.l2 // 3
+
+
+def this_machine() -> Machine:
+    return _machine_with(current_isa())
+
+
+def usable_cores() -> int:
+    return _CORES
+
+
+def default_threads(ranks_sharing_cores: int = 1) -> int:
+    """OMP_NUM_THREADS, else this rank's share of its cores."""
+    # The variable may list one number for each level of nesting.
+    setting = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if not setting:
+        return max(1, _CORES // ranks_sharing_cores)
+    if not setting.isdecimal() or int(setting) < 1:
+        raise ValueError(f"OMP_NUM_THREADS must be a positive whole number, not {setting!r}.")
+    return int(setting)
+
+
+@functools.cache
+def _machine_with(isa: str) -> Machine:
+    engine = load_engine(isa, np.dtype(np.float32))
+    return Machine(isa, 4 * engine.lanes, engine.panel_vectors, engine.panel_filters, **_reported_caches())
+
+
+def _reported_caches() -> dict[str, int]:
+    def cpus_in(path: Path) -> int:
+        return int(path.read_text().replace(",", ""), 16).bit_count()
+
+    caches = {"l3": 0}
+    try:
+        threads_per_core = cpus_in(CACHES.parent / "topology/thread_siblings")
+        for cache in CACHES.glob("index*"):
+            level = int((cache / "level").read_text())
+            if level <= 3 and (cache / "type").read_text().strip() != "Instruction":
+                cores = max(1, cpus_in(cache / "shared_cpu_map") // threads_per_core) if level == 2 else 1
+                caches[f"l{level}"] = int((cache / "size").read_text().strip().rstrip("K")) * KIB // cores
+                caches["line"] = max(64, int((cache / "coherency_line_size").read_text()))
+    except (OSError, ValueError):
+        return {}
+    return caches if caches.get("l1") and caches.get("l2") else {}

@@ -1,0 +1,76 @@
+"""The Winograd transforms that the engine was built with."""
+
+import functools
+import json
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hpcwino.kernels import available_isas, load_engine
+from hpcwino.planning.geometry import Axis
+
+
+class Transform(NamedTuple):
+    """F(outputs, taps) along one axis."""
+
+    kind: int  # its number in the engine
+    outputs: int
+    taps: int
+    stride: int
+
+    @property
+    def points(self) -> int:
+        return (self.outputs - 1) * self.stride + self.taps
+
+    @property
+    def filter_matrix(self) -> NDArray[np.float64]:
+        """G."""
+        return _matrices(self.kind)[1]
+
+    @property
+    def amplification(self) -> float:
+        return _amplification(self.kind)
+
+
+Tile = tuple[Transform, ...]  # along z, y and x
+
+
+def transforms_for(axis: Axis) -> tuple[Transform, ...]:
+    if axis.stride > 1 and axis.dilation > 1:
+        return ()
+    if axis.taps == 1 and axis.stride > 1:
+        return _catalogue()[1, 1][:1]
+    return _catalogue().get((axis.taps, axis.stride), ())
+
+
+def copy_of(points: int) -> Transform:
+    """The transform that leaves this many values as they are."""
+    return next(transform for transform in _catalogue()[1, 1] if transform.outputs == points)
+
+
+def _descriptions() -> list[str]:
+    descriptions: list[str] = load_engine(available_isas()[0], np.dtype(np.float32)).transforms
+    return descriptions
+
+
+@functools.cache
+def _catalogue() -> dict[tuple[int, int], tuple[Transform, ...]]:
+    catalogue: dict[tuple[int, int], tuple[Transform, ...]] = {}
+    for kind, description in enumerate(_descriptions()):
+        outputs, taps, stride = map(int, description.split()[:3])
+        catalogue[taps, stride] = (*catalogue.get((taps, stride), ()), Transform(kind, outputs, taps, stride))
+    return catalogue
+
+
+@functools.cache
+def _matrices(kind: int) -> list[NDArray[np.float64]]:
+    """Bᵀ, G and Aᵀ."""
+    return [np.array(json.loads(text)) for text in _descriptions()[kind].split()[3:]]
+
+
+@functools.cache
+def _amplification(kind: int) -> float:
+    """The most that one input, rounded independently at each point, disturbs one output, per unit weight."""
+    tiles, filters, restore = _matrices(kind)
+    return float(np.sqrt((restore**2 * (filters**2).sum(axis=1)) @ tiles**2).max())

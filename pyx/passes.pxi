@@ -1,0 +1,176 @@
+# The transforms of one vector of tiles, in one channel: a pass per axis, through L1.
+# The generated specialised.pxi compiles each pass for each kind of transform, as `<name>_of[kind]`.
+
+
+cdef struct Pass:
+    # Lines run along the middle axis of [outer][line][inner]. Vectors lie `step` values apart.
+    const real *source
+    real *target
+    ptrdiff_t step  # in I' or O'; the scratch side is dense
+    ptrdiff_t outer, inner
+    ptrdiff_t ahead  # prefetch this many values on
+    real bias
+    # For load_rows alone.
+    const Sources *sources
+    bint gathers
+    Evidence *evidence
+    real share
+
+
+ctypedef void (*PassFunction)(const Pass *job) noexcept nogil
+
+
+cdef void gather_row(const real *channel, const Sources *sources, ptrdiff_t row, int points, vec *x) noexcept nogil:
+    cdef ptrdiff_t offsets[LANES]
+    cdef int i, lane
+    for i in range(points):
+        for lane in range(LANES):
+            offsets[lane] = sources.rows[row * LANES + lane] + sources.columns[i * LANES + lane]
+        x[i] = vgather(channel, offsets)
+
+
+cdef inline void load_rows(int kind, const Pass *job) noexcept nogil:
+    """Read the tiles' rows into lanes, give the guard its evidence, and transform along x."""
+    cdef int points = points_of(kind)
+    cdef vec x[MAX_POINTS]
+    cdef vec y[MAX_POINTS]
+    cdef vec gathered[MAX_POINTS]
+    cdef vec squares[2]
+    cdef vec share = vsplat(job.share)
+    cdef vec *magnitudes = job.evidence.magnitudes
+    cdef const Sources *sources = job.sources
+    cdef const ptrdiff_t *offsets = &sources.rows[0]
+    cdef const real *channel = job.source
+    cdef const real *later = channel + job.ahead
+    cdef real *target = job.target
+    cdef ptrdiff_t row, step = job.step
+    cdef int piece, i
+    squares[0] = squares[1] = vsplat(0)
+    for row in range(job.outer):
+        if job.gathers:
+            gather_row(channel, sources, row, points, gathered)
+            for i in range(points):
+                x[i] = gathered[i]
+        else:
+            for piece in range(ceil_div(points, PIECE)):
+                for i in range(PIECE):
+                    x[piece * PIECE + i] = vload_pieces(channel + piece * PIECE, offsets + i)
+                vtranspose_pieces(x + piece * PIECE)
+            for i in range(LANES // 2):
+                prefetch_near(later + offsets[2 * i + 1])
+        if sources.padded:
+            for i in range(points):
+                x[i] = vand(x[i], vand(sources.row_masks[row], sources.column_masks[i]))
+        for i in range(points):
+            magnitudes[i] = vfma(vabs(x[i]), share, magnitudes[i])
+            squares[i % 2] = vfma(x[i], x[i], squares[i % 2])
+        transform_line(kind, x, y)
+        for i in range(points):
+            vstore(target, y[i])
+            target += step
+        offsets += LANES
+        magnitudes += points
+    job.evidence.energy = vfma(vmul(vadd(squares[0], squares[1]), share), share, job.evidence.energy)
+
+
+cdef inline void transform_lines(int kind, const Pass *job) noexcept nogil:
+    cdef int points = points_of(kind)
+    cdef vec x[MAX_POINTS]
+    cdef vec y[MAX_POINTS]
+    cdef ptrdiff_t inner = job.inner, step = job.step, ahead = job.ahead
+    cdef const real *source
+    cdef real *target
+    cdef ptrdiff_t outer, _line
+    cdef int i
+    for outer in range(job.outer):
+        source = job.source + outer * points * inner * LANES
+        target = job.target + outer * points * inner * step
+        for _line in range(inner):
+            for i in range(points):
+                x[i] = vload(source + i * inner * LANES)
+            transform_line(kind, x, y)
+            for i in range(points):
+                vstore(target + i * inner * step, y[i])
+            if ahead:
+                for i in range(points):
+                    prefetch_near(target + i * inner * step + ahead)
+            source += LANES
+            target += step
+
+
+cdef inline void restore_lines(int kind, const Pass *job) noexcept nogil:
+    cdef int points = points_of(kind), outputs = outputs_of(kind)
+    cdef vec x[MAX_POINTS]
+    cdef vec y[MAX_POINTS]
+    cdef vec bias = vsplat(job.bias)
+    cdef ptrdiff_t inner = job.inner, step = job.step, ahead = job.ahead
+    cdef const real *source
+    cdef real *target
+    cdef ptrdiff_t outer, _line
+    cdef int i
+    for outer in range(job.outer):
+        source = job.source + outer * points * inner * step
+        target = job.target + outer * outputs * inner * LANES
+        for _line in range(inner):
+            for i in range(points):
+                x[i] = vload(source + i * inner * step)
+            if ahead:
+                for i in range(points):
+                    prefetch_near(source + i * inner * step + ahead)
+            restore_line(kind, x, y)
+            for i in range(outputs):
+                vstore(target + i * inner * LANES, vadd(y[i], bias))
+            source += step
+            target += LANES
+
+
+include "specialised.pxi"
+
+
+cdef struct Buffers:
+    real first[MAX_TILE * LANES + 4 * LINE]  # the spare lines keep the two off the same cache sets
+    real second[MAX_TILE * LANES]
+
+
+cdef inline int first_axis(const Grid *grid) noexcept nogil:
+    """The outermost axis that has a transform."""
+    return 0 if grid.points[0] > 1 else 1 if grid.points[1] > 1 else 2
+
+
+cdef inline void transform_tiles(
+    const Grid *grid, Pass *rows, Buffers *buffers, real *points, ptrdiff_t step, ptrdiff_t ahead
+) noexcept nogil:
+    """I' = Bᵀ I B. `rows` says where I is; the points of I' go `step` values apart."""
+    cdef int last = first_axis(grid)
+    cdef Pass lines
+    cdef int axis
+    rows.outer = lines.outer = grid.points[0] * grid.points[1]
+    rows.target, rows.step = (points, step) if last == 2 else (<real *> buffers.first, <ptrdiff_t> LANES)
+    load_rows_of[grid.kinds[2]](rows)
+    lines.source, lines.inner = buffers.first, grid.points[2]
+    for axis in range(1, last - 1, -1):
+        lines.outer = grid.points[0] if axis == 1 else 1
+        if axis == last:
+            lines.target, lines.step, lines.ahead = points, step, ahead
+        else:
+            lines.target, lines.step, lines.ahead = buffers.second, LANES, 0
+        transform_lines_of[grid.kinds[axis]](&lines)
+        lines.source = lines.target
+        lines.inner *= grid.points[axis]
+
+
+cdef inline real *restore_tiles(
+    const Grid *grid, const real *points, ptrdiff_t step, ptrdiff_t ahead, real bias, Buffers *buffers
+) noexcept nogil:
+    """O = Aᵀ O' A + bias, as [output][lane] in one of the buffers."""
+    cdef Pass lines
+    cdef int axis
+    lines.source, lines.step, lines.ahead, lines.outer = points, step, ahead, 1
+    for axis in range(first_axis(grid), 3):
+        lines.inner = (grid.points[1] if axis < 1 else 1) * (grid.points[2] if axis < 2 else 1)
+        lines.target = <real *> buffers.second if axis == 1 else <real *> buffers.first
+        lines.bias = bias if axis == 2 else 0
+        restore_lines_of[grid.kinds[axis]](&lines)
+        lines.source, lines.step, lines.ahead = lines.target, LANES, 0
+        lines.outer *= grid.outputs[axis]
+    return lines.target

@@ -1,0 +1,38 @@
+# A loop of nothing but multiply-adds, which finds the machine's peak.
+
+cdef enum:
+    CHAINS = PANEL_VECTORS * PANEL_FILTERS
+
+
+cdef struct Spin:
+    ptrdiff_t rounds
+    real factor
+    real result[LANES]
+
+
+cdef void spin_chains(void *shared, int thread) noexcept nogil:
+    cdef Spin *spin = <Spin *> shared
+    cdef vec sums[CHAINS]
+    cdef vec factor = vsplat(spin.factor)
+    cdef ptrdiff_t _round
+    cdef int f, v
+    for f in range(CHAINS):
+        sums[f] = vsplat(f)
+    for _round in range(spin.rounds):
+        for f in range(PANEL_FILTERS):
+            for v in range(PANEL_VECTORS):
+                sums[f * PANEL_VECTORS + v] = vfma(sums[f * PANEL_VECTORS + v], factor, sums[f * PANEL_VECTORS + v])
+    for f in range(PANEL_FILTERS):
+        for v in range(PANEL_VECTORS):
+            factor = vadd(factor, sums[f * PANEL_VECTORS + v])
+    if thread == 0:
+        vstore(spin.result, factor)
+
+
+def spin_multiply_adds(ptrdiff_t rounds, int threads):
+    """Returns the floating-point operations made."""
+    cdef Spin spin
+    spin.rounds, spin.factor = rounds, 1e-12
+    with nogil:
+        run_threads(spin_chains, &spin, threads)
+    return 2.0 * rounds * CHAINS * LANES * threads

@@ -1,0 +1,104 @@
+# The direct sum behind the guard. Failed tiles are packed into lanes of their own, so that scattered
+# failures cost no more each than a failure everywhere.
+
+
+cdef void sort_by_shape(const Grid *grid, ptrdiff_t *tiles, ptrdiff_t count) noexcept nogil:
+    """Bring together the tiles that the same edges cut short, whose missing outputs can then be skipped."""
+    cdef ptrdiff_t i, settled = 0
+    cdef int shape, cut, axis
+    cdef Place place
+    for shape in range(7):
+        for i in range(settled, count):
+            place, cut = place_of(grid, tiles[i]), 0
+            for axis in range(3):
+                cut = 2 * cut + (place.outputs[axis] < grid.outputs[axis])
+            if cut == shape:
+                tiles[settled], tiles[i] = tiles[i], tiles[settled]
+                settled += 1
+
+
+cdef void list_terms(const WinogradPlan *plan, ptrdiff_t *offsets) noexcept nogil:
+    """Raw tiles lie as [row][column][channel][lane], with rows of MAX_POINTS."""
+    cdef const Axis *axes = &plan.grid.axes[0]
+    cdef ptrdiff_t channel, z, y, x
+    for channel in range(plan.layout.channels):
+        for z in range(axes[0].taps):
+            for y in range(axes[1].taps):
+                for x in range(axes[2].taps):
+                    offsets[0] = raw_offset(plan, z, y, x) + channel * PANEL
+                    offsets += 1
+
+
+cdef inline ptrdiff_t raw_offset(const WinogradPlan *plan, ptrdiff_t z, ptrdiff_t y, ptrdiff_t x) noexcept nogil:
+    return ((z * plan.grid.points[1] + y) * MAX_POINTS + x) * raw_stride(&plan.layout)
+
+
+cdef void load_raw_tiles(TileWorker *worker, ptrdiff_t width) noexcept nogil:
+    cdef const WinogradPlan *plan = worker.job.plan
+    cdef ptrdiff_t channel, v
+    cdef Pass rows
+    rows.outer, rows.step = plan.grid.points[0] * plan.grid.points[1], raw_stride(&plan.layout)
+    for channel in range(plan.layout.channels):
+        for v in range(width):
+            aim_at_channel(worker, channel, v, &rows)
+            rows.target = worker.tiles + channel * PANEL + v * LANES
+            load_rows_of[<int> WIDEST_COPY](&rows)
+
+
+cdef void redo_panel(TileWorker *worker, const ptrdiff_t *tiles, ptrdiff_t width, ptrdiff_t count) noexcept nogil:
+    cdef const WinogradJob *job = worker.job
+    cdef const WinogradPlan *plan = job.plan
+    cdef const Grid *grid = &plan.grid
+    cdef Tables *tables = worker.tables
+    cdef ptrdiff_t first = first_p_group(plan, worker.part) * plan.layout.group_filters
+    cdef ptrdiff_t stop = min(first_p_group(plan, worker.part + 1) * plan.layout.group_filters, plan.layout.filters)
+    cdef ptrdiff_t output_stride = REDO_FILTERS * PANEL + LINE
+    cdef ptrdiff_t needed[3]
+    cdef ptrdiff_t v, i, z, y, x, filter, start = first - first % PANEL_FILTERS
+    cdef DirectFilters filters
+    cdef Place place
+    needed[0] = needed[1] = needed[2] = 0
+    for i in range(min(count, width * LANES)):
+        place = place_of(grid, tiles[i])
+        for v in range(3):
+            needed[v] = max(needed[v], place.outputs[v])
+    for v in range(width):
+        find_sources(grid, &job.x, tiles + v * LANES, count - v * LANES, &tables.sources[v])
+        find_targets(grid, &job.out, tiles + v * LANES, NULL, count - v * LANES, job.post.has_log, &tables.targets[v])
+    load_raw_tiles(worker, width)
+    filters.terms = plan.layout.channels * taps_of(grid.axes)
+    while start < stop:
+        filters.bias = group_bias(worker) + start
+        filters.weights = job.weights + (filters.bias - job.bias) * filters.terms
+        filters.panels = ceil_div(min(REDO_FILTERS, stop - start), PANEL_FILTERS)
+        for z in range(needed[0]):
+            for y in range(needed[1]):
+                for x in range(needed[2]):
+                    i = raw_offset(plan, z * grid.axes[0].stride, y * grid.axes[1].stride, x * grid.axes[2].stride)
+                    sum_directly(
+                        &filters, worker.tiles + i, worker.offsets, width,
+                        worker.sums + ((z * grid.outputs[1] + y) * grid.outputs[2] + x) * output_stride, PANEL,
+                    )
+        for filter in range(max(first, start), min(start + REDO_FILTERS, stop)):
+            for v in range(width):
+                for i in range(grid.outputs[0] * grid.outputs[1] * grid.outputs[2]):
+                    vstore(
+                        tables.buffers.first + i * LANES,
+                        vload(worker.sums + i * output_stride + (filter - start) * PANEL + v * LANES),
+                    )
+                finish_tiles(worker, v, tables.buffers.first, filter)
+        start += REDO_FILTERS
+
+
+cdef void redo_waiting_tiles(TileWorker *worker) noexcept nogil:
+    cdef ptrdiff_t count = worker.waiting_count
+    cdef ptrdiff_t width, done = 0
+    if count == 0:
+        return
+    sort_by_shape(&worker.job.plan.grid, worker.waiting, count)
+    list_terms(worker.job.plan, worker.offsets)
+    while done < count:
+        width = panel_width(ceil_div(count - done, LANES))
+        redo_panel(worker, worker.waiting + done, width, count - done)
+        done += width * LANES
+    worker.waiting_count = 0
