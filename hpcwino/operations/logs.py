@@ -71,13 +71,11 @@ def _is_plain(array: NDArray[Any], dtype: np.dtype[Any]) -> bool:
 
 def _in_plain_runs(x: NDArray[Any], y: NDArray[Any], dtype: np.dtype[Any]) -> Any:
     """NumPy's own iterator converts types, byte orders and strides, a buffer at a time."""
+    plain: list[Any] = ["contig", "aligned", "overlap_assume_elementwise"]
     return np.nditer(
         [x, y],
         ["external_loop", "buffered", "grow_inner", "zerosize_ok", "copy_if_overlap"],
-        [
-            ["readonly", "contig", "aligned", "overlap_assume_elementwise"],
-            ["writeonly", "contig", "aligned", "overlap_assume_elementwise"],
-        ],
+        [["readonly", *plain], ["writeonly", *plain]],
         op_dtypes=[dtype, dtype],
         casting="same_kind",
     )
