@@ -42,7 +42,7 @@ FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fno-strict-alia
 # Only trad mode obeys the sector pragmas, and it has neither vector types nor intrinsics.
 FUJITSU = Toolchain(
     isas={"sve512": Isa("plain.h", ("-KSVE,simd_reg_size=512",))},
-    compile_flags=["-Nnoclang", "-O3", "-x-", "-KA64FX,ocl,hpctag,noeval,nofp_contract,nostrict_aliasing"],
+    compile_flags=["-Nnoclang", "-O3", "-x-", "-KA64FX,ocl,hpctag,noeval,fp_contract,nostrict_aliasing"],
     link_flags=["-Nnoclang", "-KA64FX,hpctag,nolargepage"],
     openmp_flag="-Kopenmp",
 )
@@ -79,7 +79,9 @@ def generate() -> None:
 def translate(source: Path) -> Path:
     extension = Extension(f"hpcwino.kernels.{source.stem}", [str(source)])
     paths = ["pyx", str(GENERATED)]
-    done = cythonize([extension], build_dir=str(GENERATED), include_path=paths, compiler_directives=DIRECTIVES)
+    done = cythonize(
+        [extension], build_dir=str(GENERATED), include_path=paths, compiler_directives=DIRECTIVES
+    )
     return Path(done[0].sources[0])
 
 

@@ -1,7 +1,8 @@
 # The vector logarithm on one combined constant table. generators/log_table.py derives the constants.
 
+from cpython.buffer cimport PyBUF_RECORDS, PyBUF_RECORDS_RO, PyBuffer_IsContiguous
 from libc.math cimport INFINITY, NAN, ldexp
-from libc.string cimport memcpy
+from libc.string cimport memcpy, strcmp
 
 
 cdef extern from "log_table.h" nogil:
@@ -151,9 +152,28 @@ cdef void log_values(LogKind kind, const real *x, real *y, ptrdiff_t count) noex
         logs_of_kind(LOG1P, x, y, count)
 
 
-def apply_log(LogKind kind, x, y, ptrdiff_t count):
-    """`x` and `y` are C-contiguous, native and aligned, and are the same array or apart."""
-    cdef const real *source = <const real *> address_of(x)
-    cdef real *target = <real *> address_of(y)
-    with nogil:
-        log_values(kind, source, target, count)
+cdef bint is_plain(const Py_buffer *buffer) noexcept:
+    # NumPy puts a prefix on the format of swapped or unaligned values.
+    cdef const char *code = b"f" if REAL_BYTES == 4 else b"d"
+    return strcmp(buffer.format, code) == 0 and PyBuffer_IsContiguous(buffer, b"C")
+
+
+def try_log(LogKind kind, x, y):
+    """Declines, with False, unless both are contiguous arrays of `real` that are the same or apart."""
+    cdef Py_buffer source, target
+    cdef ptrdiff_t gap
+    cdef bint accepted
+    PyObject_GetBuffer(x, &source, PyBUF_RECORDS_RO)
+    try:
+        PyObject_GetBuffer(y, &target, PyBUF_RECORDS)
+        gap = <ptrdiff_t> source.buf - <ptrdiff_t> target.buf
+        accepted = is_plain(&source) and is_plain(&target) and source.len == target.len and (
+            gap == 0 or max(gap, -gap) >= source.len
+        )
+        if accepted:
+            with nogil:
+                log_values(kind, <const real *> source.buf, <real *> target.buf, source.len // sizeof(real))
+        PyBuffer_Release(&target)
+    finally:
+        PyBuffer_Release(&source)
+    return accepted

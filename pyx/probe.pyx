@@ -1,6 +1,7 @@
 """Asks the CPU what it runs. Built without ISA flags, so that it loads anywhere."""
 
 from libc.stdint cimport uint64_t
+from libc.stdlib cimport getenv
 
 
 cdef extern from "simd/probe.h":
@@ -20,6 +21,12 @@ def supported_isas():
         "avx512": has_avx512(), "avx2": has_avx2(), "sve512": has_sve512(), "neon": has_neon(), "portable": True
     }
     return [isa for isa, supported in found.items() if supported]
+
+
+def forced_isa():
+    """Read on every call of a logarithm, where os.environ would take longer than a thousand values."""
+    cdef const char *name = getenv("HPCWINO_ISA")
+    return name.decode("utf-8", "replace") if name != NULL else ""
 
 
 def is_a64fx():

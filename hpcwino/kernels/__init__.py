@@ -3,22 +3,21 @@
 import functools
 import importlib
 import importlib.util
-import os
 from typing import Any
 
 import numpy as np
 
-_probe = importlib.import_module("hpcwino.kernels.probe")
+probe = importlib.import_module("hpcwino.kernels.probe")
 
 
 @functools.cache
 def available_isas() -> tuple[str, ...]:
     """The ISAs that were built and that this CPU runs, the fastest first."""
-    return tuple(isa for isa in _probe.supported_isas() if importlib.util.find_spec(_module(isa, "float32")))
+    return tuple(isa for isa in probe.supported_isas() if importlib.util.find_spec(_module(isa, "float32")))
 
 
 def current_isa() -> str:
-    forced = os.environ.get("HPCWINO_ISA")
+    forced: str = probe.forced_isa()
     if not forced:
         return available_isas()[0]
     if forced not in available_isas():

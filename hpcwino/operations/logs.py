@@ -41,15 +41,12 @@ def _apply(kind: int, values: ArrayLike, out: NDArray[Any] | None) -> Any:
     else:
         _check_out(out, x.shape)
         y = out
-    apply_log = load_engine(current_isa(), dtype).apply_log
-    if _is_plain(x, dtype) and (
-        y is x or out is None or (_is_plain(y, dtype) and not np.may_share_memory(x, y))
-    ):
-        apply_log(kind, x, y, x.size)
-    else:
+    try_log = load_engine(current_isa(), dtype).try_log
+    if not try_log(kind, x, y):
         with _in_plain_runs(x, y, dtype) as runs:
             for source, target in runs:
-                apply_log(kind, source, target, source.size)
+                if not try_log(kind, source, target):
+                    raise RuntimeError("NumPy's iterator gave a run that is not contiguous.")
     return y[()] if out is None and y.ndim == 0 else y
 
 
@@ -62,11 +59,6 @@ def _check_out(out: object, shape: tuple[int, ...]) -> None:
         raise ValueError(f"out has shape {out.shape}, but x has shape {shape}.")
     if not out.flags.writeable:
         raise ValueError("out is read-only.")
-
-
-def _is_plain(array: NDArray[Any], dtype: np.dtype[Any]) -> bool:
-    flags = array.flags
-    return array.dtype == dtype and flags.c_contiguous and flags.aligned
 
 
 def _in_plain_runs(x: NDArray[Any], y: NDArray[Any], dtype: np.dtype[Any]) -> Any:

@@ -29,14 +29,6 @@ PRIMITIVE vec permute(const real *table, int entries, vec index, int half) {
 }
 LOOKUP_BY(permute)
 #else
-/* An entry is a piece. Four plain loads beat a gather, by far on AMD. */
-PRIMITIVE void vlookup(const real *table, int entries, vec index, vec *first, vec *second) {
-    ptrdiff_t offsets[LANES];
-    uvec doubled = (uvec)index % (uword)entries * 2;
-    memcpy(offsets, &doubled, sizeof offsets);
-    __asm__("" : "+m"(offsets)); /* through memory: extracting lanes would compete with the arithmetic */
-    vec rows[PIECE] = {vload_pieces(table, offsets), vload_pieces(table, offsets + 1)};
-    vtranspose_pieces(rows);
-    *first = rows[0], *second = rows[1];
-}
+#include "entries.h"
+#define vlookup load_entries
 #endif

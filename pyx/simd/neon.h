@@ -20,5 +20,6 @@ PRIMITIVE vec permute(const real *table, int entries, vec index, int half) {
 }
 LOOKUP_BY(permute)
 #else
+#include "entries.h"
 #define vlookup load_entries
 #endif

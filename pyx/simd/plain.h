@@ -24,7 +24,10 @@ PRIMITIVE vec vadd(vec a, vec b) { RETURN_EACH(lane, a.lane[i] + b.lane[i]) }
 PRIMITIVE vec vsub(vec a, vec b) { RETURN_EACH(lane, a.lane[i] - b.lane[i]) }
 PRIMITIVE vec vmul(vec a, vec b) { RETURN_EACH(lane, a.lane[i] * b.lane[i]) }
 PRIMITIVE vec vdiv(vec a, vec b) { RETURN_EACH(lane, a.lane[i] / b.lane[i]) }
-PRIMITIVE vec vfma(vec a, vec b, vec c) { RETURN_EACH(lane, BY_PRECISION(fmaf, fma)(a.lane[i], b.lane[i], c.lane[i])) }
+/* Trad mode does not vectorise calls of fma, so it is left to fuse the expression (-Kfp_contract). */
+PRIMITIVE vec vfma(vec a, vec b, vec c) { RETURN_EACH(lane, a.lane[i] * b.lane[i] + c.lane[i]) }
+#define vfused vfused
+PRIMITIVE vec vfused(vec a, vec b, vec c) { RETURN_EACH(lane, BY_PRECISION(fmaf, fma)(a.lane[i], b.lane[i], c.lane[i])) }
 PRIMITIVE vec vabs(vec a) { RETURN_EACH(bits, a.bits[i] & (~(uword)0 >> 1)) }
 PRIMITIVE vec vmax(vec a, vec b) { RETURN_EACH(lane, a.lane[i] > b.lane[i] ? a.lane[i] : b.lane[i]) }
 PRIMITIVE vec vmin(vec a, vec b) { RETURN_EACH(lane, a.lane[i] < b.lane[i] ? a.lane[i] : b.lane[i]) }

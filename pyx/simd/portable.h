@@ -13,6 +13,7 @@ PRIMITIVE int vany(vec a, vec bits) {
     halves found = (halves)vand(a, bits);
     return (found[0] | found[1]) != 0;
 }
+#include "entries.h"
 #define vlookup load_entries
 
 /* Dekker's exact product and Knuth's exact sum, since the CPU may have no fused instruction. */

@@ -39,19 +39,6 @@ PRIMITIVE vec table_column(const real *table, int entries, int start, int half) 
     return v;
 }
 
-/* vlookup for a table in memory: one load per entry, whose halves are then separated in registers. */
-PRIMITIVE void load_entries(const real *table, int entries, vec index, vec *first, vec *second) {
-    typedef real pair __attribute__((vector_size(2 * REAL_BYTES)));
-    uvec offsets = (uvec)index % (uword)entries * 2;
-    vec a = {0}, b = {0};
-    for (int lane = 0; lane < LANES; lane++) {
-        pair entry;
-        memcpy(&entry, table + offsets[lane], sizeof entry);
-        a[lane] = entry[0], b[lane] = entry[1];
-    }
-    *first = a, *second = b;
-}
-
 /* Defines vlookup for a table in registers, from a function that looks up one half. */
 #define LOOKUP_BY(permute)                                                                       \
     PRIMITIVE void vlookup(const real *table, int entries, vec index, vec *first, vec *second) { \
