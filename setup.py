@@ -72,8 +72,10 @@ def write_if_changed(path: Path, text: str) -> None:
 
 def generate() -> None:
     GENERATED.mkdir(parents=True, exist_ok=True)
-    for generated in (GENERATED / "transforms.pxi", GENERATED / "log_table.h"):
-        write_if_changed(generated, runpy.run_path(f"pyx/generators/{generated.stem}.py")["source"]())
+    transforms = runpy.run_path("pyx/generators/transforms.py")
+    write_if_changed(GENERATED / "transforms.pxi", transforms["source"]())
+    write_if_changed(GENERATED / "specialised.pxi", transforms["specialised_source"]())
+    write_if_changed(GENERATED / "log_table.h", runpy.run_path("pyx/generators/log_table.py")["source"]())
 
 
 def translate(source: Path) -> Path:

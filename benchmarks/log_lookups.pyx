@@ -34,5 +34,7 @@ include "arrays.pxi"
 include "log.pxi"
 
 engine_uses_registers = BUILT_IN_REGISTERS
+cdef int entry, half
 for entry in range(LOG_ENTRIES):
-    separate_tables[0][entry], separate_tables[1][entry] = log_table[<int> entry][0], log_table[<int> entry][1]
+    for half in range(2):
+        separate_tables[half][entry] = log_table[entry][half]

@@ -17,10 +17,8 @@ cdef extern from "simd/sector_registers.h":
 
 def supported_isas():
     """The fastest first."""
-    found = {
-        "avx512": has_avx512(), "avx2": has_avx2(), "sve512": has_sve512(), "neon": has_neon(), "portable": True
-    }
-    return [isa for isa, supported in found.items() if supported]
+    found = {"avx512": has_avx512(), "avx2": has_avx2(), "sve512": has_sve512(), "neon": has_neon()}
+    return [isa for isa, supported in found.items() if supported] + ["portable"]
 
 
 def forced_isa():

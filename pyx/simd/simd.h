@@ -31,6 +31,8 @@ typedef uint64_t uword;
 
 #if defined(__x86_64__) && defined(__AVX__) && !defined(__clang__) && (VECTOR_BYTES < 64 || defined(__AVX512F__))
 PRIMITIVE vec vopaque(vec v) { __asm__("" : "+v"(v)); return v; }
+#elif defined(__aarch64__) && !defined(__clang__) && !defined(__FUJITSU)
+PRIMITIVE vec vopaque(vec v) { __asm__("" : "+w"(v)); return v; }
 #else
 #define vopaque(v) (v)
 #endif
