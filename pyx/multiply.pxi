@@ -76,21 +76,34 @@ cdef struct Trace:
     ptrdiff_t q
 
 
+cdef inline void accumulate_step(
+    const Layout *layout, const real *tiles, const real *filters, real *sums,
+    ptrdiff_t vectors, ptrdiff_t p, ptrdiff_t c, Trace *trace,
+) noexcept nogil:
+    cdef ptrdiff_t tile_offset = c * layout.tile_block, filter_offset = filter_block_at(layout, p, c)
+    accumulate_block(
+        layout, tiles + tile_offset, filters + filter_offset, sums,
+        vectors, ceil_div(filters_in(layout, p), PANEL_FILTERS), c * layout.group_channels,
+    )
+    if trace.cursor != NULL:
+        trace.cursor[0], trace.cursor[1] = trace.q, p
+        trace.cursor[2], trace.cursor[3] = tile_offset, filter_offset
+        trace.cursor += 4
+
+
 cdef void accumulate_pair(
     const Layout *layout, const real *tiles, const real *filters, real *sums,
     ptrdiff_t vectors, ptrdiff_t p, Trace *trace,
 ) noexcept nogil:
-    cdef ptrdiff_t filter_panels = ceil_div(filters_in(layout, p), PANEL_FILTERS)
-    cdef ptrdiff_t c, tile_offset, filter_offset
-    begin_sectors(filters, tiles, sums)
-    for c in range(layout.channel_groups):
-        tile_offset, filter_offset = c * layout.tile_block, filter_block_at(layout, p, c)
-        accumulate_block(
-            layout, tiles + tile_offset, filters + filter_offset, sums,
-            vectors, filter_panels, c * layout.group_channels,
-        )
-        if trace.cursor != NULL:
-            trace.cursor[0], trace.cursor[1] = trace.q, p
-            trace.cursor[2], trace.cursor[3] = tile_offset, filter_offset
-            trace.cursor += 4
-    end_sectors()
+    cdef ptrdiff_t c
+    filters = in_sector(filters, filter_sector)
+    tiles = in_sector(tiles, tile_sector)
+    sums = in_sector(sums, sum_sector)
+    if uses_pragmas:
+        begin_sectors(filters, tiles, sums)
+        for c in range(layout.channel_groups):
+            accumulate_step(layout, tiles, filters, sums, vectors, p, c, trace)
+        end_sectors()
+    else:  # a pragma cannot be turned off while the program runs
+        for c in range(layout.channel_groups):
+            accumulate_step(layout, tiles, filters, sums, vectors, p, c, trace)

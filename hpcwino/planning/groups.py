@@ -43,6 +43,8 @@ def _groups_within_l2(machine: Machine, itemsize: int, points: int, channels: in
     """Each of the three blocks fits one sector, with whole register tiles where they fit."""
     lanes = machine.lanes(itemsize)
     pairs = machine.sector // (itemsize * points)
+    if machine.l1_sector:  # holds one point of a block
+        pairs = min(pairs, machine.l1_sector // itemsize)
     tiles = lanes * max(1, min(machine.panel_vectors, pairs // (lanes * machine.panel_filters)))
     group_filters = even_size(filters, pairs // tiles, machine.panel_filters)
     most_channels = max(1, pairs // max(tiles, group_filters))

@@ -7,14 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcwino.kernels import current_isa, load_engine
+from hpcwino.kernels import STARTING_CORES, current_isa, load_engine, probe
 
 KIB = 1024
 MIB = 1024 * KIB
 CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
-
-# Read before any engine loads: under OMP_PROC_BIND, loading OpenMP pins this thread to one core.
-_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Machine(NamedTuple):
@@ -27,6 +24,7 @@ class Machine(NamedTuple):
     l1: int = 32 * KIB
     l2: int = MIB  # one core's share
     l3: int = 8 * MIB  # the whole of it; 0 for none
+    l1_sector: int = 0  # one way of an L1 that has sectors
 
     def lanes(self, itemsize: int) -> int:
         return self.vector_bytes // itemsize
@@ -37,12 +35,18 @@ class Machine(NamedTuple):
         return self.l2 // 3
 
 
+# Twelve cores share an L2 of sixteen ways, of which the assistant cores keep two.
+A64FX_CACHES = {"line": 256, "l1": 64 * KIB, "l1_sector": 16 * KIB, "l2": 14 * 512 * KIB // 12, "l3": 0}
+# Those that can be planned for from anywhere.
+MACHINES = {"a64fx": Machine("sve512", 64, 3, 8, **A64FX_CACHES)}
+
+
 def this_machine() -> Machine:
     return _machine_with(current_isa())
 
 
 def usable_cores() -> int:
-    return _CORES
+    return len(STARTING_CORES)
 
 
 def default_threads(ranks_sharing_cores: int = 1) -> int:
@@ -50,7 +54,7 @@ def default_threads(ranks_sharing_cores: int = 1) -> int:
     # The variable may list one number for each level of nesting.
     setting = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if not setting:
-        return max(1, _CORES // ranks_sharing_cores)
+        return max(1, len(STARTING_CORES) // ranks_sharing_cores)
     if not setting.isdecimal() or int(setting) < 1:
         raise ValueError(f"OMP_NUM_THREADS must be a positive whole number, not {setting!r}.")
     return int(setting)
@@ -59,7 +63,8 @@ def default_threads(ranks_sharing_cores: int = 1) -> int:
 @functools.cache
 def _machine_with(isa: str) -> Machine:
     engine = load_engine(isa, np.dtype(np.float32))
-    return Machine(isa, 4 * engine.lanes, engine.panel_vectors, engine.panel_filters, **_reported_caches())
+    caches = A64FX_CACHES if probe.is_a64fx() else _reported_caches()  # an A64FX may report none
+    return Machine(isa, 4 * engine.lanes, engine.panel_vectors, engine.panel_filters, **caches)
 
 
 def _reported_caches() -> dict[str, int]:
