@@ -9,7 +9,7 @@ from typing import Any
 import h5py
 from numpy.typing import NDArray
 
-from hpcwino.storage.files import PathLike, create_file, is_marked, mark, open_file, publish
+from hpcwino.storage.files import PathLike, check_new, create_file, is_marked, mark, open_file, publish
 
 ARRAYS = ("filters", "bias", "transformed")
 
@@ -26,10 +26,7 @@ class Bank:
 def write_bank(path: PathLike, bank: Bank) -> None:
     """Write a new file, whole or not at all."""
     target = Path(path)
-    if os.path.lexists(target):
-        raise FileExistsError(f"{target} exists, and hpcwino never modifies a file. Choose another name.")
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"the folder of {target} does not exist.")
+    check_new(target)
     draft = target.with_name(f"{target.name}.{os.getpid()}.partial")
     try:
         with create_file(draft) as file:

@@ -9,11 +9,17 @@ import h5py
 from hpcwino.version import VERSION
 
 FORMAT_VERSIONS = {"bank": 1, "result": 1}
-# The newest structures that HDF5 1.10 reads. The oldest cannot hold an attribute beyond 64 KiB.
-LIBRARY_VERSIONS = ("v108", "v110")
+RECORD_GROUP = "/hpcwino"
+# HDF5 1.10's structures: older ones need a table of chunk addresses, and newer ones shut out its tools.
+LIBRARY_VERSIONS = ("v110", "v110")
 NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+MAX_WRITE_BYTES = 2**30
 
 PathLike = str | os.PathLike[str]
+
+
+def library_versions() -> dict[str, str]:
+    return {"h5py": h5py.__version__, "hdf5": h5py.version.hdf5_version}
 
 
 def open_file(path: PathLike) -> h5py.File:
@@ -52,7 +58,14 @@ def _open_with_or_without_lock(path: PathLike) -> h5py.File:
 
 def create_file(path: PathLike) -> h5py.File:
     """A new file that only this process knows of, so that it needs no lock."""
-    return h5py.File(path, "w", libver=LIBRARY_VERSIONS, locking=False, track_order=True)
+    # Large datasets start on a page, so that ranks seldom write to the same one.
+    alignment = {"alignment_threshold": 2**16, "alignment_interval": 2**12}
+    return h5py.File(path, "w", libver=LIBRARY_VERSIONS, locking=False, track_order=True, **alignment)
+
+
+def reopen_file(path: PathLike) -> h5py.File:
+    """A draft from `create_file`, for adding to it."""
+    return h5py.File(path, "r+", libver=LIBRARY_VERSIONS, locking=False)
 
 
 def mark(node: h5py.Group, kind: str) -> None:
@@ -86,10 +99,35 @@ def sync(path: PathLike) -> None:
         os.close(descriptor)
 
 
+def check_folder(target: Path) -> None:
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"the folder of {target} does not exist.")
+    if not os.access(target.parent, os.W_OK):
+        raise PermissionError(f"the folder of {target} is not writable.")
+
+
+def check_new(target: Path) -> None:
+    check_folder(target)
+    if os.path.lexists(target):
+        raise FileExistsError(f"{target} exists, and hpcwino never modifies a file. Choose another name.")
+
+
 def publish(finished: Path, target: Path, *, replace: bool = False) -> None:
     """Give a finished file its name, in one step that survives a crash."""
     sync(finished)
-    if not replace and os.path.lexists(target):
-        raise FileExistsError(f"{target} exists, and hpcwino never modifies a file. Choose another name.")
+    if not replace:
+        check_new(target)
     os.replace(finished, target)
     sync(target.parent)
+
+
+def sync_data(descriptor: int) -> None:
+    getattr(os, "fdatasync", os.fsync)(descriptor)  # macOS has no fdatasync
+
+
+def write_at(descriptor: int, data: bytes | memoryview, offset: int) -> None:
+    """Write everything, though one call moves less than 2 GiB and may stop short."""
+    rest = memoryview(data)
+    while rest:
+        written = os.pwrite(descriptor, rest[:MAX_WRITE_BYTES], offset)
+        rest, offset = rest[written:], offset + written

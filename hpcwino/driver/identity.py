@@ -1,0 +1,54 @@
+"""What makes two jobs the same, and what a result records of its job."""
+
+import hashlib
+import json
+from typing import Any
+
+import numpy as np
+
+from hpcwino.driver.options import Options
+from hpcwino.driver.task import Task
+from hpcwino.operations.protocol import Recipe
+from hpcwino.storage.source import Source, Stamp
+from hpcwino.version import VERSION
+
+BITS_FACTS = ("isa", "algorithm", "tile")
+Fingerprint = dict[str, str]
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def fingerprint(
+    recipe: Recipe, task: Task, source: Source, files: list[Stamp], name: str, options: Options
+) -> Fingerprint:
+    """A digest for each aspect of a job, so that a refusal can say which differs."""
+    weights = {
+        key: (array.shape, array.dtype.str, hashlib.sha256(np.ascontiguousarray(array).data).hexdigest())
+        for key, array in recipe.arrays.items()
+    }
+    types = [task.plan.dtype.name, (options.out_dtype or task.plan.dtype).name]
+    output = [name, options.compress, options.chunks, options.copy]
+    facts = task.plan.facts()
+    return {
+        "source": _digest([source.address.name, source.shape, files]),
+        "weights": _digest(weights),
+        "options": _digest([recipe.kind, recipe.options, task.source_axes.letters, types, output]),
+        "kernels": _digest([VERSION, *(facts.get(fact) for fact in BITS_FACTS)]),
+    }
+
+
+def difference(record: dict[str, Any], ours: Fingerprint, *, finished: bool) -> str | None:
+    """How a recorded job differs from ours. Other kernels matter only if their blocks would be mixed."""
+    theirs = record["fingerprint"]
+    made_with = f"hpcwino {record['version']}, " + ", ".join(
+        f"{fact} {record['plan'].get(fact)}" for fact in BITS_FACTS
+    )
+    reasons = {
+        "source": "another source, or one that has changed since",
+        "weights": "other weights",
+        "options": "other options",
+        **({} if finished else {"kernels": f"other kernels ({made_with}; HPCWINO_ISA chooses the ISA)"}),
+    }
+    return " and ".join(text for aspect, text in reasons.items() if theirs[aspect] != ours[aspect]) or None

@@ -1,0 +1,200 @@
+"""From a source, a target and an operation to a job that is known to be sound. No file is made here."""
+
+import os
+from dataclasses import dataclass, replace
+from typing import Any
+
+from hpcwino.driver.axes import resolve_axes
+from hpcwino.driver.footprint import Footprint
+from hpcwino.driver.grid import Grid
+from hpcwino.driver.identity import Fingerprint, fingerprint
+from hpcwino.driver.options import Options
+from hpcwino.driver.ranks import Ranks
+from hpcwino.driver.resources import Resources
+from hpcwino.driver.sizing import check_memory, choose_chunks, choose_extents
+from hpcwino.driver.target import Found, check_not_input, inspect
+from hpcwino.driver.task import Task
+from hpcwino.driver.units import format_bytes
+from hpcwino.operations.precision import compute_dtype
+from hpcwino.operations.protocol import Operation, Shape
+from hpcwino.storage.address import Address
+from hpcwino.storage.files import check_folder
+from hpcwino.storage.result import MAX_CHUNK_BYTES, Layout, check_names
+from hpcwino.storage.source import Source, Stamp, describe_source
+from hpcwino.storage.workspace import Workspace
+from hpcwino.version import VERSION
+
+DEFAULT_NAME = "/data"
+# Where the grid decides the bits, it is sized for one thread and this limit, unless the user sets another.
+FIXED_GRID_MEMORY = 2**31
+FIXED_GRID_SHARE = 0.75  # the rest is for more threads
+BEST_COMPRESSION = 1000
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """What rank 0 decides."""
+
+    layout: Layout
+    grid: Grid
+    remaining: list[range]
+    found: Found
+    block_memory: int
+    cache_bytes: int
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Job:
+    source: Source
+    files: list[Stamp]  # the source's, and those behind --copy
+    target: Address
+    operation: Operation
+    task: Task
+    options: Options
+    resources: Resources
+    fingerprint: Fingerprint
+    schedule: Schedule
+
+    def record(self) -> dict[str, Any]:
+        """The provenance, as JSON values."""
+        task, layout, recipe = self.task, self.schedule.layout, self.operation.recipe()
+        source_file = os.path.abspath(self.source.address.file)
+        return {
+            "version": VERSION,
+            "source": {
+                "file": source_file,
+                "relative_file": os.path.relpath(source_file, self.target.file.parent),
+                "dataset": self.source.address.name,
+                "shape": self.source.shape,
+                "dtype": self.source.dtype.name,
+                "axes": task.source_axes.letters,
+                "files": [stamp._asdict() for stamp in self.files],
+            },
+            "output": {
+                "dataset": layout.name,
+                "shape": layout.shape,
+                "dtype": layout.dtype.name,
+                "axes": task.axes.letters,
+                "chunks": layout.chunks,
+                "compression": layout.compression,
+                "copies": self.options.copy,
+            },
+            "operation": {"kind": recipe.kind, "options": recipe.options, "dtype": task.plan.dtype.name},
+            "plan": task.plan.facts(),
+            "block": self.schedule.grid.extents,
+            "fingerprint": self.fingerprint,
+        }
+
+
+def lay_out(source: Source, operation: Operation, options: Options) -> Task:
+    source_axes, axes = resolve_axes(
+        str(source.address), source.shape, options.axes, operation.space_axes, operation.channels
+    )
+    plan = operation.plan(source_axes.operation_shape(source.shape), options.dtype or compute_dtype(source.dtype))
+    return Task(plan, source.shape, source_axes, axes)
+
+
+def prepare(
+    ranks: Ranks,
+    address: Address,
+    target: Address,
+    operation: Operation,
+    options: Options,
+    resources: Resources,
+    workspace: Workspace,
+) -> Job:
+    """Every rank gets the same job, or the same exception."""
+    name = target.name or DEFAULT_NAME
+    source = ranks.from_leader(lambda: describe_source(address))
+    copied, copied_bytes = ranks.from_leader(lambda: check_names(source.address, name, options.copy))
+    files = sorted({*source.files, *copied})
+    task = ranks.everywhere(lambda: lay_out(source, operation, options))
+    own = ranks.everywhere(lambda: fingerprint(operation.recipe(), task, source, files, name, options))
+    shared = ranks.from_leader(lambda: own)
+    ranks.everywhere(lambda: _check_agreement(own, shared, ranks.rank))
+
+    def decide() -> Schedule:
+        check_folder(target.file)
+        outputs = [target.file, workspace.partial, *filter(None, [options.report])]
+        check_not_input(outputs, [*(stamp.path for stamp in files), *options.inputs])
+        if not options.dry_run:
+            workspace.lock_if_begun()
+        found = inspect(workspace, name, own, options.overwrite)
+        schedule = _schedule(_footprint(task, source, options), operation, name, options, resources, found)
+        if found.record:
+            left = [] if found.finished else workspace.ledger.remaining(schedule.grid.blocks)
+            schedule = replace(schedule, remaining=left)
+        return _with_space_checked(schedule, workspace, copied_bytes, options.dry_run)
+
+    schedule = ranks.from_leader(decide)
+    return Job(source, files, Address(target.file, name), operation, task, options, resources, own, schedule)
+
+
+def _check_agreement(own: Fingerprint, leader: Fingerprint, rank: int) -> None:
+    if differing := [aspect for aspect in own if own[aspect] != leader[aspect]]:
+        remedy = " On mixed CPUs, choose one ISA with HPCWINO_ISA." if differing == ["kernels"] else ""
+        raise ValueError(f"rank {rank} has other {' and '.join(differing)} than rank 0.{remedy}")
+
+
+def _footprint(task: Task, source: Source, options: Options) -> Footprint:
+    footprint = Footprint(task, source, options.out_dtype or task.plan.dtype, bool(options.compress))
+    if options.chunks is None:
+        return footprint
+    if len(options.chunks) != len(task.shape):
+        raise ValueError(f"--chunks has {len(options.chunks)} sides, but the output has the shape {task.shape}.")
+    return replace(footprint, chunks=tuple(map(min, options.chunks, task.shape)))
+
+
+def _schedule(
+    footprint: Footprint, operation: Operation, name: str, options: Options, resources: Resources, found: Found
+) -> Schedule:
+    task, reason = footprint.task, " with these --chunks" if options.chunks else ""
+    if found.record:
+        extents, chunks = tuple(found.record["block"]), tuple(found.record["output"]["chunks"] or ()) or None
+        reason = ", and the run that began this job fixed its size"
+    else:
+        if task.plan.grid_changes_bits:
+            extents = _fixed_grid(footprint, operation, options)
+        else:
+            ranks = options.ranks or resources.ranks
+            extents = choose_extents(footprint, resources.memory, ranks, resources.most_threads)
+        chunks = choose_chunks(footprint, extents)
+    layout = Layout(name, task.shape, footprint.out_dtype, chunks, options.compress)
+    if layout.chunk_bytes > MAX_CHUNK_BYTES:
+        raise ValueError(f"--chunks gives chunks of {format_bytes(layout.chunk_bytes)}; the limit is 4 GiB.")
+    if not found.finished:
+        check_memory(footprint, extents, resources.memory, reason)
+    grid, memory = Grid(task.shape, extents), footprint.memory(extents)
+    cache = max(0, min(footprint.cache_bytes(extents), resources.memory - memory))
+    return Schedule(layout, grid, [range(grid.blocks)], found, memory, cache, ())
+
+
+def _fixed_grid(footprint: Footprint, operation: Operation, options: Options) -> Shape:
+    """Extents that depend on neither the ranks, the threads nor the output's format."""
+    threads, operation.threads = operation.threads, 1
+    try:
+        task = lay_out(footprint.source, operation, options)
+        # Room for any output format: the widest type, compressed.
+        widest = replace(footprint, task=task, out_dtype=compute_dtype("float64"), is_compressed=True)
+        return choose_extents(widest, int(FIXED_GRID_SHARE * (options.memory or FIXED_GRID_MEMORY)), 1, 1)
+    finally:
+        operation.threads = threads
+
+
+def _with_space_checked(schedule: Schedule, workspace: Workspace, copied_bytes: int, dry_run: bool) -> Schedule:
+    if schedule.found.finished:
+        return schedule
+    layout, is_begun = schedule.layout, schedule.found.record is not None
+    free = workspace.free_bytes(with_partial=not dry_run or is_begun)
+    needed = layout.raw_bytes + copied_bytes
+    # Not every file system says how much of a sparse file is there, so finished blocks are counted too.
+    left = sum(map(len, schedule.remaining)) / schedule.grid.blocks
+    if needed <= free or needed * left <= workspace.free_bytes(with_partial=False):
+        return schedule
+    message = f"the output takes {format_bytes(needed)}, but the disk of {workspace.target} has {format_bytes(free)} free."
+    if layout.compression and needed < BEST_COMPRESSION * free:
+        message = f"before compression, {message}"
+    elif not dry_run:
+        raise OSError(message)
+    return replace(schedule, warnings=(message,))

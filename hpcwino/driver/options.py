@@ -1,0 +1,91 @@
+"""The options of `run`, checked."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hpcwino.driver.units import parse_bytes
+from hpcwino.storage.address import absolute_name
+from hpcwino.storage.result import COMPRESSIONS
+
+
+@dataclass(frozen=True)
+class Options:
+    axes: str | None = None
+    dtype: np.dtype[Any] | None = None
+    out_dtype: np.dtype[Any] | None = None
+    compress: str | None = None
+    chunks: tuple[int, ...] | None = None
+    copy: tuple[str, ...] = ()
+    overwrite: bool = False
+    threads: int | None = None
+    memory: int | None = None
+    io_threads: bool = True  # if not, no thread is started but OpenMP's
+    dry_run: bool = False
+    ranks: int | None = None  # to plan a dry run for
+    report: Path | None = None
+    quiet: bool = False
+    inputs: tuple[Path, ...] = ()  # the files of the weights, which must not be overwritten
+
+
+OPTION_NAMES = tuple(field.name for field in fields(Options))
+
+
+def parse_options(keywords: dict[str, Any]) -> Options:
+    """Options from Python values, or from their spelling on the command line. None means the default."""
+    for name in keywords:
+        if name not in OPTION_NAMES:
+            raise TypeError(f"run has no option {name!r}. Its options are {', '.join(OPTION_NAMES)}.")
+    given = {name: _parse(name, value) for name, value in keywords.items() if value is not None}
+    options = Options(**given)
+    if options.ranks and not options.dry_run:
+        raise ValueError("--ranks only plans a --dry-run. To run on several ranks, use mpiexec -n.")
+    return options
+
+
+def _parse(name: str, value: Any) -> Any:
+    option = f"--{name.replace('_', '-')}"
+    match name:
+        case "axes":
+            return str(value).lower()
+        case "dtype":
+            return parse_float_type(value, option, ("float32", "float64"))
+        case "out_dtype":
+            return parse_float_type(value, option, ("float16", "float32", "float64"))
+        case "compress" if value not in COMPRESSIONS:
+            raise ValueError(f"{option} must be {' or '.join(COMPRESSIONS)}, not {value!r}.")
+        case "chunks":
+            words = value.split(",") if isinstance(value, str) else np.ravel(value).tolist()
+            return tuple(parse_count(word, f"each side of {option}") for word in words)
+        case "copy":
+            names: Sequence[str] = [value] if isinstance(value, str) else value
+            return tuple(sorted(set(map(absolute_name, names))))
+        case "threads" | "ranks":
+            return parse_count(value, option)
+        case "memory":
+            return parse_bytes(value, option)
+        case "report":
+            return Path(os.path.expanduser(value))
+        case "inputs":
+            return tuple(map(Path, value))
+    return value
+
+
+def parse_count(value: object, option: str) -> int:
+    if not str(value).strip().isdecimal() or int(str(value)) < 1:
+        raise ValueError(f"{option} must be a positive whole number, not {value!r}.")
+    return int(str(value))
+
+
+def parse_float_type(value: Any, option: str, names: tuple[str, ...]) -> np.dtype[Any]:
+    try:
+        name = np.dtype(value).name
+    except TypeError:
+        name = None
+    if name not in names:
+        raise ValueError(f"{option} must be one of {', '.join(names)}, not {value!r}.")
+    return np.dtype(name)

@@ -1,0 +1,103 @@
+"""The cores and the memory that each rank may use."""
+
+import os
+import resource
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from hpcwino.driver.launcher import STARTING_CORES
+from hpcwino.driver.ranks import Ranks
+from hpcwino.driver.units import counted
+from hpcwino.planning.machine import default_threads
+
+PROGRAM_BYTES = 150 * 10**6  # Python, NumPy, HDF5 and MPI, on top of the limit
+MAX_DEFAULT_BYTES = 4 * 2**30
+MIN_DEFAULT_BYTES = 16 * 2**20
+USABLE_SHARE = 0.75  # the rest is for the page cache, which a cgroup counts too
+
+
+@dataclass(frozen=True)
+class Resources:
+    """The same on all ranks, except for `threads`."""
+
+    ranks: int
+    nodes: int
+    threads: int
+    fewest_threads: int
+    most_threads: int
+    cores: int  # that the whole job may run on
+    oversubscribed: bool
+    memory: int
+    warnings: tuple[str, ...]
+
+
+def survey(ranks: Ranks, threads: int | None, memory: int | None) -> Resources:
+    neighbours = ranks.on_this_node(STARTING_CORES)
+    sharing = sum(1 for cores in neighbours if cores & STARTING_CORES)
+    own_threads = ranks.everywhere(lambda: threads or default_threads(sharing))
+    node_cores = len(frozenset().union(*neighbours))
+    is_confined = own_threads > len(STARTING_CORES)
+    figures = {
+        "threads": own_threads,
+        "memory": memory or default_memory(len(neighbours)),
+        "nodes": 1 / len(neighbours),
+        "cores": node_cores / len(neighbours),
+        "oversubscribed": is_confined or own_threads * len(neighbours) > node_cores,
+        "confined to": len(STARTING_CORES) if is_confined else float("inf"),
+    }
+    least, total, most = (dict(zip(figures, row, strict=True)) for row in ranks.spread([*figures.values()]))
+    warnings = []
+    if least["confined to"] < float("inf"):
+        count = int(most["threads"])
+        warnings.append(
+            f"a rank has {count} threads but is bound to {counted(int(least['confined to']), 'core')}. "
+            f"Give it more with `--map-by slot:PE={count}` or `--bind-to none` (Open MPI), "
+            f"`-bind-to core:{count}` (MPICH) or `--cpus-per-task={count}` (srun), or lower --threads."
+        )
+    return Resources(
+        ranks=ranks.size,
+        nodes=round(total["nodes"]),
+        threads=own_threads,
+        fewest_threads=int(least["threads"]),
+        most_threads=int(most["threads"]),
+        cores=round(total["cores"]),
+        oversubscribed=bool(most["oversubscribed"]),
+        memory=int(least["memory"]),
+        warnings=tuple(warnings),
+    )
+
+
+def default_memory(ranks_on_node: int, root: Path = Path("/")) -> int:
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    share = int(USABLE_SHARE * min([installed, *_cgroup_limits(root)]) / ranks_on_node) - PROGRAM_BYTES
+    return max(MIN_DEFAULT_BYTES, min(share, MAX_DEFAULT_BYTES))
+
+
+def _cgroup_limits(root: Path) -> Iterator[int]:
+    """The limit of this process's cgroup and of each above it, in versions 1 and 2."""
+    for line in _text(root / "proc/self/cgroup").splitlines():
+        _, controllers, name = line.split(":", 2)
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        group = Path(name.lstrip("/"))
+        for folder in (group, *group.parents):
+            file = f"memory/{folder}/memory.limit_in_bytes" if controllers else f"{folder}/memory.max"
+            if (limit := _text(root / "sys/fs/cgroup" / file).strip()).isdecimal():
+                yield int(limit)
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""
+
+
+def peak_resident_bytes() -> int:
+    # Linux's ru_maxrss survives exec, so it may be that of whatever started this process.
+    for line in _text(Path("/proc/self/status")).splitlines():
+        if line.startswith("VmHWM:"):
+            return int(line.split()[1]) * 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
