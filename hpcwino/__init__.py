@@ -1,9 +1,23 @@
 """Fast, accurate convolution of arrays and of big HDF5 datasets."""
 
+from hpcwino.driver.entry import run
+from hpcwino.driver.errors import RunFailed, Stopped
 from hpcwino.operations.accumulate import accumulate
 from hpcwino.operations.conv import Conv
 from hpcwino.operations.kernel import Kernel
 from hpcwino.operations.logs import log, log1p, log2, log10
 from hpcwino.version import VERSION as __version__
 
-__all__ = ["Conv", "Kernel", "__version__", "accumulate", "log", "log1p", "log2", "log10"]
+__all__ = [
+    "Conv",
+    "Kernel",
+    "RunFailed",
+    "Stopped",
+    "__version__",
+    "accumulate",
+    "log",
+    "log1p",
+    "log2",
+    "log10",
+    "run",
+]

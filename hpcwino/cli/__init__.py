@@ -8,9 +8,11 @@ it raises is printed as one message, with status 2.
 import argparse
 import importlib
 import sys
+import time
 from collections.abc import Sequence
 from typing import NoReturn
 
+from hpcwino.driver.errors import RunFailed, describe
 from hpcwino.driver.launcher import announced_rank
 from hpcwino.version import VERSION
 
@@ -21,7 +23,7 @@ COMMANDS = {
     "view": "draw the input and the output of a result side by side",
     "report": "tabulate and draw a scaling study",
 }
-FAILED, BAD_INPUT, STOPPED, INTERRUPTED = 1, 2, 75, 130
+FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 
 class Parser(argparse.ArgumentParser):
@@ -29,16 +31,12 @@ class Parser(argparse.ArgumentParser):
         raise ValueError(f"{message}. See `{self.prog} --help`.")
 
 
-def describe(error: BaseException) -> str:
-    if isinstance(error, OSError) and error.filename is not None and error.strerror:
-        return f"{error.filename}: {error.strerror}."
-    return str(error) or type(error).__name__
-
-
 def complain(error: BaseException) -> None:
     """Print an error that every rank has, once."""
     if not announced_rank():
         print(f"error: {describe(error)}", file=sys.stderr, flush=True)
+    elif "mpi4py.MPI" not in sys.modules:
+        time.sleep(1)  # a launcher may kill rank 0, before it has spoken, when another rank exits
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -58,6 +56,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (ValueError, TypeError, OSError) as error:
         complain(error)
         return BAD_INPUT
+    except RunFailed as error:
+        complain(error)
+        return FAILED
     except KeyboardInterrupt:
         return INTERRUPTED
     return status

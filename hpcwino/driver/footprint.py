@@ -34,7 +34,9 @@ class Footprint:
         task, grid = self.task, Grid(self.task.shape, extents)
         shapes = []
         for fraction in (0, 0.5, 1):
-            starts = (int(fraction * (count - 1)) * side for count, side in zip(grid.counts, extents, strict=True))
+            starts = (
+                int(fraction * (count - 1)) * side for count, side in zip(grid.counts, extents, strict=True)
+            )
             sides = zip(starts, extents, task.shape, strict=True)
             shapes.append(task.input_shape(tuple(range(at, min(at + side, end)) for at, side, end in sides)))
         space = [max(1, *lengths) for lengths in zip(*shapes, strict=True)][2:]

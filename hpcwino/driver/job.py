@@ -91,7 +91,9 @@ def lay_out(source: Source, operation: Operation, options: Options) -> Task:
     source_axes, axes = resolve_axes(
         str(source.address), source.shape, options.axes, operation.space_axes, operation.channels
     )
-    plan = operation.plan(source_axes.operation_shape(source.shape), options.dtype or compute_dtype(source.dtype))
+    plan = operation.plan(
+        source_axes.operation_shape(source.shape), options.dtype or compute_dtype(source.dtype)
+    )
     return Task(plan, source.shape, source_axes, axes)
 
 
@@ -142,12 +144,19 @@ def _footprint(task: Task, source: Source, options: Options) -> Footprint:
     if options.chunks is None:
         return footprint
     if len(options.chunks) != len(task.shape):
-        raise ValueError(f"--chunks has {len(options.chunks)} sides, but the output has the shape {task.shape}.")
+        raise ValueError(
+            f"--chunks has {len(options.chunks)} sides, but the output has the shape {task.shape}."
+        )
     return replace(footprint, chunks=tuple(map(min, options.chunks, task.shape)))
 
 
 def _schedule(
-    footprint: Footprint, operation: Operation, name: str, options: Options, resources: Resources, found: Found
+    footprint: Footprint,
+    operation: Operation,
+    name: str,
+    options: Options,
+    resources: Resources,
+    found: Found,
 ) -> Schedule:
     task, reason = footprint.task, " with these --chunks" if options.chunks else ""
     if found.record:
@@ -182,7 +191,9 @@ def _fixed_grid(footprint: Footprint, operation: Operation, options: Options) ->
         operation.threads = threads
 
 
-def _with_space_checked(schedule: Schedule, workspace: Workspace, copied_bytes: int, dry_run: bool) -> Schedule:
+def _with_space_checked(
+    schedule: Schedule, workspace: Workspace, copied_bytes: int, dry_run: bool
+) -> Schedule:
     if schedule.found.finished:
         return schedule
     layout, is_begun = schedule.layout, schedule.found.record is not None
@@ -192,7 +203,10 @@ def _with_space_checked(schedule: Schedule, workspace: Workspace, copied_bytes: 
     left = sum(map(len, schedule.remaining)) / schedule.grid.blocks
     if needed <= free or needed * left <= workspace.free_bytes(with_partial=False):
         return schedule
-    message = f"the output takes {format_bytes(needed)}, but the disk of {workspace.target} has {format_bytes(free)} free."
+    message = (
+        f"the output takes {format_bytes(needed)}, "
+        f"but the disk of {workspace.target} has {format_bytes(free)} free."
+    )
     if layout.compression and needed < BEST_COMPRESSION * free:
         message = f"before compression, {message}"
     elif not dry_run:

@@ -1,4 +1,4 @@
-"""One rank's blocks: while one is computed, the next is read, the last is written, and earlier ones are synced."""
+"""One rank's blocks: while one is computed, the next is read and earlier ones are written and synced."""
 
 import contextlib
 import itertools
@@ -92,7 +92,9 @@ class Keeper:
             self._start_sync().result()
 
 
-def work_through(job: Job, share: Sequence[range], writer: Writer, ledger: Ledger, clock: Clock) -> Iterator[int]:
+def work_through(
+    job: Job, share: Sequence[range], writer: Writer, ledger: Ledger, clock: Clock
+) -> Iterator[int]:
     """Compute each block and yield its number. However this ends, the computed blocks are made safe."""
     task, grid, threaded = job.task, job.schedule.grid, job.options.io_threads
     slots = range(2 if threaded else 1)

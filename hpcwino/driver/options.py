@@ -88,4 +88,4 @@ def parse_float_type(value: Any, option: str, names: tuple[str, ...]) -> np.dtyp
         name = None
     if name not in names:
         raise ValueError(f"{option} must be one of {', '.join(names)}, not {value!r}.")
-    return np.dtype(name)
+    return np.dtype(str(name))

@@ -1,4 +1,4 @@
-"""Rank 0's progress, which stands for all since shares are even: a bar on a terminal, a line now and then in a log."""
+"""A bar on a terminal, or a line now and then in a log. Shares are even, so rank 0 stands for all."""
 
 import sys
 import time

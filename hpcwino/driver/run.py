@@ -1,4 +1,4 @@
-"""`hpcwino.run`: a whole job, from its checks to its file."""
+"""A whole job, from its checks to its file."""
 
 import contextlib
 import errno
@@ -13,7 +13,7 @@ from hpcwino.driver.job import Job, prepare
 from hpcwino.driver.loop import work_through
 from hpcwino.driver.options import parse_options
 from hpcwino.driver.progress import Progress
-from hpcwino.driver.ranks import Ranks, connect
+from hpcwino.driver.ranks import Ranks
 from hpcwino.driver.report import Report, build_report, check_report_path, write_report
 from hpcwino.driver.resources import survey
 from hpcwino.driver.signals import StopRequest
@@ -27,18 +27,6 @@ from hpcwino.storage.workspace import Workspace
 from hpcwino.storage.writers import InPlaceWriter, Writer
 
 T = TypeVar("T")
-
-
-def run(source: PathLike, target: PathLike, op: Operation, *, comm: Any = None, **options: Any) -> Report:
-    """Apply an operation to the dataset `source`, and write the new file `target`. Call it on every rank.
-
-    `options` are those of `hpcwino run`, such as `memory="2G"` or `compress="gzip"`. Returns the report.
-    Bad input raises the same ValueError, TypeError or OSError on all ranks. A later failure raises
-    RunFailed or, while several ranks compute, aborts them. A signal raises Stopped, a SystemExit.
-    """
-    clock = Clock()
-    with StopRequest() as stop, connect(comm) as ranks:
-        return run_on(ranks, source, target, op, options, stop, clock)
 
 
 def run_on(
@@ -56,7 +44,8 @@ def run_on(
     options = ranks.everywhere(lambda: parse_options(keywords))
     addresses = ranks.from_leader(lambda: (parse_address(source), parse_address(target)))
     workspace = Workspace(addresses[1].file)
-    ranks.from_leader(lambda: options.report and check_report_path(options.report, workspace))
+    if report := options.report:
+        ranks.from_leader(lambda: check_report_path(report, workspace))
     resources = survey(ranks, options.threads or operation.threads, options.memory)
     threads, operation.threads = operation.threads, resources.threads
     try:
@@ -78,7 +67,9 @@ class Run:
             self._warn(f"warning: {warning}")
         if schedule.found.finished:
             return self._acknowledge()
-        shares = share_out(job.task.effort(schedule.grid), schedule.remaining, job.options.ranks or ranks.size)
+        shares = share_out(
+            job.task.effort(schedule.grid), schedule.remaining, job.options.ranks or ranks.size
+        )
         if job.options.dry_run:
             report = self._report("planned")
             if ranks.rank == 0:
@@ -96,8 +87,8 @@ class Run:
         report = self._report("stopped" if signal else "done", computed, counts)
         if self._is_talkative:
             print(summary_text(job, report), flush=True)
-        if warning := log_warning(report):
-            self._warn(f"warning: {warning}")
+        if remedy := log_warning(report):
+            self._warn(f"warning: {remedy}")
         if signal:
             self._warn(stop_text(report))
             raise Stopped(signal)
@@ -117,7 +108,9 @@ class Run:
         if job.schedule.found.record:
             workspace.resume()
         else:
-            heritage = Heritage(job.source.address, job.task.origins, job.operation.keeps_units, job.options.copy)
+            heritage = Heritage(
+                job.source.address, job.task.origins, job.operation.keeps_units, job.options.copy
+            )
             weights = job.operation.recipe().arrays
             try:
                 workspace.begin(lambda path: create_result(path, layout, heritage, job.record(), weights))
@@ -158,7 +151,9 @@ class Run:
     def _writer(self, offset: int) -> Writer:
         job, layout = self._job, self._job.schedule.layout
         if layout.compression:
-            return SpoolWriter(self._workspace.folder, layout, job.resources.threads if job.options.io_threads else 1)
+            return SpoolWriter(
+                self._workspace.folder, layout, job.resources.threads if job.options.io_threads else 1
+            )
         return InPlaceWriter(self._workspace.partial, layout, offset)
 
     def _finish(self, signal: int) -> int:
@@ -199,7 +194,9 @@ class Run:
             reason = f"cannot write {self._workspace.partial}: {reason}"
         if isinstance(error, OverflowError):
             return reason
-        return f"{reason.rstrip('.')}. Finished blocks are kept: once this is put right, run the same command."
+        return (
+            f"{reason.rstrip('.')}. Finished blocks are kept: once this is put right, run the same command."
+        )
 
     def _report(self, status: str, computed: Sequence[range] = (), counts: Counts | None = None) -> Report:
         report = build_report(self._job, self._ranks, status, computed, counts or Counts(), self._clock)

@@ -9,8 +9,9 @@ STOP_SIGNALS = (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT)
 
 
 class StopRequest:
-    def __init__(self) -> None:
+    def __init__(self, *, ends_process: bool = False) -> None:
         self.signal = 0
+        self._ends_process = ends_process
         self._handlers: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
@@ -18,6 +19,8 @@ class StopRequest:
         return self
 
     def __exit__(self, *_: object) -> None:
+        if self._ends_process and self._handlers:  # a late warning must not spoil a finished job's status
+            self._handlers[signal.SIGUSR1] = signal.SIG_IGN
         for number, handler in self._handlers.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 

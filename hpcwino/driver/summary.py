@@ -16,7 +16,8 @@ STORED_FILTERS = {
 
 def _job_lines(job: Job, report: Report) -> Iterator[str]:
     source, layout, blocks, plan = job.source, job.schedule.layout, report["blocks"], report["plan"]
-    yield f"source   {source.address}  {format_shape(source.shape)} {source.dtype.name}, axes {job.task.source_axes.letters}"
+    letters = job.task.source_axes.letters
+    yield f"source   {source.address}  {format_shape(source.shape)} {source.dtype.name}, axes {letters}"
     chunks = f", chunks {format_shape(layout.chunks)}" if layout.chunks else ""
     size = f"{format_bytes(layout.raw_bytes)}{f' before {layout.compression}' if layout.compression else ''}"
     yield f"output   {job.target}  {format_shape(layout.shape)} {layout.dtype.name}, {size}{chunks}"
@@ -24,7 +25,11 @@ def _job_lines(job: Job, report: Report) -> Iterator[str]:
     if plan.get("stored_filters") is not None:
         yield f"filters  {STORED_FILTERS[plan['stored_filters']]}"
     reused = f", {blocks['reused']:,} of them done by earlier runs" if blocks["reused"] else ""
-    halos = f"; {share:.1%} of the work is on halos" if (share := report["work"]["halo_share"]) >= 5e-4 or job.task.plan.grid_changes_bits else ""
+    halos = (
+        f"; {share:.1%} of the work is on halos"
+        if (share := report["work"]["halo_share"]) >= 5e-4 or job.task.plan.grid_changes_bits
+        else ""
+    )
     yield f"blocks   {blocks['total']:,} of {format_shape(blocks['extents'])}{reused}{halos}"
     yield f"ranks    {report['ranks']:,}, with {counted(report['threads'], 'thread')} each"
 
@@ -32,7 +37,10 @@ def _job_lines(job: Job, report: Report) -> Iterator[str]:
 def plan_text(job: Job, report: Report, shares: Sequence[Share]) -> str:
     schedule = job.schedule
     memory = format_bytes(schedule.block_memory + schedule.cache_bytes)
-    lines = [*_job_lines(job, report), f"memory   {memory} per rank, of {format_bytes(job.resources.memory)} allowed"]
+    lines = [
+        *_job_lines(job, report),
+        f"memory   {memory} per rank, of {format_bytes(job.resources.memory)} allowed",
+    ]
     groups = Tally(schedule.grid, lambda sides: job.task.work(sides).q_groups)
     for rank, share in enumerate(shares):
         if rank < LISTED_RANKS - 1 or rank == len(shares) - 1:
@@ -53,13 +61,20 @@ def summary_text(job: Job, report: Report) -> str:
     lines = list(_job_lines(job, report))
     if counts["tiles"]:
         redone = counts["redone_tiles"]
-        lines.append(f"guard    redid {redone:,} of {counts['tiles']:,} tiles ({redone / counts['tiles']:.2%})")
+        lines.append(
+            f"guard    redid {redone:,} of {counts['tiles']:,} tiles ({redone / counts['tiles']:.2%})"
+        )
     lines.append(f"memory   {format_bytes(report['memory']['peak_resident']['max'])} at the peak, per rank")
     lines.append(f"seconds  {'':8}{'min':>10}{'mean':>10}{'max':>10}")
-    lines += (f"{'':9}{name:8}" + "".join(f"{time:10.3f}" for time in row.values()) for name, row in phases.items())
+    lines += (
+        f"{'':9}{name:8}" + "".join(f"{time:10.3f}" for time in row.values()) for name, row in phases.items()
+    )
     seconds = phases["total"]["max"]
     if report["status"] == "done":
-        rates = f"{work['direct_flops'] / seconds / 1e9:.1f} direct-equivalent GFLOP/s, {format_bytes(work['output_bytes'] / seconds)}/s written"
+        rates = (
+            f"{work['direct_flops'] / seconds / 1e9:.1f} direct-equivalent GFLOP/s, "
+            f"{format_bytes(work['output_bytes'] / seconds)}/s written"
+        )
         lines.append(f"Done in {format_seconds(seconds)}: {rates}.")
     return "\n".join(lines)
 

@@ -69,7 +69,7 @@ def attribute_words(node: h5py.HLObject, name: str) -> list[str]:
 
 def _choices(file: h5py.File) -> list[str]:
     datasets: dict[h5py.Dataset, str] = {}
-    coordinates = set()
+    coordinates: set[str] = set()
     for name in links(file):
         try:
             node = file[name]

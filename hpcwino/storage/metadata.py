@@ -15,7 +15,14 @@ from hpcwino.storage.lookup import attribute_words, filters_of, links, load_filt
 
 STRUCTURE = {"CLASS", "NAME", "DIMENSION_LABELS", "_Netcdf4Dimid", "_Netcdf4Coordinates", "_NCProperties"}
 # These describe the stored values, or name objects that are not carried over.
-STALE = {"actual_range", "bounds", "ancillary_variables", "cell_measures", "MATLAB_class", "MATLAB_int_decode"}
+STALE = {
+    "actual_range",
+    "bounds",
+    "ancillary_variables",
+    "cell_measures",
+    "MATLAB_class",
+    "MATLAB_int_decode",
+}
 RANGES = {"valid_range", "valid_min", "valid_max"}
 UNITS = {"units", "unit", "standard_name"}
 COMPANIONS = ("coordinates", "grid_mapping")
@@ -148,7 +155,7 @@ class Carrier:
     def _companion(
         self, name: str, source: h5py.Dataset, result: h5py.Dataset, origins: Sequence[Origin | None]
     ) -> bool:
-        """Carry over a variable that the source names, such as a curved grid's latitudes, if it still fits."""
+        """Carry over a variable that the source names, such as a curved grid's latitudes, if it fits."""
         if name in result.parent:
             return bool(result.parent[name] != result)
         companion = source.parent.get(name)

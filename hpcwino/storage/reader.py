@@ -114,7 +114,11 @@ class Reader:
         """Let the system read a box of a contiguous dataset ahead, with no thread of ours."""
         offset, shape, size = self._dataset.get_offset(), self._source.shape, self._source.dtype.itemsize
         run = run_values(shape_of(box), shape)
-        if offset is None or not hasattr(os, "posix_fadvise") or math.prod(shape_of(box)) > ADVISED_RUNS * run:
+        if (
+            offset is None
+            or not hasattr(os, "posix_fadvise")
+            or math.prod(shape_of(box)) > ADVISED_RUNS * run
+        ):
             return
         descriptor = h5py.h5i.get_file_id(self._dataset).get_vfd_handle()
         for start in run_starts(box, shape):

@@ -145,7 +145,9 @@ def data_offset(path: Path, layout: Layout) -> int:
             return int(dataset.get_offset())
         # Allocated early and unfiltered, chunks get the format's "implicit index": they lie in order.
         first = dataset.get_chunk_info_by_coord((0,) * len(layout.shape)).byte_offset
-        corner = tuple((length - 1) // side * side for length, side in zip(layout.shape, layout.chunks, strict=True))
+        corner = tuple(
+            (length - 1) // side * side for length, side in zip(layout.shape, layout.chunks, strict=True)
+        )
         last = dataset.get_chunk_info_by_coord(corner).byte_offset
     if last != first + layout.raw_bytes - layout.chunk_bytes:
         raise OSError(f"HDF5 {h5py.version.hdf5_version} did not place the chunks of {path} in order.")

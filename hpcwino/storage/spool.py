@@ -67,7 +67,7 @@ class SpoolWriter(Writer):
 def assemble(
     empty: Path, draft: Path, layout: Layout, ledger: Ledger, box_of: Callable[[int], Box]
 ) -> Iterator[int]:
-    """Store every spooled chunk in a copy of the empty result. Yields each block, so that it can be stopped."""
+    """Store every spooled chunk in a copy of the empty result. Yields after each block, to allow a stop."""
     filter_options(layout.compression)
     shutil.copyfile(empty, draft)
     damaged = []

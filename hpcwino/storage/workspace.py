@@ -55,7 +55,9 @@ class Workspace:
         self._lock = descriptor
 
     def _busy(self) -> OSError:
-        return BlockingIOError(f"another job is writing {self.target}. Wait for it, or choose another target.")
+        return BlockingIOError(
+            f"another job is writing {self.target}. Wait for it, or choose another target."
+        )
 
     @staticmethod
     def _is_own(path: Path) -> bool:

@@ -6,7 +6,18 @@ from pathlib import Path
 
 import numpy as np
 
-from hpcwino.storage.boxes import Array, Box, Buffer, copy_values, cut, run_starts, run_values, shape_of, slices, whole
+from hpcwino.storage.boxes import (
+    Array,
+    Box,
+    Buffer,
+    copy_values,
+    cut,
+    run_starts,
+    run_values,
+    shape_of,
+    slices,
+    whole,
+)
 from hpcwino.storage.files import sync_data, write_at
 from hpcwino.storage.result import Layout
 

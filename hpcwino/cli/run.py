@@ -1,0 +1,48 @@
+"""`hpcwino run`."""
+
+import argparse
+
+from hpcwino.cli.operation import add_choice, add_how, build_operation, weight_files
+from hpcwino.driver.clock import Clock
+from hpcwino.driver.options import OPTION_NAMES
+from hpcwino.driver.ranks import connect
+from hpcwino.driver.run import run_on
+from hpcwino.driver.signals import StopRequest
+
+AXES_HELP = "a letter per axis: n batch (may repeat), c channel, z y x space; such as nyxc"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", help="file.h5:/path, or a file with one dataset")
+    parser.add_argument("target", help="a new file, as file.h5:/path; the path defaults to /data")
+    add_choice(parser)
+    add_how(parser)
+
+    add = parser.add_argument_group("input and output").add_argument
+    add("--axes", help=AXES_HELP)
+    add("--out-dtype", metavar="TYPE", help="float16, float32 or float64 (default: as computed)")
+    add("--compress", metavar="{gzip,zstd}", help="compress the output, on all ranks")
+    add("--chunks", metavar="A,B,...", help="the output's chunks, one side per axis")
+    add("--copy", action="append", metavar="/NAME", help="also copy this dataset or group; may be repeated")
+    add("--overwrite", action="store_true", help="replace an earlier hpcwino result at the same dataset path")
+
+    add = parser.add_argument_group("resources").add_argument
+    add("--threads", metavar="N", help="per rank (default: OMP_NUM_THREADS, else the rank's share of cores)")
+    add("--memory", metavar="SIZE", help="per rank, such as 512M (default: a share of the node's, up to 4G)")
+    add("--no-io-threads", dest="io_threads", action="store_false", help="start no thread besides OpenMP's")
+
+    add = parser.add_argument_group("reporting").add_argument
+    add("--dry-run", action="store_true", help="show the plan and each rank's Q groups, and write nothing")
+    add("--ranks", metavar="N", help="with --dry-run: plan for this many ranks")
+    add("--report", metavar="FILE", help="write the run's figures as JSON")
+    add("--quiet", action="store_true", help="print only warnings and errors")
+
+
+def main(arguments: argparse.Namespace) -> int:
+    clock = Clock()
+    options = {name: getattr(arguments, name, None) for name in OPTION_NAMES}
+    with StopRequest(ends_process=True) as stop, connect() as ranks:
+        operation = build_operation(arguments, ranks)
+        options["inputs"] = weight_files(arguments)
+        run_on(ranks, arguments.source, arguments.target, operation, options, stop, clock)
+    return 0

@@ -1,0 +1,32 @@
+"""`hpcwino view`."""
+
+import argparse
+from pathlib import Path
+
+from hpcwino.cli.verify import add_result
+from hpcwino.driver.finished import open_finished
+from hpcwino.driver.launcher import announced_rank
+from hpcwino.driver.preview import draw
+
+
+def indices(text: str) -> list[int]:
+    return [int(word) for word in text.split(",")]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_result(parser)
+    add = parser.add_argument
+    add("-o", "--output", type=Path, default=Path("preview.png"), help="a .png (default), .svg or .pdf file")
+    add(
+        "--index", type=indices, metavar="I,J,...", help="along the output's other axes (default: the middle)"
+    )
+
+
+def main(arguments: argparse.Namespace) -> int:
+    if announced_rank():
+        return 0
+    if not arguments.output.suffix:
+        raise ValueError(f"-o {arguments.output} needs a suffix that names the format, such as .png.")
+    draw(open_finished(arguments.result, arguments.source), arguments.output, arguments.index)
+    print(arguments.output)
+    return 0

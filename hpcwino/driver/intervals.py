@@ -1,0 +1,71 @@
+"""The values that a correct output may have, carried through the post steps and into the output's type."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hpcwino.operations.post import Step
+from hpcwino.operations.protocol import Array
+
+STEP_ULPS = 4  # the log's 2, and the rounding of a step's constant
+
+FUNCTIONS: dict[str, Callable[[Array, float], Array]] = {
+    "relu": lambda x, _: np.maximum(x, 0),
+    "leaky": lambda x, slope: np.where(x < 0, x * slope, x),
+    "abs": lambda x, _: np.abs(x),
+    "square": lambda x, _: x * x,
+    "floor": np.maximum,
+    "add": np.add,
+    "mul": np.multiply,
+    "log": lambda x, _: np.log(x),
+    "log2": lambda x, _: np.log2(x),
+    "log10": lambda x, _: np.log10(x),
+    "log1p": lambda x, _: np.log1p(x),
+}
+DOMAIN_STARTS = {"log": 0.0, "log2": 0.0, "log10": 0.0, "log1p": -1.0}
+
+
+class Interval(NamedTuple):
+    """`low` and `high` are NaN where the value must be."""
+
+    exact: Array
+    low: Array
+    high: Array
+    may_be_nan: Array
+
+    @classmethod
+    def around(cls, exact: Array, error: Array | float) -> "Interval":
+        """Where the error is infinite, a finite value may have overflowed on its way: all is allowed."""
+        error = np.where(np.isfinite(exact), error, 0)
+        return cls(exact, exact - error, exact + error, np.isnan(exact) | np.isinf(error))
+
+    def holds(self, values: Array) -> Array:
+        return np.where(np.isnan(values), self.may_be_nan, (self.low <= values) & (values <= self.high))
+
+    def rounded(self, dtype: np.dtype[Any]) -> "Interval":
+        """Rounding keeps the order of values, so the rounded ends bound the rounded result."""
+        with np.errstate(all="ignore"):
+            low, high = (end.astype(dtype).astype(np.float64) for end in (self.low, self.high))
+        return self._replace(low=low, high=high)
+
+
+def through_steps(interval: Interval, steps: Sequence[Step], dtype: np.dtype[Any]) -> Interval:
+    with np.errstate(all="ignore"):
+        for step in steps:
+            interval = _through_step(interval.rounded(dtype), step, dtype)
+    return interval.rounded(dtype)
+
+
+def _through_step(interval: Interval, step: Step, dtype: np.dtype[Any]) -> Interval:
+    exact, low, high, may_be_nan = interval
+    function, value = FUNCTIONS[step.name], float(dtype.type(step.value))
+    if (start := DOMAIN_STARTS.get(step.name)) is not None:
+        may_be_nan = may_be_nan | (low < start)
+        low = np.where(high >= start, np.maximum(low, start), low)
+    # Every step is monotonic on each side of zero.
+    ends = np.array([function(point, value) for point in (low, np.clip(0, low, high), high)])
+    low, high = np.fmin.reduce(ends), np.fmax.reduce(ends)
+    slack = STEP_ULPS * float(np.finfo(dtype).eps)
+    low, high = low * (1 - slack * np.sign(low)), high * (1 + slack * np.sign(high))
+    return Interval(function(exact, value), low, high, may_be_nan | np.isnan(ends).any(axis=0))
