@@ -20,7 +20,7 @@ from hpcwino.operations.protocol import Operation, Shape
 from hpcwino.storage.address import Address
 from hpcwino.storage.files import check_folder
 from hpcwino.storage.result import MAX_CHUNK_BYTES, Layout, check_names
-from hpcwino.storage.source import Source, Stamp, describe_source
+from hpcwino.storage.source import Source, Stamp
 from hpcwino.storage.workspace import Workspace
 from hpcwino.version import VERSION
 
@@ -99,7 +99,7 @@ def lay_out(source: Source, operation: Operation, options: Options) -> Task:
 
 def prepare(
     ranks: Ranks,
-    address: Address,
+    source: Source,
     target: Address,
     operation: Operation,
     options: Options,
@@ -108,7 +108,6 @@ def prepare(
 ) -> Job:
     """Every rank gets the same job, or the same exception."""
     name = target.name or DEFAULT_NAME
-    source = ranks.from_leader(lambda: describe_source(address))
     copied, copied_bytes = ranks.from_leader(lambda: check_names(source.address, name, options.copy))
     files = sorted({*source.files, *copied})
     task = ranks.everywhere(lambda: lay_out(source, operation, options))

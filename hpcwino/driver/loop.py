@@ -29,7 +29,7 @@ class Helper:
     """Does tasks in order: on a thread of its own if that is allowed, else at once."""
 
     def __init__(self, threaded: bool) -> None:
-        self._pool = ThreadPoolExecutor(1, initializer=_use_all_cores) if threaded else None
+        self._pool = ThreadPoolExecutor(1, initializer=use_all_cores) if threaded else None
 
     def start(self, task: Callable[..., T], *arguments: Any) -> Future[T]:
         if self._pool:
@@ -43,7 +43,7 @@ class Helper:
             self._pool.shutdown()
 
 
-def _use_all_cores() -> None:
+def use_all_cores() -> None:
     """A new thread inherits the one core that OpenMP may have bound its parent to."""
     with contextlib.suppress(AttributeError, OSError):
         os.sched_setaffinity(0, STARTING_CORES)
@@ -93,7 +93,12 @@ class Keeper:
 
 
 def work_through(
-    job: Job, share: Sequence[range], writer: Writer, ledger: Ledger, clock: Clock
+    job: Job,
+    share: Sequence[range],
+    writer: Writer,
+    ledger: Ledger,
+    clock: Clock,
+    reading_by: type[Reader] = Reader,
 ) -> Iterator[int]:
     """Compute each block and yield its number. However this ends, the computed blocks are made safe."""
     task, grid, threaded = job.task, job.schedule.grid, job.options.io_threads
@@ -117,7 +122,7 @@ def work_through(
 
     with contextlib.ExitStack() as stack:
         keeper = stack.enter_context(contextlib.closing(Keeper(job, writer, ledger, clock)))
-        reader = stack.enter_context(Reader(job.source, job.schedule.cache_bytes))
+        reader = stack.enter_context(reading_by(job.source, job.schedule.cache_bytes))
         reading, writing = (stack.enter_context(contextlib.closing(Helper(threaded))) for _ in range(2))
         stack.callback(clock.phase("wait")(finish_writes))
         for block, following in itertools.pairwise(itertools.chain(*share, [-1])):

@@ -19,9 +19,10 @@ from hpcwino.driver.resources import survey
 from hpcwino.driver.signals import StopRequest
 from hpcwino.driver.summary import log_warning, plan_text, stop_text, summary_text
 from hpcwino.operations.protocol import Counts, Operation
-from hpcwino.storage.address import parse_address
+from hpcwino.storage.address import Address, parse_address
 from hpcwino.storage.files import PathLike, publish
 from hpcwino.storage.result import Heritage, create_result, data_offset
+from hpcwino.storage.source import Source, describe_source
 from hpcwino.storage.spool import SpoolWriter, assemble
 from hpcwino.storage.workspace import Workspace
 from hpcwino.storage.writers import InPlaceWriter, Writer
@@ -39,6 +40,20 @@ def run_on(
     clock: Clock,
 ) -> Report:
     stop.listen()  # some MPI libraries take SIGUSR1 when they start
+    with prepared(ranks, source, target, operation, keywords) as (job, workspace):
+        return Run(job, ranks, workspace, stop, clock).carry_out()
+
+
+@contextlib.contextmanager
+def prepared(
+    ranks: Ranks,
+    source: PathLike,
+    target: PathLike,
+    operation: Operation,
+    keywords: dict[str, Any],
+    look_up: Callable[[Address], Source] = describe_source,
+) -> Iterator[tuple[Job, Workspace]]:
+    """A job that has passed its checks. A scaling study's `look_up` gives only a part of the source."""
     if not hasattr(operation, "recipe"):
         raise TypeError(f"op must be a Conv, a Kernel or a Network, not {type(operation).__name__}.")
     options = ranks.everywhere(lambda: parse_options(keywords))
@@ -49,8 +64,8 @@ def run_on(
     resources = survey(ranks, options.threads or operation.threads, options.memory)
     threads, operation.threads = operation.threads, resources.threads
     try:
-        job = prepare(ranks, *addresses, operation, options, resources, workspace)
-        return Run(job, ranks, workspace, stop, clock).carry_out()
+        described = ranks.from_leader(lambda: look_up(addresses[0]))
+        yield prepare(ranks, described, addresses[1], operation, options, resources, workspace), workspace
     finally:
         operation.threads = threads
         workspace.unlock()
