@@ -21,6 +21,9 @@ COMMANDS = {
     "transform": "store filters, transformed, as a filter bank",
     "verify": "recompute samples of a result in float64 from its source",
     "view": "draw the input and the output of a result side by side",
+    "job": "print a job script for one run",
+    "scale": "write and submit the jobs of a scaling study",
+    "measure": "make one run of a scaling study, as its jobs do",
     "report": "tabulate and draw a scaling study",
 }
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130

@@ -3,13 +3,20 @@
 from collections.abc import Callable, Sequence
 from statistics import median
 
+from hpcwino.driver.units import counted
 from hpcwino.scaling import charts
 from hpcwino.scaling.charts import BLUE, GREEN, GREY, INK, ORANGE, PINK, RED, SKY, Axis, Chart, Dot, number
 from hpcwino.scaling.projection import Projection
 from hpcwino.scaling.series import Point, Series
 
-PHASE_COLOURS = {"compute": BLUE, "read": GREEN, "write": ORANGE, "setup": GREY, "finish": PINK}
-SPARE_COLOURS = (SKY, RED, INK)
+# These add up to a rank's time. Reading, writing and syncing run beside them, and show only as waiting.
+PHASES = {
+    "setup": ("set-up", GREY),
+    "compute": ("compute", BLUE),
+    "wait": ("wait for I/O", ORANGE),
+    "idle": ("wait for ranks", SKY),
+    "finish": ("finish", GREEN),
+}
 
 
 def kind(series: Series) -> str:
@@ -56,7 +63,7 @@ def imbalance(series: Series) -> Chart:
 
 def phases(series: Series) -> Chart:
     """Shares rather than seconds, so that the short runs of a strong series stay legible."""
-    names = phase_names(series)
+    names = [name for name in PHASES if name in phase_names(series)]
     points = dict(enumerate(series.points))
     labels = {float(at): f"{point.ranks:,}" + "*" * bool(point.marks) for at, point in points.items()}
     x = Axis(_rank_axis(series).label, -0.6, len(points) - 0.4, labels)
@@ -65,9 +72,10 @@ def phases(series: Series) -> Chart:
     chart = Chart("Time by phase", kind(series) + note, x, y)
     totals = {at: sum(map(point.phase, names)) for at, point in points.items() if point.runs}
     tops = dict.fromkeys(totals, 0.0)
-    for index, name in enumerate(names):
+    for name in names:
         spans = {at: (top, top + 100 * points[at].phase(name) / totals[at]) for at, top in tops.items()}
-        chart.bars(name, spans, PHASE_COLOURS.get(name, SPARE_COLOURS[index % len(SPARE_COLOURS)]))
+        label, colour = PHASES[name]
+        chart.bars(label, spans, colour)
         tops = {at: top for at, (_, top) in spans.items()}
     for at in totals:
         chart.caption(f"{number(points[at].seconds)} s", at, 100)
@@ -129,10 +137,6 @@ def projected(series: Series, projection: Projection) -> Chart:
 def file_system(projection: Projection) -> str:
     origin = "a stated" if projection.is_stated else "an assumed"
     return f"{origin} file-system bandwidth of {projection.bandwidth / 1e9:,g} GB/s"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _rank_axis(series: Series) -> Axis:

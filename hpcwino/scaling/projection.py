@@ -1,5 +1,6 @@
 """A model that carries the largest measured point to thousands of nodes."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -37,17 +38,19 @@ def project(series: Series, stated_bandwidth: float | None) -> Projection:
     fixed = min(point.seconds, sum(point.phase(name) for name in FIXED_PHASES))
     shared = point.seconds - fixed
     run = point.runs[0]
+    groups = run.q_groups or math.inf
 
     def estimate(nodes: int) -> Estimate:
         ranks = nodes * ranks_per_node
         growth = ranks / point.ranks if series.study.experiment.mode == "weak" else 1.0
         # A Q group is never split, so ranks beyond their number are idle.
-        busy = min(ranks, run.q_groups * growth)
-        loop = shared * growth * min(point.ranks, run.q_groups) / busy
+        busy = min(ranks, groups * growth)
+        loop = shared * growth * min(point.ranks, groups) / busy
         files = run.file_bytes * growth / bandwidth
         terms = {"the ranks" if busy == ranks else "the dataset's size": loop, "the file system": files}
-        terms["set-up and finish"] = fixed
-        return Estimate(nodes, ranks, fixed + max(loop, files), max(terms, key=terms.__getitem__))
+        # One rank stores all compressed chunks, so that part grows with the dataset.
+        serial = terms["set-up and finish"] = fixed + run.compressed * point.phase("finish") * (growth - 1)
+        return Estimate(nodes, ranks, serial + max(loop, files), max(terms, key=terms.__getitem__))
 
     first = (point.ranks // ranks_per_node).bit_length()
     last = max(MOST_NODES.bit_length(), first + 2)

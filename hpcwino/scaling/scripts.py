@@ -18,9 +18,9 @@ def quote(text: str | Path) -> str:
     return shlex.quote(str(text))
 
 
-def run_script(site: Site, ranks: int, arguments: Sequence[str], output: Path, folder: Path | None) -> str:
-    """One `hpcwino run`, in `folder` or else where it is submitted, that writes into the folder `output`."""
-    return script(site, ranks, "run", "hpcwino", output, folder, arguments=shlex.join(arguments))
+def run_script(site: Site, ranks: int, arguments: Sequence[str], output: Path) -> str:
+    """One `hpcwino run`, in the folder where it is submitted, that writes into the folder `output`."""
+    return script(site, ranks, "run", "hpcwino", output, None, arguments=shlex.join(arguments))
 
 
 def script(
@@ -57,7 +57,7 @@ def script(
         "mpi_floats": _switch(by_mpi and not site.bind),
         "a64fx": _switch(site.a64fx),
         "stripes": site.stripes,
-        "output_folder": quote(output),
+        "output_folder": quote(f"./{output}" if str(output).startswith("-") else output),
         "launch": _launch(site, ranks, threads),
         "program": site.program or "hpcwino",
     }

@@ -110,4 +110,6 @@ def _failure(study: Study, ranks: int, repeat: int) -> str:
         with log.open(encoding="utf-8", errors="replace") as lines:
             last.extend(filter(None, map(str.strip, lines)))
     reason = next((line for line in last if line.startswith("error: ")), last[-1] if last else "")
+    if status == "75":
+        reason = "It met its time limit. Give `hpcwino scale` a longer --time, and submit again."
     return f"{log.relative_to(study.path)}, status {status}. {reason}".strip()

@@ -43,6 +43,7 @@ class Run:
     direct_flops: float
     array_bytes: int  # the input and the output, once each, in the precision computed in
     file_bytes: int  # the same in the types stored, before any compression
+    compressed: bool  # the output
     fma_peak: float  # FLOP/s and bytes/s, measured on all ranks at once
     memory_bandwidth: float
     checksum: str

@@ -11,6 +11,7 @@ from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 
+from hpcwino.driver.launcher import STARTING_CORES
 from hpcwino.scaling.scripts import quote, script
 from hpcwino.scaling.site import Site
 from hpcwino.scaling.study import Study, load_study
@@ -32,14 +33,20 @@ def with_this_installation(site: Site) -> Site:
     return replace(site, launcher="srun --mpi=pmi2") if any(metadata.distributions(name="mpich")) else site
 
 
-def bound_if_it_fits(site: Site, ranks: int, cores: int) -> Site:
-    fits = site.scheduler != "local" or ranks * (site.threads or 1) <= cores
+def local_cores() -> int:
+    """Launchers bind ranks to whole cores, so hardware threads do not count."""
+    paths = [Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings") for cpu in STARTING_CORES]
+    return len({path.read_text() if path.exists() else path for path in paths})
+
+
+def bound_if_it_fits(site: Site, ranks: int) -> Site:
+    fits = site.scheduler != "local" or ranks * (site.threads or 1) <= local_cores()
     return site if fits else replace(site, bind=False)
 
 
-def write_study(study: Study, cores: int) -> None:
+def write_study(study: Study) -> None:
     """Scripts that the user may have edited are written again only when the study has changed."""
-    scripts = {ranks: _point_script(study, ranks, cores) for ranks in study.ranks}
+    scripts = {ranks: _point_script(study, ranks) for ranks in study.ranks}
     is_unchanged = (study.path / "study.json").exists() and load_study(study.path) == study
     study.path.mkdir(parents=True, exist_ok=True)
     study.save()
@@ -51,8 +58,8 @@ def write_study(study: Study, cores: int) -> None:
             path.chmod(path.stat().st_mode | 0o100)
 
 
-def _point_script(study: Study, ranks: int, cores: int) -> str:
-    site = bound_if_it_fits(study.site, ranks, cores)
+def _point_script(study: Study, ranks: int) -> str:
+    site = bound_if_it_fits(study.site, ranks)
     return script(
         replace(site, stripes=None) if study.experiment.compute_only else site,
         ranks,

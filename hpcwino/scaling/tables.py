@@ -5,8 +5,9 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
+from hpcwino.driver.units import counted
 from hpcwino.scaling.charts import number
-from hpcwino.scaling.figures import counted, file_system, phase_names
+from hpcwino.scaling.figures import file_system, phase_names
 from hpcwino.scaling.projection import Projection
 from hpcwino.scaling.series import Point, Series
 

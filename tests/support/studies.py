@@ -9,7 +9,7 @@ from hpcwino.scaling.study import Experiment, Run, Study
 def made_up_run(seconds, ranks, **changes):
     """One second is fixed, and the slowest rank computes 10% longer than the mean."""
     loop = seconds - 1
-    means = {"setup": 0.75, "read": 0.1 * loop, "compute": 0.7 * loop, "write": 0.2 * loop, "finish": 0.25}
+    means = {"setup": 0.75, "compute": 0.7 * loop, "wait": 0.2 * loop, "idle": 0.1 * loop, "finish": 0.25}
     run = Run(
         seconds=seconds,
         phases={name: {"min": 0.9 * mean, "mean": mean, "max": 1.1 * mean} for name, mean in means.items()},
@@ -21,6 +21,7 @@ def made_up_run(seconds, ranks, **changes):
         direct_flops=1e15,
         array_bytes=10**12,
         file_bytes=10**12,
+        compressed=False,
         fma_peak=1.5e12 * ranks,
         memory_bandwidth=2e11 * ranks,
         checksum="a",

@@ -1,0 +1,93 @@
+"""A dataset of noise in [0, 1). A value depends only on its position, so any rank can make any box."""
+
+import math
+import shutil
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from hpcwino.driver.ranks import Ranks
+from hpcwino.driver.units import format_bytes
+from hpcwino.scaling.checksum import scramble
+from hpcwino.storage.address import Address
+from hpcwino.storage.boxes import CACHED_VALUES, Array, Box, Buffer, Shape, pieces, shape_of, slices, whole
+from hpcwino.storage.files import create_file, publish
+from hpcwino.storage.packing import Packing
+from hpcwino.storage.reader import Reader
+from hpcwino.storage.result import Layout, data_offset
+from hpcwino.storage.source import Source
+from hpcwino.storage.writers import InPlaceWriter
+
+NAME = "/data"
+PIECE_VALUES = 2**22
+ODD_FACTOR = np.uint32(0x9E3779B1)
+
+
+def fill(box: Box, out: Array) -> None:
+    """Each axis gives its indices random keys; a value is its keys, mixed."""
+    keys = [
+        scramble(np.arange(span.start, span.stop, dtype=np.uint64), axis).astype(np.uint32)
+        for axis, span in enumerate(box)
+    ]
+    for piece in pieces(box, 4 * CACHED_VALUES):
+        index = slices(piece, box)
+        mixed = np.zeros((), np.uint32)
+        for key, part in zip(keys, index, strict=True):
+            mixed = (mixed[..., None] ^ key[part]) * ODD_FACTOR
+        np.multiply(mixed >> 8, 2.0**-24, out=out[index], dtype=out.dtype)
+
+
+class NoiseReader(Reader):
+    """Gives the values without the disk."""
+
+    def read(self, box: Box, out: Array) -> None:
+        fill(box, out)
+
+
+def imagined_source(shape: Shape, dtype: DTypeLike) -> Source:
+    """What the dataset will be like, for checks before any file is made."""
+    return Source(
+        Address(Path("--shape"), None), shape, np.dtype(dtype), None, False, False, Packing(), (), None
+    )
+
+
+def own_pieces(ranks: Ranks, shape: Shape, chunks: Shape | None = None) -> Iterator[Box]:
+    return islice(pieces(whole(shape), PIECE_VALUES, chunks), ranks.rank, None, ranks.size)
+
+
+def generate(ranks: Ranks, path: Path, shape: Shape, dtype: DTypeLike, *, with_values: bool) -> None:
+    """Make the file on all ranks, unless an earlier repeat has. Without values it takes no space."""
+    layout = Layout(NAME, shape, np.dtype(dtype), None, None)
+    unfinished = path.with_suffix(".partial")
+
+    def create() -> None:
+        needed, free = math.prod(shape) * layout.dtype.itemsize, shutil.disk_usage(path.parent).free
+        if with_values and needed > free:
+            raise OSError(
+                f"the generated input takes {format_bytes(needed)}, but the disk of {path.parent} has "
+                f"{format_bytes(free)} free."
+            )
+        with create_file(unfinished) as file:
+            dataset = file.create_dataset(NAME, shape, dtype)
+            if with_values:
+                dataset[(-1,) * len(shape)] = 0  # sets the space aside
+
+    def write(offset: int) -> None:
+        buffer = Buffer(dtype)
+        with closing(InPlaceWriter(unfinished, layout, offset)) as writer:
+            for box in own_pieces(ranks, shape):
+                fill(box, values := buffer.shaped(shape_of(box)))
+                writer.write(box, values)
+            writer.sync()
+
+    if ranks.from_leader(path.exists):
+        return
+    ranks.from_leader(create)
+    if with_values:
+        offset = ranks.from_leader(lambda: data_offset(unfinished, layout))
+        ranks.everywhere(lambda: write(offset))
+    ranks.from_leader(lambda: publish(unfinished, path))

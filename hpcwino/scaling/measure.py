@@ -1,0 +1,176 @@
+"""One run of one point, on all of its ranks: the job itself, then its checksum and the machine's peaks."""
+
+import math
+import os
+import shutil
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from hpcwino.driver import run as driver
+from hpcwino.driver.clock import Clock
+from hpcwino.driver.errors import Stopped
+from hpcwino.driver.grid import share_out
+from hpcwino.driver.job import Job
+from hpcwino.driver.loop import use_all_cores, work_through
+from hpcwino.driver.ranks import Ranks
+from hpcwino.driver.report import Report, build_report
+from hpcwino.driver.signals import StopRequest
+from hpcwino.operations.protocol import Counts, Operation
+from hpcwino.planning.peaks import fma_peak, memory_bandwidth
+from hpcwino.scaling.checksum import MODULUS, checksum
+from hpcwino.scaling.facts import describe_run
+from hpcwino.scaling.generated import NoiseReader, generate, own_pieces
+from hpcwino.scaling.study import Run, Study
+from hpcwino.storage.address import Address, parse_address
+from hpcwino.storage.boxes import Array, Box, Buffer, shape_of
+from hpcwino.storage.ledger import Entry, Ledger
+from hpcwino.storage.reader import Reader
+from hpcwino.storage.source import Source, describe_source
+from hpcwino.storage.writers import Writer
+
+
+def measure(
+    study: Study,
+    ranks: Ranks,
+    source: str,
+    target: str,
+    operation: Operation,
+    keywords: dict[str, Any],
+    stop: StopRequest,
+) -> Run:
+    """Of the target only the dataset's name is used: the output goes to a scratch folder, and is deleted."""
+    experiment, scratch = study.experiment, study.scratch_folder(ranks.size)
+    shape, outputs = experiment.shape_for(ranks.size), scratch / "output"
+    ranks.from_leader(lambda: _empty(outputs))
+    if experiment.generated:
+        source, dtype = str(scratch / "input.h5"), keywords.get("dtype") or "float32"
+        generate(ranks, Path(source), shape, dtype, with_values=not experiment.compute_only)
+
+    def describe(address: Address) -> Source:
+        found = describe_source(address)
+        sides = enumerate(zip(shape, found.shape, strict=False))
+        if len(shape) != len(found.shape) or not all(
+            ours <= theirs if axis == experiment.growing_axis else ours == theirs
+            for axis, (ours, theirs) in sides
+        ):
+            raise ValueError(f"{address} now has the shape {found.shape}, but this point needs {shape}.")
+        return replace(found, shape=shape)
+
+    files = ranks.from_leader(lambda: describe(parse_address(source)).files)
+    ranks.everywhere(lambda: _forget(stamp.path for stamp in files))
+    target = str(Address(outputs / "out.h5", parse_address(target).name))
+    keywords = keywords | {"report": None, "threads": experiment.threads}
+    if experiment.compute_only:
+        keywords |= {"dry_run": True, "io_threads": False}
+    clock = Clock()
+    with driver.prepared(ranks, source, target, operation, keywords, describe) as (job, workspace):
+        if experiment.compute_only:
+            report, own = _compute_only(
+                job, ranks, stop, clock, NoiseReader if experiment.generated else Reader
+            )
+        else:
+            report = driver.Run(job, ranks, workspace, stop, clock).carry_out()
+            result = ranks.from_leader(lambda: describe_source(job.target))
+            own = ranks.everywhere(lambda: _checksum_of(result, ranks))
+    ranks.from_leader(lambda: shutil.rmtree(outputs))
+    return _summarise(job, ranks, report, own, experiment.compute_only)
+
+
+def _empty(folder: Path) -> None:
+    """A run that continued an interrupted one would be too fast."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+
+
+def _forget(paths: Iterable[str]) -> None:
+    """Drop files from this node's page cache, or else only the study's first run would read the disk."""
+    for path in paths if hasattr(os, "posix_fadvise") else ():
+        with open(path, "rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+class Sink(Writer, Ledger):
+    """Stands in for the output and for its ledger, and keeps only a checksum."""
+
+    def __init__(self) -> None:
+        self.checksum = 0
+
+    def write(self, box: Box, values: Array) -> tuple[int, int]:
+        self.checksum += checksum(values, box)
+        return 0, 0
+
+    def mark(self, entries: Sequence[Entry], *, done: bool = True) -> None:
+        pass
+
+    def sync(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+
+def _compute_only(
+    job: Job, ranks: Ranks, stop: StopRequest, clock: Clock, reader: type[Reader]
+) -> tuple[Report, int]:
+    """The job's own blocks and loop. With no I/O thread, nothing runs beside the kernels."""
+    share = share_out(job.task.effort(job.schedule.grid), job.schedule.remaining, ranks.size)[ranks.rank]
+    sink = Sink()
+
+    def work() -> None:
+        # The first call transforms the filters and touches the scratch memory: that is set-up.
+        for span in share[:1]:
+            list(work_through(job, [span[:1]], Sink(), sink, Clock(), reader))
+        for _ in work_through(job, share, sink, sink, clock, reader):
+            if stop.signal:
+                break
+
+    ranks.everywhere(work)
+    if signal := int(ranks.spread([stop.signal])[-1, 0]):
+        raise Stopped(signal)
+    return build_report(job, ranks, "done", share, Counts(), clock), sink.checksum
+
+
+def _checksum_of(result: Source, ranks: Ranks) -> int:
+    total, buffer = 0, Buffer(result.dtype)
+    with Reader(result) as reader:
+        for box in own_pieces(ranks, result.shape, result.chunks):
+            reader.read(box, values := buffer.shaped(shape_of(box)))
+            total += checksum(values, box)
+    return total
+
+
+def _summarise(job: Job, ranks: Ranks, report: Report, own_checksum: int, compute_only: bool) -> Run:
+    plan, threads, work = job.task.plan, job.resources.threads, report["work"]
+    peak = ranks.everywhere(lambda: fma_peak(plan.facts()["isa"], plan.dtype, threads))
+    use_all_cores()  # the copies' threads inherit this one's cores
+    bandwidth = ranks.everywhere(lambda: memory_bandwidth(threads))
+    # Halves of a checksum add up exactly in float64.
+    high, low, peak, bandwidth = ranks.spread([*divmod(own_checksum % MODULUS, 2**32), peak, bandwidth])[
+        1
+    ].tolist()
+    phases = dict(report["phases"])
+    seconds = phases.pop("total")["max"]
+    if compute_only:
+        compute = phases["compute"]
+        seconds = compute["max"]
+        idle = {"min": 0.0, "mean": seconds - compute["mean"], "max": seconds - compute["min"]}
+        phases = {"compute": compute, "idle": idle}
+    return Run(
+        seconds=seconds,
+        phases=phases,
+        nodes=report["nodes"],
+        oversubscribed=report["oversubscribed"],
+        peak_memory_bytes=int(report["memory"]["peak_resident"]["max"]),
+        q_groups=work["q_groups"],
+        executed_flops=work["executed_flops"],
+        direct_flops=work["direct_flops"],
+        array_bytes=(math.prod(job.source.shape) + math.prod(job.task.shape)) * plan.dtype.itemsize,
+        file_bytes=work["source_bytes"] + work["output_bytes"],
+        compressed=bool(job.options.compress),
+        fma_peak=peak,
+        memory_bandwidth=bandwidth,
+        checksum=f"{((int(high) << 32) + int(low)) % MODULUS:016x}",
+        facts=describe_run(report),
+    )
