@@ -24,7 +24,7 @@ test-slow: $(VENV)/extra-test $(VENV)/built
 lint: $(VENV)/extra-test $(VENV)/extra-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint pyx/*.pyx pyx/*.pxi
+	$(BIN)/cython-lint pyx/*.pyx pyx/*.pxi pyx/layers/*.pxi
 	$(BIN)/mypy
 
 clean:

@@ -6,11 +6,13 @@ from hpcwino.operations.accumulate import accumulate
 from hpcwino.operations.conv import Conv
 from hpcwino.operations.kernel import Kernel
 from hpcwino.operations.logs import log, log1p, log2, log10
+from hpcwino.operations.network import Network
 from hpcwino.version import VERSION as __version__
 
 __all__ = [
     "Conv",
     "Kernel",
+    "Network",
     "RunFailed",
     "Stopped",
     "__version__",

@@ -22,6 +22,7 @@ include "staging.pxi"
 include "columns.pxi"
 include "direct.pxi"
 include "peaks.pxi"
+include "layers.pxi"
 
 lanes = LANES
 panel_vectors = PANEL_VECTORS

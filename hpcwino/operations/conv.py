@@ -19,6 +19,7 @@ from hpcwino.planning.algorithm import first_safe_tile, named_tile, tiles_worth_
 from hpcwino.planning.geometry import Axis, Layer
 from hpcwino.planning.machine import Machine, this_machine
 from hpcwino.planning.sweeps import whole_sweep
+from hpcwino.planning.transforms import Tile
 
 if TYPE_CHECKING:
     from hpcwino.storage.bank import Bank
@@ -98,6 +99,15 @@ class Conv(BaseOperation):
         key = (tuple(shape), np.dtype(dtype), machine or this_machine())
         return self._plans.get(key, lambda: self._new_plan(*key))
 
+    def plan_piece(
+        self, shape: Shape, dtype: np.dtype[Any], padding: arguments.Padding, like: WindowPlan | None
+    ) -> WindowPlan:
+        """The plan for data with a padding of its own; by the algorithm of `like`, if that is given."""
+        machine = this_machine()
+        tiles = None if like is None else (like.tile,) if isinstance(like, WinogradPlan) else ()
+        key = (shape, dtype, machine, padding, tiles)
+        return self._plans.get(key, lambda: self._new_plan(*key))
+
     def recipe(self) -> Recipe:
         arrays = {"filters": self.filters} | ({} if self.bias is None else {"bias": self.bias})
         return Recipe(
@@ -132,11 +142,20 @@ class Conv(BaseOperation):
         conv._stored = (placement, bank.transformed) if same_weights else ({}, None)
         return conv
 
-    def _new_plan(self, shape: Shape, data_dtype: DTypeLike, machine: Machine) -> WindowPlan:
-        setting = self._setting(shape, data_dtype, machine)
+    def _new_plan(
+        self,
+        shape: Shape,
+        data_dtype: DTypeLike,
+        machine: Machine,
+        padding: arguments.Padding | None = None,
+        allowed_tiles: tuple[Tile, ...] | None = None,
+    ) -> WindowPlan:
+        setting = self._setting(shape, data_dtype, machine, padding or self._options["padding"])
         layer = setting.layer
         forms = self._forms.get(setting.dtype, lambda: self._new_forms(setting.dtype))
-        if self._options["algorithm"] == "auto":
+        if allowed_tiles is not None:
+            tiles = list(allowed_tiles)
+        elif self._options["algorithm"] == "auto":
             tiles = tiles_worth_trying(layer, machine)
         else:
             tiles = [self._tile] if self._tile and layer.taps > 1 else []
@@ -155,7 +174,9 @@ class Conv(BaseOperation):
         plan.reason, plan.has_bank = reason, self._stored is not None
         return plan
 
-    def _setting(self, shape: Shape, data_dtype: DTypeLike, machine: Machine) -> Setting:
+    def _setting(
+        self, shape: Shape, data_dtype: DTypeLike, machine: Machine, padding: arguments.Padding
+    ) -> Setting:
         axes, channels = self.space_axes, self.channels
         if len(shape) not in (axes + 1, axes + 2):
             raise ValueError(
@@ -177,7 +198,7 @@ class Conv(BaseOperation):
             groups=self._groups,
             channels=channels // self._groups,
             filters=len(self.filters) // self._groups,
-            axes=space_axes(shape[-axes:], self._options["padding"], self._windows),
+            axes=space_axes(shape[-axes:], padding, self._windows),
             itemsize=dtype.itemsize,
         )
         return Setting(self, layer, axes, dtype, machine, self._steps)

@@ -80,8 +80,12 @@ class WindowPlan(abc.ABC):
 
     def scratch_bytes(self, batch: int, extents: Shape) -> int:
         threads = self._threads(batch * self.output_shape[1] * math.prod(extents))
+        return sum(self.memory(batch, extents, threads))
+
+    def memory(self, batch: int, extents: Shape, threads: int) -> tuple[int, int]:
+        """The bytes of scratch, which operations share, and of weights."""
         program = self._program(batch, self._in_3d(tuple(map(range, extents))), threads)
-        return int(min(threads, program.tasks) * program.scratch_bytes) + self._weight_bytes()
+        return int(min(threads, program.tasks) * program.scratch_bytes), self._weight_bytes()
 
     def apply(self, x: Array, region: Region, out: Array) -> Counts:
         threads = self._threads(out.size)

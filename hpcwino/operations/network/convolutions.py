@@ -1,0 +1,81 @@
+"""A network's convolutions, as Conv operations that all sizes and blocks share."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from hpcwino.operations.conv import Conv
+from hpcwino.operations.network.layers import Convolution, Graph, Tensor, extents_of, volume
+from hpcwino.operations.post import TAKES_VALUE, Step
+from hpcwino.operations.protocol import Region
+from hpcwino.operations.window_plan import WindowPlan
+
+Convs = dict[Hashable, Conv]
+
+
+class ConvPlans:
+    """Plans each box of a layer as an image of its own, padded only where the whole image is.
+
+    So the tiles start with the box, and no layer computes more than the next ones read. All boxes take the
+    algorithm that suits a typical one, and so share one set of transformed filters.
+    """
+
+    def __init__(self, convs: Convs, dtype: np.dtype[Any], graph: Graph, batch: int, typical: Region) -> None:
+        self._convs, self._dtype = convs, dtype
+        self._typical: dict[Conv, WindowPlan] = {}
+        boxes = graph.boxes(typical)
+        self.typical = [
+            self.plan(self.conv(layer), layer, batch, boxes[layer.result]) for layer in convolutions_of(graph)
+        ]
+
+    def conv(self, layer: Convolution) -> Conv:
+        key = (
+            layer.name,
+            self._dtype,
+            layer.boundary,
+            layer.post,
+            layer.scale.tobytes(),
+            layer.bias.tobytes(),
+        )
+        if key not in self._convs:
+            self._convs[key] = self._new_conv(layer)
+        return self._convs[key]
+
+    def plan(self, conv: Conv, layer: Convolution, batch: int, box: Region) -> WindowPlan:
+        (held,) = layer.needs(box)
+        reaches = [window.reach(part) for window, part in zip(layer.windows, box, strict=True)]
+        padding = tuple(
+            (have.start - want.start, want.stop - have.stop) for have, want in zip(held, reaches, strict=True)
+        )
+        shape = (batch, layer.source.channels, *extents_of(held))
+        plan = conv.plan_piece(shape, self._dtype, padding, self._typical.get(conv))
+        self._typical.setdefault(conv, plan)
+        return plan
+
+    def _new_conv(self, layer: Convolution) -> Conv:
+        scale = layer.scale.reshape(-1, *[1] * (layer.filters.ndim - 1))
+        return Conv(
+            np.multiply(
+                layer.filters, scale, out=np.empty(layer.filters.shape, self._dtype), casting="same_kind"
+            ),
+            layer.bias,
+            stride=[window.stride for window in layer.windows],
+            dilation=[window.dilation for window in layer.windows],
+            groups=layer.groups,
+            boundary=layer.boundary,
+            post=",".join(map(step_text, layer.post)),
+        )
+
+
+def step_text(step: Step) -> str:
+    return f"{step.name}:{step.value!r}" if step.name in TAKES_VALUE else step.name
+
+
+def convolutions_of(graph: Graph) -> list[Convolution]:
+    return [layer for layer in graph.layers if isinstance(layer, Convolution)]
+
+
+def direct_flops(graph: Graph, boxes: dict[Tensor, Region]) -> int:
+    """For one batch entry."""
+    return sum(2 * layer.filters.size * volume(boxes[layer.result]) for layer in convolutions_of(graph))

@@ -1,0 +1,221 @@
+"""Runs a fused graph's layers on the engine, for one region."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from hpcwino.operations.network.convolutions import ConvPlans
+from hpcwino.operations.network.layers import (
+    Concat,
+    Convolution,
+    GlobalPool,
+    Graph,
+    Interleave,
+    Layer,
+    Normalise,
+    Pointwise,
+    Resample,
+    Softmax,
+    Tensor,
+    Term,
+    cut,
+    extents_of,
+)
+from hpcwino.operations.network.placement import Placement
+from hpcwino.operations.network.sampling import ABSENT, Table
+from hpcwino.operations.post import STEP_NAMES, Step, step_codes
+from hpcwino.operations.protocol import Array, Counts, Region
+from hpcwino.operations.resources import threads_for
+
+# In the order of the engine's TermCode.
+TERM_NAMES = ("add", "sub", "mul", "div", "sub_from", "div_into", "leaky", "elu", "sigmoid", "tanh", "post")
+MEAN, VARIANCE, LARGEST = range(3)  # the engine's Moments
+CYCLES_PER_VALUE = 2
+
+# Takes the boxes that a layer needs, its result's box and the operation's threads.
+Action = Callable[[list[Array], Array, int | None], Counts | None]
+
+
+class Program:
+    def __init__(
+        self, graph: Graph, region: Region, engine: Any, dtype: np.dtype[Any], plans: ConvPlans
+    ) -> None:
+        self._engine, self._dtype, self._plans = engine, dtype, plans
+        self.boxes = graph.boxes(region)
+        self.placement = Placement(graph, self.boxes)
+        self._steps = [
+            (layer, layer.needs(box := self.boxes[layer.result]), self._prepare(layer, box))
+            for layer in graph.layers
+        ]
+
+    def run(self, x: Array, out: Array, arena: Array, threads: int | None) -> list[Counts]:
+        arrays = self.placement.arrays(x, out, arena)
+        counts = []
+        for layer, needs, action in self._steps:
+            inputs = [
+                cut(arrays[each], self.boxes[each], box)
+                for each, box in zip(layer.sources, needs, strict=True)
+            ]
+            counts.append(action(inputs, arrays[layer.result], threads) or Counts())
+        return counts
+
+    def _prepare(self, layer: Layer, box: Region) -> Action:
+        kinds: dict[type, Callable[[Any, Region], Action]] = {
+            Concat: self._concat,
+            Convolution: self._convolution,
+            GlobalPool: self._global_pool,
+            Interleave: self._interleave,
+            Normalise: self._pointwise,
+            Pointwise: self._pointwise,
+            Resample: self._resample,
+            Softmax: self._softmax,
+        }
+        return kinds[type(layer)](layer, box)
+
+    def _convolution(self, layer: Convolution, box: Region) -> Action:
+        conv, whole = self._plans.conv(layer), tuple(map(range, extents_of(box)))
+
+        def convolve(inputs: list[Array], out: Array, threads: int | None) -> Counts:
+            conv.threads = threads
+            return self._plans.plan(conv, layer, len(out), box).apply(inputs[0], whole, out)
+
+        return convolve
+
+    def _pointwise(self, layer: Pointwise, box: Region) -> Action:
+        steps = [self._term(step, len(box)) for step in layer.steps]
+
+        def combine(inputs: list[Array], out: Array, threads: int | None) -> Counts:
+            x, others = inputs[0], iter(inputs[1:])
+            terms = [
+                (code, next(others) if isinstance(operand, Tensor) else operand) for code, operand in steps
+            ]
+            if isinstance(layer, Normalise):
+                terms = self._standardising_terms(layer, x, threads) + terms
+                x = cut(x, layer.source.whole, box)
+            return Counts(spoiled_by_log=self._engine.combine_terms(x, terms, out, _threads(threads, out)))
+
+        return combine
+
+    def _term(self, step: Step | Term, axes: int) -> tuple[int, Any]:
+        if isinstance(step, Step) and step.name in STEP_NAMES:
+            return TERM_NAMES.index("post"), step_codes((step,))
+        operand = step[1]
+        if not isinstance(operand, Tensor):
+            operand = np.array(operand, self._dtype).reshape(1, -1, *[1] * axes)
+        return TERM_NAMES.index(step.name), operand
+
+    def _standardising_terms(self, layer: Normalise, x: Array, threads: int | None) -> list[tuple[int, Any]]:
+        moments = self._moments(x, threads).reshape(len(x), layer.groups, -1, 3)
+        with np.errstate(all="ignore"):
+            variance = moments[..., VARIANCE].mean(2) + moments[..., MEAN].var(2)
+            operands = {"sub": moments[..., MEAN].mean(2), "div": np.sqrt(variance + layer.epsilon)}
+        shape = (*x.shape[:2], *[1] * (x.ndim - 2))
+        return [
+            (
+                TERM_NAMES.index(name),
+                np.repeat(values.astype(self._dtype), moments.shape[2], 1).reshape(shape),
+            )
+            for name, values in operands.items()
+        ]
+
+    def _moments(self, x: Array, threads: int | None) -> Array:
+        moments = np.empty((*x.shape[:2], 3))
+        self._engine.channel_moments(x, moments, _threads(threads, x))
+        return moments
+
+    def _global_pool(self, layer: GlobalPool, box: Region) -> Action:
+        def pool(inputs: list[Array], out: Array, threads: int | None) -> None:
+            out[...] = self._moments(inputs[0], threads)[
+                ..., LARGEST if layer.takes_maximum else MEAN
+            ].reshape(out.shape)
+
+        return pool
+
+    def _softmax(self, layer: Softmax, box: Region) -> Action:
+        return lambda inputs, out, threads: self._engine.softmax_channels(
+            inputs[0], out, _threads(threads, out)
+        )
+
+    def _concat(self, layer: Concat, box: Region) -> Action:
+        def copy_the_rest(inputs: list[Array], out: Array, threads: int | None) -> None:
+            channel = 0
+            for source, x in zip(layer.sources, inputs, strict=True):
+                if not self.placement.is_inside(source, layer.result, channel):
+                    self._engine.combine_terms(
+                        x, [], out[:, channel : channel + source.channels], _threads(threads, x)
+                    )
+                channel += source.channels
+
+        return copy_the_rest
+
+    def _interleave(self, layer: Interleave, box: Region) -> Action:
+        needs, picks = layer.needs(box), []
+        # The engine's first phase is the one with which the box starts.
+        for firsts in itertools.product(
+            *(range(part.start, part.start + factor) for part, factor in zip(box, layer.factors, strict=True))
+        ):
+            starts, offsets = np.divmod(firsts, layer.factors)
+            phase = layer.phases[np.ravel_multi_index(tuple(offsets), layer.factors)]
+            source = layer.sources.index(phase.tensor)
+            rows = (
+                slice(start - held.start, None) for start, held in zip(starts, needs[source], strict=True)
+            )
+            picks.append((source, (slice(None), phase.channels, *rows)))
+        factors = (1, 1, *layer.factors)[-3:]
+
+        def interleave(inputs: list[Array], out: Array, threads: int | None) -> None:
+            phases = [inputs[source][index] for source, index in picks]
+            self._engine.interleave_phases(phases, factors, out, _threads(threads, out))
+
+        return interleave
+
+    def _resample(self, layer: Resample, box: Region) -> Action:
+        (held,) = layer.needs(box)
+        tables = [
+            sampler.table(np.arange(part.start, part.stop))
+            for sampler, part in zip(layer.samplers, box, strict=True)
+        ]
+        filled = [np.flatnonzero((table.indices != ABSENT).any(1)) for table in tables]
+        inner = [slice(rows[0], rows[-1] + 1) if rows.size else slice(0, 0) for rows in filled]
+        tables = [
+            _engine_table(table, part, inputs.start, self._dtype)
+            for table, part, inputs in zip(tables, inner, held, strict=True)
+        ]
+        tables = [Table(np.zeros((1, 1), np.intp), np.ones((1, 1), self._dtype))] * (3 - len(box)) + tables
+
+        def resample(inputs: list[Array], out: Array, threads: int | None) -> None:
+            _fill_around(out, inner, layer.fill)
+            if (target := out[..., *inner]).size:
+                count = _threads(threads, max(inputs[0], target, key=np.size))
+                self._engine.resample_by_tables(inputs[0], tables, layer.takes_maximum, target, count)
+
+        return resample
+
+
+def _threads(threads: int | None, array: Array) -> int:
+    return threads_for(threads, array.size * CYCLES_PER_VALUE)
+
+
+def _engine_table(table: Table, outputs: slice, first_input: int, dtype: np.dtype[Any]) -> Table:
+    """One tap or an even number. An absent one repeats the last present tap, and shares its weight."""
+    indices, weights = table.indices[outputs], table.weights[outputs]
+    if indices.shape[1] > 1 and indices.shape[1] % 2:
+        indices, weights = np.insert(indices, 0, ABSENT, 1), np.insert(weights, 0, 0, 1)
+    last = indices.max(1, keepdims=True)
+    indices = np.where(indices == ABSENT, last, indices)
+    shares = indices == last
+    weights = np.where(
+        shares, (weights * shares).sum(1, keepdims=True) / shares.sum(1, keepdims=True), weights
+    )
+    return Table(
+        np.ascontiguousarray(np.maximum(indices - first_input, 0), np.intp),
+        np.ascontiguousarray(weights, dtype),
+    )
+
+
+def _fill_around(out: Array, inner: Sequence[slice], value: float) -> None:
+    for axis, part in enumerate(inner, 2):
+        for margin in slice(part.start), slice(part.stop, None):
+            out[(*[slice(None)] * axis, margin)] = value

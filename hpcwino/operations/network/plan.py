@@ -1,0 +1,242 @@
+"""The plan of a network whose blocks equal the whole image."""
+
+import functools
+import math
+import threading
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hpcwino.kernels import load_engine
+from hpcwino.operations.network import reference
+from hpcwino.operations.network.convolutions import ConvPlans, Convs, direct_flops
+from hpcwino.operations.network.execution import Program
+from hpcwino.operations.network.fusion import fuse
+from hpcwino.operations.network.layers import Graph, cut, extents_of, hull
+from hpcwino.operations.network.lowering import Lowered, Lowering
+from hpcwino.operations.network.placement import Placement
+from hpcwino.operations.protocol import Array, Counts, Region, Shape, Work
+from hpcwino.operations.recent import Recent
+from hpcwino.operations.window_plan import HasThreads
+from hpcwino.planning.machine import Machine
+
+# Small images go through the layers together, up to this much of activations.
+BATCH_BYTES = 32 << 20
+# The block grid must not depend on the threads, so it allows for the scratch of this many.
+PLANNED_THREADS = 12
+# Blocks at the image's border lay out their tensors differently from the middle one, which is measured.
+ARENA_MARGIN = 1.125
+MODEL_COPIES = 4  # the file, the parsed file, the weights, and the recipe on its way to the ranks
+
+
+class Shared(threading.local):
+    """What the plans of one network have in common. Each Python thread has an arena of its own."""
+
+    arena = np.empty(0, np.uint8)
+
+    def __init__(self, lowering: Lowering, convs: Convs) -> None:
+        self.lowering, self.convs = lowering, convs
+
+    def __reduce__(self) -> tuple[type, tuple[Lowering, Convs]]:
+        return Shared, (self.lowering, {})
+
+    def claim(self, values: int, dtype: np.dtype[Any]) -> Array:
+        size, alignment = values * dtype.itemsize, 256
+        if self.arena.size < size + alignment:
+            self.arena = Shared.arena  # so that old and new never take memory together
+            self.arena = np.empty(int(size * ARENA_MARGIN) + alignment, np.uint8)
+        start = -self.arena.ctypes.data % alignment
+        return self.arena[start : start + size].view(dtype)
+
+
+class Piece(NamedTuple):
+    """How to compute a region of the output."""
+
+    inputs: Region  # of the whole image
+    held: Region  # the same values, as a box of the graph's input
+    lowered: Lowered
+    graph: Graph  # fused
+    outputs: Region  # of the graph
+
+
+class NetworkPlan:
+    """A `protocol.Plan` whose regions, of any size and place, are parts of the result for the whole image."""
+
+    grid_changes_bits = True
+
+    def __init__(
+        self,
+        owner: HasThreads,
+        shared: Shared,
+        shape: Shape,
+        dtype: np.dtype[Any],
+        machine: Machine,
+        block: Shape | None,
+    ) -> None:
+        self._owner, self._shared, self._machine = owner, shared, machine
+        self._batch, self._input_space, self.dtype, self.fixed_extents = shape[0], shape[2:], dtype, block
+        self._lowered = shared.lowering.lower(self._input_space)
+        self._graph = fuse(self._lowered.graph)
+        self._space = self._lowered.output_space
+        self.output_shape: Shape = (shape[0], self._graph.output.channels, *self._space)
+        self.axis_maps = self._graph.output.maps
+        self._whole_flops = direct_flops(self._graph, self._graph.boxes(tuple(map(range, self._space))))
+        self._programs: Recent[Program] = Recent(8)
+        self._activation_bytes: Recent[int] = Recent(64)
+        self._inputs: Recent[Region] = Recent(8)
+
+    @functools.cached_property
+    def alignment(self) -> Shape:
+        """Blocks that start on the coarsest pooling grid waste the least; others are just as exact."""
+        best = self._graph.grid
+        if self.fixed_extents:
+            return tuple(map(math.gcd, best, self.fixed_extents))
+        uncut = range(len(best)) if self._lowered.obstacles else self._graph.wrapped_axes
+        return tuple(self._space[axis] if axis in uncut else step for axis, step in enumerate(best))
+
+    @property
+    def halo(self) -> Shape:
+        return self._shared.lowering.halo
+
+    def needs(self, region: Region) -> tuple[tuple[range, ...], ...]:
+        return tuple((part,) for part in self._piece(region).inputs)
+
+    def activation_bytes(self, extents: Shape) -> int:
+        """For one batch entry."""
+
+        def measure() -> int:
+            *_, graph, outputs = self._piece(self._middle(extents))
+            return Placement(graph, graph.boxes(outputs)).arena_values * self.dtype.itemsize
+
+        return self._activation_bytes.get(tuple(extents), measure)
+
+    def scratch_bytes(self, batch: int, extents: Shape) -> int:
+        arena = self.activation_bytes(extents)
+        arena = max(arena, min(arena * batch, BATCH_BYTES))
+        return int(arena * ARENA_MARGIN) + self._constant_bytes
+
+    def work(self, batch: int, extents: Shape) -> Work:
+        """The direct sum's operations leave out the halos; the executed ones include them."""
+        *_, graph, outputs = self._piece(self._middle(extents))
+        typical = [
+            plan.work(plan.output_shape[0], plan.output_shape[2:]) for plan in self._conv_plans.typical
+        ]
+        ratio = (
+            batch
+            * direct_flops(graph, graph.boxes(outputs))
+            / max(1, sum(each.direct_flops for each in typical))
+        )
+        return Work(
+            math.ceil(ratio * sum(each.q_groups for each in typical)),
+            batch * self._useful_flops(extents),
+            ratio * sum(each.executed_flops for each in typical),
+        )
+
+    def apply(self, x: Array, region: Region, out: Array) -> Counts:
+        _, held, _, graph, outputs = self._piece(region)
+        # The engine checks no index.
+        if x.shape != (len(out), graph.input.channels, *extents_of(held)) or out.shape[1:] != (
+            graph.output.channels,
+            *extents_of(region),
+        ):
+            raise ValueError(
+                f"arrays of the shapes {x.shape} and {out.shape} do not fit the region {region}."
+            )
+        engine = load_engine(self._machine.isa, self.dtype)
+        program = self._programs.get(
+            (graph, outputs), lambda: Program(graph, outputs, engine, self.dtype, self._conv_plans)
+        )
+        x = cut(x, held, program.boxes[graph.input])
+        values = program.placement.arena_values
+        together = _entries_together(values * self.dtype.itemsize, len(x))
+        arena = self._shared.claim(together * values, self.dtype)
+        flops = len(x) * direct_flops(graph, program.boxes)
+        counts = [
+            Counts(network_flops=flops, halo_flops=flops - round(len(x) * self._useful_flops(out.shape[2:])))
+        ]
+        for first in range(0, len(x), together):
+            counts += program.run(
+                x[first : first + together], out[first : first + together], arena, self._owner.threads
+            )
+        return Counts(*map(sum, zip(*counts, strict=True)))
+
+    def reference(self, x: Array, region: Region) -> Array:
+        """What `apply` should give before the post steps, in float64, from the unfused layers."""
+        _, held, lowered, _, outputs = self._piece(region)
+        return reference.evaluate(lowered.before_post, x, held, outputs)
+
+    def facts(self) -> dict[str, Any]:
+        return {
+            "isa": self._machine.isa,
+            "algorithm": "network",
+            "tile": [plan.facts()["tile"] for plan in self._conv_plans.typical],
+            "dtype": self.dtype.name,
+            "halo": list(self.halo),
+            "alignment": list(self.alignment),
+            "padding": list(self._lowered.padding),
+            "patches": None,
+        }
+
+    def __str__(self) -> str:
+        tiles = self.facts()["tile"]
+        rows = {
+            "algorithm": f"network of {len(tiles)} convolutions ({sum(map(bool, tiles))} by Winograd) "
+            f"and {len(self._graph.layers) - len(tiles)} other passes",
+            "blocks": self._describe_blocks(),
+            "output": f"{times(self.output_shape)}, {self.dtype}",
+            "ISA": self._machine.isa,
+        }
+        return "\n".join(f"{name:<9}  {value}" for name, value in rows.items())
+
+    __repr__ = __str__
+
+    def _describe_blocks(self) -> str:
+        if self._lowered.obstacles:
+            return f"whole images only: {self._lowered.obstacles[0]}"
+        padding = self._lowered.padding
+        padded = f"; the image is padded by {times(padding)} and the result cropped" * any(padding)
+        return f"exact, with a halo of {times(self.halo)}, on a grid of {times(self.alignment)}{padded}"
+
+    def _piece(self, region: Region) -> Piece:
+        graphs = self._graph, self._lowered.graph
+        inputs = self._inputs.get(region, lambda: hull(*(each.boxes(region)[each.input] for each in graphs)))
+        return Piece(inputs, inputs, self._lowered, self._graph, region)
+
+    def _middle(self, extents: Shape) -> Region:
+        """A region of this size with as much halo as any."""
+        region, wrapped = [], self._graph.wrapped_axes
+        for axis, (size, extent, step) in enumerate(zip(self._space, extents, self._graph.grid, strict=True)):
+            # Off the pooling grid, a block reaches into one more of its cells.
+            extent = size if axis in wrapped else min(size, extent + step * bool(extent % step))
+            start = (size - extent) // 2 // step * step
+            region.append(range(start, start + extent))
+        return tuple(region)
+
+    def _useful_flops(self, extents: Shape) -> float:
+        return self._whole_flops * math.prod(extents) / math.prod(self._space)
+
+    @functools.cached_property
+    def _conv_plans(self) -> ConvPlans:
+        extents = self.fixed_extents or self._space
+        *_, graph, outputs = self._piece(self._middle(extents))
+        batch = _entries_together(self.activation_bytes(extents), max(self._batch, 1))
+        return ConvPlans(self._shared.convs, self.dtype, graph, batch, outputs)
+
+    @functools.cached_property
+    def _constant_bytes(self) -> int:
+        needs = [
+            plan.memory(plan.output_shape[0], plan.output_shape[2:], PLANNED_THREADS)
+            for plan in self._conv_plans.typical
+        ]
+        model = MODEL_COPIES * len(self._shared.lowering.model.content)
+        return (
+            model + max((scratch for scratch, _ in needs), default=0) + sum(weights for _, weights in needs)
+        )
+
+
+def times(sizes: Shape) -> str:
+    return " × ".join(map(str, sizes))
+
+
+def _entries_together(entry_bytes: int, batch: int) -> int:
+    return max(1, min(batch, BATCH_BYTES // max(entry_bytes, 1)))

@@ -1,0 +1,150 @@
+"""Evaluates an unfused graph in float64 with NumPy alone, as a check on the kernels."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from hpcwino.operations.network.layers import (
+    Concat,
+    Convolution,
+    GlobalPool,
+    Graph,
+    Interleave,
+    Layer,
+    Normalise,
+    Pointwise,
+    Resample,
+    Softmax,
+    Tensor,
+    Term,
+    Transposed,
+    cut,
+    extents_of,
+    part_of,
+)
+from hpcwino.operations.network.sampling import ABSENT, Border
+from hpcwino.operations.protocol import Array, Region
+
+STEPS: dict[str, Callable[[Array, Any], Any]] = {
+    "relu": lambda x, _: np.maximum(x, 0),
+    "leaky": lambda x, slope: np.where(x < 0, x * slope, x),
+    "abs": lambda x, _: np.abs(x),
+    "square": lambda x, _: x * x,
+    "floor": np.maximum,
+    "add": np.add,
+    "mul": np.multiply,
+    "log": lambda x, _: np.log(x),
+    "log2": lambda x, _: np.log2(x),
+    "log10": lambda x, _: np.log10(x),
+    "log1p": lambda x, _: np.log1p(x),
+    "sub": np.subtract,
+    "div": np.divide,
+    "sub_from": lambda x, other: other - x,
+    "div_into": lambda x, other: other / x,
+    "sigmoid": lambda x, _: 1 / (1 + np.exp(-x)),
+    "tanh": lambda x, _: np.tanh(x),
+    "elu": lambda x, alpha: np.where(x < 0, alpha * np.expm1(x), x),
+}
+
+
+def evaluate(graph: Graph, x: Array, held: Region, region: Region) -> Array:
+    """The region of the output, from `x`, which is the box `held` of the input."""
+    boxes = graph.boxes(region)
+    last_reader = {source: layer for layer in graph.layers for source in layer.sources}
+    arrays = {graph.input: cut(x, held, boxes[graph.input]).astype(np.float64)}
+    with np.errstate(all="ignore"):
+        for layer in graph.layers:
+            box = boxes[layer.result]
+            needs = layer.needs(box)
+            inputs = [
+                cut(arrays[each], boxes[each], part) for each, part in zip(layer.sources, needs, strict=True)
+            ]
+            arrays[layer.result] = _apply(layer, inputs, needs, box)
+            arrays = {each: array for each, array in arrays.items() if last_reader.get(each) is not layer}
+    return arrays[graph.output]
+
+
+def _apply(layer: Layer, inputs: list[Array], needs: list[Region], box: Region) -> Any:
+    x = inputs[0]
+    match layer:
+        case Convolution():
+            return _convolve(layer, x, needs[0], box)
+        case Resample():
+            return _resample(layer, x, needs[0], box)
+        case Interleave():
+            fine = [
+                range(part.start * factor, part.stop * factor)
+                for part, factor in zip(needs[0], layer.factors, strict=True)
+            ]
+            y = np.empty((len(x), layer.result.channels, *map(len, fine)))
+            for offsets, phase in zip(np.ndindex(layer.factors), layer.phases, strict=True):
+                target = part_of(y, map(slice, offsets, itertools.repeat(None), layer.factors))
+                target[...] = x[:, phase.channels]
+            return cut(y, tuple(fine), box)
+        case Pointwise():
+            if isinstance(layer, Normalise):
+                groups = x.reshape(len(x), layer.groups, -1)
+                groups = (groups - groups.mean(2, keepdims=True)) / np.sqrt(
+                    groups.var(2, keepdims=True) + layer.epsilon
+                )
+                x = cut(groups.reshape(x.shape), needs[0], box)
+            others = iter(inputs[1:])
+            for step in layer.steps:
+                operand = step[1]
+                if isinstance(step, Term):
+                    operand = next(others) if isinstance(operand, Tensor) else _on_channels(step.operand, x)
+                x = STEPS[step.name](x, operand)
+            return x
+        case GlobalPool():
+            return (x.max if layer.takes_maximum else x.mean)(tuple(range(2, x.ndim)), keepdims=True)
+        case Softmax():
+            powers = np.exp(x - x.max(1, keepdims=True))
+            return powers / powers.sum(1, keepdims=True)
+        case Concat():
+            return np.concatenate(inputs, 1)
+    raise TypeError(f"no reference for {layer.name}")
+
+
+def _convolve(layer: Convolution, x: Array, held: Region, box: Region) -> Array:
+    """One matrix product per tap, over the outputs for which that tap is inside the image."""
+    y = np.zeros((len(x), layer.result.channels, *extents_of(box)))
+    filters = layer.filters.astype(np.float64).reshape(layer.groups, -1, *layer.filters.shape[1:])
+    for taps in np.ndindex(layer.filters.shape[2:]):
+        sources, targets = [], []
+        for tap, window, inputs, outputs in zip(taps, layer.windows, held, box, strict=True):
+            coarse, fine = (inputs, outputs) if isinstance(layer, Transposed) else (outputs, inputs)
+            shift = tap * window.dilation - window.before
+            pairs = [each for each in coarse if each * window.stride + shift in fine]
+            if not pairs:
+                break
+            first = pairs[0] * window.stride + shift - fine.start
+            on_fine = slice(first, first + len(pairs) * window.stride, window.stride)
+            on_coarse = slice(pairs[0] - coarse.start, pairs[-1] + 1 - coarse.start)
+            sources.append(on_coarse if isinstance(layer, Transposed) else on_fine)
+            targets.append(on_fine if isinstance(layer, Transposed) else on_coarse)
+        else:
+            target = y[..., *targets]
+            columns = x[..., *sources].reshape(len(x), layer.groups, filters.shape[2], -1)
+            target += (np.ascontiguousarray(filters[..., *taps]) @ columns).reshape(target.shape)
+    y += _on_channels(layer.bias, y)
+    return y
+
+
+def _resample(layer: Resample, x: Array, held: Region, box: Region) -> Array:
+    for axis, (sampler, inputs, outputs) in enumerate(zip(layer.samplers, held, box, strict=True), 2):
+        indices, weights = sampler.table(np.array(outputs))
+        taps = np.moveaxis(x, axis, -1)[..., np.maximum(indices - inputs.start, 0)]
+        if layer.takes_maximum:
+            x = np.where(indices == ABSENT, -np.inf, taps).max(-1)
+        else:
+            x = np.where(
+                indices == ABSENT, layer.fill if isinstance(sampler, Border) else 0, taps * weights
+            ).sum(-1)
+        x = np.moveaxis(x, -1, axis)
+    return x
+
+
+def _on_channels(values: Any, like: Array) -> Any:
+    return values.reshape(-1, *[1] * (like.ndim - 2))

@@ -1,0 +1,157 @@
+"""Pooling, resizing and padding along one axis, as tables of the inputs behind each output.
+
+Indices count from the start of the whole image, so a table for a block is a part of the whole one.
+"""
+
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+from hpcwino.operations.protocol import Array, AxisMap
+
+ABSENT = -1  # a tap in the padding
+
+
+class Window(NamedTuple):
+    """The inputs that a convolution or a pooling reads along one axis."""
+
+    taps: int
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0  # padding; negative to skip inputs
+    after: int = 0
+
+    @property
+    def span(self) -> int:
+        return (self.taps - 1) * self.dilation + 1
+
+    @property
+    def axis_map(self) -> AxisMap:
+        return AxisMap((self.span - 1) / 2 - self.before, self.stride)
+
+    def outputs(self, size: int, round_up: bool = False) -> int:
+        room = size + self.before + self.after - self.span
+        if not round_up:
+            return room // self.stride + 1
+        # No window starts in the padding after the image.
+        return min(-(-room // self.stride), (size + self.before - 1) // self.stride) + 1
+
+    def reach(self, outputs: range) -> range:
+        """The inputs under these outputs, padding included."""
+        return range(
+            outputs[0] * self.stride - self.before, outputs[-1] * self.stride - self.before + self.span
+        )
+
+
+class Table(NamedTuple):
+    indices: Array  # (outputs, taps)
+    weights: Array
+
+
+@dataclass(frozen=True)
+class Sampler:
+    size: int  # of the input
+
+    @property
+    def axis_map(self) -> AxisMap:
+        raise NotImplementedError
+
+    @property
+    def irregular(self) -> int:
+        """Beyond this many outputs from either end, later outputs read later inputs."""
+        return 0
+
+    def table(self, outputs: Array) -> Table:
+        raise NotImplementedError
+
+    def reach(self, outputs: range) -> range:
+        """The inputs that these outputs read; at least one."""
+        ends = self.irregular + 1
+        indices = self.table(np.array([*outputs[:ends], *outputs[-ends:]])).indices
+        present = indices[indices != ABSENT]
+        if not present.size:
+            return range(1) if outputs[0] < self.irregular else range(self.size - 1, self.size)
+        return range(int(present.min()), int(present.max()) + 1)
+
+
+@dataclass(frozen=True)
+class Pooling(Sampler):
+    window: Window
+    counts_padding: bool = False
+
+    @property
+    def axis_map(self) -> AxisMap:
+        return self.window.axis_map
+
+    @property
+    def irregular(self) -> int:
+        return self.window.span
+
+    def table(self, outputs: Array) -> Table:
+        window = self.window
+        indices = outputs[:, None] * window.stride - window.before + np.arange(window.taps) * window.dilation
+        inside = (indices >= 0) & (indices < self.size)
+        counted = indices < self.size + window.after if self.counts_padding else inside
+        return Table(np.where(inside, indices, ABSENT), inside / np.maximum(counted.sum(1, keepdims=True), 1))
+
+
+@dataclass(frozen=True)
+class Border(Sampler):
+    before: int  # negative to crop
+    after: int
+    mode: str = "constant"
+
+    @property
+    def axis_map(self) -> AxisMap:
+        return AxisMap(-self.before, 1)
+
+    @property
+    def irregular(self) -> int:
+        return max(self.before, self.after, 0)
+
+    def table(self, outputs: Array) -> Table:
+        # As in ONNX Runtime, the padding is drawn from what is left after cropping.
+        first = max(-self.before, 0)
+        size = self.size - first + min(self.after, 0)
+        places = outputs[:, None] - max(self.before, 0)
+        if self.mode == "reflect":
+            period = max(2 * size - 2, 1)
+            places = np.minimum(places % period, -places % period)
+        elif self.mode == "wrap":
+            places = places % size
+        elif self.mode == "edge":
+            places = np.clip(places, 0, size - 1)
+        inside = (places >= 0) & (places < size)
+        return Table(np.where(inside, places + first, ABSENT), inside * 1.0)
+
+
+@dataclass(frozen=True)
+class Scaling(Sampler):
+    """Output i lies at the input position first + i * step; fractions keep ties exact."""
+
+    first: Fraction
+    step: Fraction
+    rounding: str  # "linear", or one of ONNX's nearest modes
+    nominal_step: float  # `step`, but for the odd value that a skip connection asks for
+
+    @property
+    def axis_map(self) -> AxisMap:
+        return AxisMap(float(self.first), self.nominal_step)
+
+    def table(self, outputs: Array) -> Table:
+        unit = int(np.lcm(self.first.denominator, self.step.denominator))
+        below, rest = np.divmod(outputs[:, None] * int(self.step * unit) + int(self.first * unit), unit)
+        if self.rounding != "linear":
+            rounds_up = {
+                "floor": False,
+                "ceil": rest > 0,
+                "round_prefer_floor": 2 * rest > unit,
+                "round_prefer_ceil": 2 * rest >= unit,
+            }[self.rounding]
+            return Table(np.clip(below + rounds_up, 0, self.size - 1), np.ones(below.shape))
+        indices = np.clip(np.hstack([below, below + (rest > 0)]), 0, self.size - 1)
+        # On an input, two halves of it: a weight of zero would turn its infinity into NaN.
+        share = np.where(rest > 0, rest / unit, 0.5)
+        return Table(indices, np.hstack([1 - share, share]))

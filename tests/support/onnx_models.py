@@ -1,0 +1,76 @@
+"""Small ONNX models, written node by node, and ONNX Runtime as the judge of what they mean."""
+
+import numpy as np
+import onnxruntime
+from onnx import TensorProto, helper, numpy_helper
+
+TOLERANCE = 1e-4  # of the output's range
+
+
+class ModelWriter:
+    """`writer.Conv("x", weights, pads=[1, 1, 1, 1])` adds a node and gives the name of its output."""
+
+    def __init__(self, channels, space, opset=20):
+        """`space` has None for each dynamic size."""
+        self.shape, self.opset = [None, channels, *space], opset
+        self.nodes, self.constants = [], []
+
+    def __getattr__(self, operator):
+        def add(*inputs, **attributes):
+            name = f"{operator.lower()}{len(self.nodes)}"
+            self.nodes.append(
+                helper.make_node(operator, list(map(self.name_of, inputs)), [name], name, **attributes)
+            )
+            return name
+
+        return add
+
+    def name_of(self, value):
+        if value is None or isinstance(value, str):
+            return value or ""
+        array = np.asarray(value)
+        array = array.astype(np.float32) if array.dtype.kind == "f" else array
+        self.constants.append(numpy_helper.from_array(array, f"constant{len(self.constants)}"))
+        return self.constants[-1].name
+
+    def content(self, *outputs):
+        """The model's file; by default, its output is the last node's."""
+        inputs = [helper.make_tensor_value_info("x", TensorProto.FLOAT, self.shape)]
+        results = [
+            helper.make_tensor_value_info(name, TensorProto.FLOAT, None)
+            for name in outputs or self.nodes[-1].output
+        ]
+        graph = helper.make_graph(self.nodes, "test", inputs, results, self.constants)
+        model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", self.opset)])
+        return model.SerializeToString()
+
+
+def onnx_runtime(model, x):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = onnxruntime.InferenceSession(model if isinstance(model, bytes) else str(model), options)
+    return session.run(None, {"x": np.ascontiguousarray(x, np.float32)})[0]
+
+
+def noise(shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape).astype(np.float32)
+
+
+def assert_close(result, expected, tolerance=TOLERANCE):
+    assert result.shape == expected.shape
+    assert np.abs(result - expected).max() <= tolerance * (np.ptp(expected) or np.abs(expected).max())
+
+
+def poisoned_call(network, x):
+    """Neither the output nor the network's buffers hold right values beforehand."""
+    out = network(np.full_like(x, np.nan))
+    out[...] = np.nan
+    return network(x, out=out)
+
+
+def reference_of(network, x, region=None):
+    plan = network.plan(x.shape, x.dtype)
+    region = region or tuple(map(range, plan.output_shape[2:]))
+    return plan.reference(x[..., *(slice(part.start, part.stop) for (part,) in plan.needs(region))], region)
