@@ -5,9 +5,9 @@ from libc.float cimport DBL_EPSILON, DBL_MIN, FLT_EPSILON, FLT_MIN
 
 
 cdef struct Evidence:
-    # Of a = share · |x|, for one vector of tiles, over the channels so far.
-    vec energy  # Σ a² over the tile
-    vec magnitudes[MAX_TILE]  # Σ a at each pixel
+    # For one vector of tiles, over the channels so far.
+    vec energy  # Σ (energy share · x)² over the tile
+    vec magnitudes[MAX_TILE]  # Σ support share · |x| at each pixel
 
 
 cdef void clear_evidence(const Grid *grid, Evidence *evidence) noexcept nogil:
@@ -18,7 +18,7 @@ cdef void clear_evidence(const Grid *grid, Evidence *evidence) noexcept nogil:
 
 
 cdef inline vec window_support(const Grid *grid, const vec *corner) noexcept nogil:
-    """Σ a over one window without its largest pixel, which might meet a tap that is nearly zero."""
+    """The magnitudes in one window, without its largest pixel, which might meet a tap that is nearly zero."""
     cdef vec largest = vsplat(0), rest = vsplat(0)
     cdef vec magnitude
     cdef ptrdiff_t z, y, x

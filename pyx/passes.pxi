@@ -14,7 +14,7 @@ cdef struct Pass:
     const Sources *sources
     bint gathers
     Evidence *evidence
-    real share
+    const real *shares  # for support and for energy
 
 
 ctypedef void (*PassFunction)(const Pass *job) noexcept nogil
@@ -36,7 +36,7 @@ cdef inline void load_rows(int kind, const Pass *job) noexcept nogil:
     cdef vec y[MAX_POINTS]
     cdef vec gathered[MAX_POINTS]
     cdef vec squares[2]
-    cdef vec share = vsplat(job.share)
+    cdef vec share = vsplat(job.shares[0])
     cdef vec *magnitudes = job.evidence.magnitudes
     cdef const Sources *sources = job.sources
     cdef const ptrdiff_t *offsets = &sources.rows[0]
@@ -70,6 +70,7 @@ cdef inline void load_rows(int kind, const Pass *job) noexcept nogil:
             target += step
         offsets += LANES
         magnitudes += points
+    share = vsplat(job.shares[1])
     job.evidence.energy = vfma(vmul(vadd(squares[0], squares[1]), share), share, job.evidence.energy)
 
 

@@ -90,7 +90,7 @@ cdef inline void aim_at_channel(TileWorker *worker, ptrdiff_t channel, ptrdiff_t
     channel += worker.group * job.plan.layout.channels
     cdef ptrdiff_t offset = channel * job.x.strides[1]
     rows.source, rows.ahead = job.x.data + offset, CHANNELS_AHEAD * job.x.strides[1]
-    rows.sources, rows.evidence, rows.share = sources, &worker.tables.evidence[v], job.shares[channel]
+    rows.sources, rows.evidence, rows.shares = sources, &worker.tables.evidence[v], job.shares + 2 * channel
     rows.gathers = not (
         sources.contiguous
         and offset + sources.reach.first >= job.bounds.first

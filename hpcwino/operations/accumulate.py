@@ -39,7 +39,7 @@ class ProductPlan(TiledPlan):
         weights = np.ascontiguousarray(self.filters, self.dtype)[None]
         matrices = [np.eye(transform.points) for transform in self.tile]
         placed = place_filters(self.engine, weights, matrices, self.layout, self.threads)
-        zeros = np.zeros(max(self.layer.filters, self.layer.channels), self.dtype)
+        zeros = np.zeros(max(self.layer.filters, 2 * self.layer.channels), self.dtype)
         return placed, zeros, zeros, zeros  # with no guard, there is no direct sum, bias or share
 
     def _weight_bytes(self) -> int:

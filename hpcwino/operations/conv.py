@@ -159,11 +159,8 @@ class Conv(BaseOperation):
             tiles = tiles_worth_trying(layer, machine)
         else:
             tiles = [self._tile] if self._tile and layer.taps > 1 else []
-        reason = forms.profile.unfit if tiles else ""
-        if tiles and not reason:
-            if tile := self._tile or first_safe_tile(tiles, layer, forms.profile.caution):
-                return WinogradPlan(setting, tile, self._options["blocking"], forms, self._stored)
-            reason = "the guard would redo most Winograd tiles"
+        if tile := tiles and first_safe_tile(tiles, layer, forms.profile, forced=self._tile is not None):
+            return WinogradPlan(setting, tile, self._options["blocking"], forms, self._stored)
         plan: DirectPlan
         if uses_sweeps(layer, machine):
             sweep = whole_sweep(layer)
@@ -171,7 +168,8 @@ class Conv(BaseOperation):
             plan = SweepPlan(setting, [sweep], weights, forms.bias)
         else:
             plan = PanelPlan(setting, forms)
-        plan.reason, plan.has_bank = reason, self._stored is not None
+        plan.reason = "Winograd could not keep the accuracy promise with these filters" if tiles else ""
+        plan.has_bank = self._stored is not None
         return plan
 
     def _setting(

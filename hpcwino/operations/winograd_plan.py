@@ -118,7 +118,7 @@ class WinogradPlan(TiledPlan):
     ) -> None:
         super().__init__(setting, tile, blocking)
         self._forms = forms
-        self.tolerance = risk.tolerance(tile, self.layer.itemsize, forms.profile.caution, self.layer.channels)
+        self.tolerance = risk.tolerance(tile, self.layer.itemsize, forms.profile)
         self._has_bank = stored is not None
         self._stored = stored[1] if stored is not None and stored[0] == self.placement else None
         if self._stored is not None and (

@@ -26,7 +26,7 @@ TABLES = 25.0  # per row and lane
 CACHED_FILTERS = 16 * MIB
 MEMORY_PACE = 4.0
 # Real data must pass the guard with room to spare.
-LEAST_HEADROOM = 7.0
+LEAST_HEADROOM = 5.0
 
 
 def tiles_along(axis: Axis, transform: Transform, outputs: int) -> int:
@@ -72,9 +72,10 @@ def tiles_worth_trying(layer: Layer, machine: Machine) -> list[Tile]:
     return sorted((tile for tile in costs if costs[tile] < limit), key=costs.__getitem__)
 
 
-def first_safe_tile(tiles: list[Tile], layer: Layer, caution: float) -> Tile | None:
-    safe = (t for t in tiles if risk.headroom(t, layer.itemsize, caution, layer.channels) >= LEAST_HEADROOM)
-    return next(safe, None)
+def first_safe_tile(tiles: list[Tile], layer: Layer, profile: risk.BankProfile, forced: bool) -> Tile | None:
+    """A tile that the user asked for is kept unless even a flat image would fail the guard."""
+    least = 1 if forced else LEAST_HEADROOM
+    return next((tile for tile in tiles if risk.headroom(tile, layer.itemsize, profile) >= least), None)
 
 
 def uses_sweeps(layer: Layer, machine: Machine) -> bool:

@@ -6,71 +6,77 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from hpcwino.kernels import available_isas, load_engine
+from hpcwino.planning.groups import RUN
 from hpcwino.planning.transforms import Tile
 
 # The largest risk times amplification that keeps the error within the promise, by the size of a value.
 # benchmarks/accuracy.py measures the margin that these leave.
-BUDGET = {4: 500.0, 8: 900.0}
+BUDGET = {4: 1100.0, 8: 1900.0}
 # The transforms round too, as if there were this many more channels.
 TRANSFORM_CHANNELS = 16
 # Larger weights could overflow in the transformed domain before the guard sees it in the data.
 LARGEST_WEIGHT = 2.0**32
-# A weight is faint below this share of what its filter and its channel lead one to expect.
-FAINT = 1 / 64
-MOST_FAINT = 0.3
+# The budget allows for filters that weigh a channel this much more or less than the average filter does,
+SPREAD = 4
+# and for kernels whose second smallest tap, times the square of their taps, is this part of their weight.
+FAINT_TAP = 1 / 32
+# Not zero, so that the guard can tell tiny data from none.
+LEAST_SUPPORT = 1e-10
 
 
 class BankProfile(NamedTuple):
-    shares: NDArray[Any]  # each channel's share of the filters' absolute weight; the largest of a group is 1
+    # (groups, channels, 2): what a value counts for as support of a window, and as energy in a tile.
+    shares: NDArray[Any]
     caution: float  # divides the guard's threshold
-    unfit: str  # why the guard cannot vouch for this bank, if it cannot
+    flat_risk: float  # of an image of ones, were a tile one pixel and its weakest window too
 
 
 def profile_bank(weights: NDArray[Any]) -> BankProfile:
     """`weights` is (groups, filters, channels, taps)."""
-    groups, _, channels, taps = weights.shape
-    even = np.ones((groups, channels), weights.dtype)
-    sizes = np.abs(weights)
-    if not sizes.max() <= LARGEST_WEIGHT:
-        return BankProfile(even, 1.0, "the filters hold huge or non-finite weights")
-    kernel_sizes = sizes @ np.ones(taps, weights.dtype)
-    filter_sizes = kernel_sizes.sum(axis=2, keepdims=True)
-    alive = filter_sizes > 0
-    filter_sizes[~alive] = 1
-    shares = (kernel_sizes / filter_sizes).sum(axis=1)
-    shares /= np.maximum(alive.sum(axis=1), 1)
+    groups, filters, channels, taps = weights.shape
+    sizes, second_taps = np.empty((2, groups, filters, channels), weights.dtype)
+    alignment = np.empty((groups, filters), weights.dtype)
+    engine = load_engine(available_isas()[0], weights.dtype)
+    if not engine.measure_kernels(weights, sizes, second_taps, alignment) <= LARGEST_WEIGHT:
+        return BankProfile(np.ones((groups, channels, 2), weights.dtype), 1.0, math.inf)
 
-    expected = (filter_sizes * shares[:, None] / taps)[..., None]
-    faint = (sizes <= FAINT * expected).astype(weights.dtype) @ np.ones(taps, weights.dtype)
-    if (alive[..., 0] & ((faint @ shares[..., None])[..., 0] > MOST_FAINT * taps)).any():
-        return BankProfile(even, 1.0, "a filter draws on few of the channels or taps")
-    largest = shares.max(axis=1, keepdims=True)
-    return BankProfile(shares / np.where(largest > 0, largest, 1), _caution(weights, filter_sizes), "")
+    # Both sizes are parts of their filter's whole weight. A filter of zeros has no error and no say.
+    alive = sizes.any(axis=2, keepdims=True)
+    mean = sizes.sum(axis=1) / np.maximum(alive.sum(axis=1), 1)
+    weakest_kernel = sizes.min(axis=1, initial=1, where=alive) * SPREAD
+    weakest_tap = second_taps.min(axis=1, initial=1, where=alive) * (taps**2 / FAINT_TAP)
+    support = np.clip(np.minimum(weakest_kernel, weakest_tap), LEAST_SUPPORT * mean, mean)
+    energy = np.maximum(mean, sizes.max(axis=1) / SPREAD)
+    shares = np.stack([support, energy], axis=2) / np.maximum(energy.max(axis=1), 1 / channels)[:, None, None]
+    risks = np.sqrt((channels + TRANSFORM_CHANNELS) * (energy**2).sum(axis=1))
+    risks /= np.maximum(support.sum(axis=1), LEAST_SUPPORT)
+    return BankProfile(
+        shares.astype(weights.dtype), _caution(float(alignment.max()), channels), float(risks.max())
+    )
 
 
-def threshold(tile: Tile, itemsize: int, caution: float) -> float:
+def threshold(tile: Tile, itemsize: int, profile: BankProfile) -> float:
     """The largest risk at which a tile passes."""
-    return BUDGET[itemsize] / (caution * math.prod(transform.amplification for transform in tile))
+    return BUDGET[itemsize] / (profile.caution * math.prod(transform.amplification for transform in tile))
 
 
-def tolerance(tile: Tile, itemsize: int, caution: float, channels: int) -> float:
-    """The threshold as the engine's guard applies it, to √Σa² over the weakest support."""
-    return threshold(tile, itemsize, caution) / math.sqrt(channels + TRANSFORM_CHANNELS)
+def tolerance(tile: Tile, itemsize: int, profile: BankProfile) -> float:
+    """The threshold as the engine's guard applies it, to the root of the energy over the weakest support."""
+    return threshold(tile, itemsize, profile) / math.sqrt(profile.shares.shape[1] + TRANSFORM_CHANNELS)
 
 
-def headroom(tile: Tile, itemsize: int, caution: float, channels: int) -> float:
-    """The threshold as a multiple of the risk of a flat image."""
+def headroom(tile: Tile, itemsize: int, profile: BankProfile) -> float:
+    """The threshold as a multiple of the risk of a flat image. Below 1, no tile is likely to pass."""
     points = math.prod(transform.points for transform in tile)
     support = math.prod(transform.taps for transform in tile) - 1
-    return tolerance(tile, itemsize, caution, channels) * math.sqrt(channels / points) * support
+    return threshold(tile, itemsize, profile) * support / math.sqrt(points) / max(profile.flat_risk, 1)
 
 
-def _caution(weights: NDArray[Any], filter_sizes: NDArray[Any]) -> float:
-    """Where a filter's channels agree in sign, its partial sums, and so their errors, grow faster."""
-    groups, filters, channels, _ = weights.shape
-    scaled = weights / filter_sizes[..., None]
-    flat = scaled.reshape(groups, filters, 1, -1)
-    apart = (flat @ flat.swapaxes(2, 3))[..., 0, 0]
-    together = ((np.ones(channels, weights.dtype) @ scaled) ** 2).sum(axis=2)
-    coherence = float((together / np.where(apart > 0, apart, 1)).max()) / channels
-    return max(1.0, math.sqrt(coherence * min(channels, 128)) / 3)
+def _caution(alignment: float, channels: int) -> float:
+    """Where a filter's channels agree in sign, its partial sums grow faster, and so do their errors.
+
+    Where they are equal (an alignment of 1) the errors agree too, and add up instead of cancelling.
+    """
+    growth = max(1.0, math.sqrt(alignment * min(channels, RUN)) / 3)
+    return float(growth ** (1 + alignment**4))

@@ -41,6 +41,7 @@ def test_bits_do_not_depend_on_threads_blocking_regions_or_strides(seed, isa):
     np.testing.assert_array_equal(op(scrambled), expected)
 
 
+@pytest.mark.filterwarnings("ignore:Using padding=.same.")
 @pytest.mark.parametrize("seed", range(40))
 def test_agrees_with_pytorch(seed):
     torch = pytest.importorskip("torch")

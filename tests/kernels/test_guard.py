@@ -1,0 +1,109 @@
+"""The accuracy guard: strict enough for any data, lenient enough for real data."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support.convolution import ORDINARY, apply_counting, worst_error
+from support.layers import make_hostile
+from support.spikes import BANKS, strained_error
+
+from hpcwino import Conv
+
+REAL_DATA = Path(__file__).parents[3] / "shared" / "data"
+TILES = [((3, 3), 2), ((3, 3), 4), ((3, 3), 6), ((5, 5), 4), ((3,), 6), ((3, 3, 3), 4)]
+
+
+@pytest.mark.parametrize(("taps", "side"), TILES)
+@pytest.mark.parametrize("channels", [1, 8, 64])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_spikes_stay_within_the_bound(taps, side, channels, dtype, rng):
+    error, redone = strained_error(rng, taps, side, channels, dtype, "gaussian", 220)
+    assert error <= 1
+    assert 0 < redone < 1
+
+
+@pytest.mark.parametrize("bank", BANKS)
+def test_spikes_over_many_channels(bank, rng, isa):
+    assert strained_error(rng, (3, 3), 6, 200, np.float32, bank, 100)[0] <= 1
+
+
+def test_the_sweep_would_catch_a_missing_guard(rng, monkeypatch):
+    monkeypatch.setattr("hpcwino.planning.risk.BUDGET", {4: 1e6})
+    assert strained_error(rng, (3, 3), 6, 32, np.float32, "gaussian", 100)[0] > 10
+
+
+def thin_out(rng, filters, kind):
+    count, channels = filters.shape[:2]
+    masks = {
+        "block-diagonal": (np.arange(count)[:, None] // 8 == np.arange(channels) // 8)[..., None, None],
+        "identity": np.eye(count, channels)[..., None, None] * [[0, 0, 0], [0, 1, 0], [0, 0, 0]],
+        "pruned taps": rng.random(filters.shape) < 0.8,
+        "pruned kernels": rng.random((count, channels, 1, 1)) < 0.98,
+        "one narrow filter": ((np.arange(count)[:, None] > 0) | (np.arange(channels) < 24))[..., None, None],
+        "faint kernels": np.where(rng.random((count, channels, 1, 1)) < 0.02, 1e-5, 1),
+        "scaled channels": 10 ** rng.uniform(-6, 0, (channels, 1, 1)),
+        "dead channels and filters": (rng.random((count, 1, 1, 1)) < 0.8)
+        & (rng.random((channels, 1, 1)) < 0.8),
+        "cross": np.array([[0, 1, 0], [1, 1, 1], [0, 1, 0]]),
+    }
+    return (filters * masks[kind]).astype(np.float32)
+
+
+@pytest.mark.parametrize("algorithm", ["auto", "winograd:6"])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        *(
+            "block-diagonal",
+            "identity",
+            "pruned taps",
+            "pruned kernels",
+            "one narrow filter",
+            "faint kernels",
+        ),
+        *("scaled channels", "dead channels and filters", "cross"),
+    ],
+)
+def test_sparse_banks_keep_the_promise(kind, algorithm, rng):
+    filters = thin_out(rng, rng.standard_normal((32, 32, 3, 3)), kind)
+    x = rng.standard_normal((64, 32, 12, 12), np.float32)
+    for image in range(32):
+        make_hostile(rng, x[image : image + 1])
+        # One loud channel hides a blank patch of the others from any guard that only adds channels up.
+        x[32 + image, :, :6] = 0
+        x[32 + image, image] = 1e3 * rng.standard_normal((12, 12))
+    assert worst_error(Conv(filters, algorithm=algorithm)(x), x, filters) <= 1
+
+
+@pytest.mark.parametrize("shape", [(2, 32, 60, 60), (1, 128, 30, 30), (1, 32, 16, 16, 16), (2, 64, 600)])
+def test_ordinary_data_takes_the_winograd_path(shape, rng, isa):
+    x = np.maximum(rng.standard_normal(shape, np.float32), 0)
+    filters = rng.standard_normal((32, shape[1], *[3] * (len(shape) - 2)))
+    y, counts = apply_counting(Conv(filters), x)
+    assert counts.redone_tiles < 0.02 * counts.tiles
+    assert worst_error(y, x, filters) <= ORDINARY
+
+
+def test_tiles_of_zeros_are_exact_and_not_redone(rng):
+    y, counts = apply_counting(
+        Conv(rng.standard_normal((32, 32, 3, 3))), np.zeros((1, 32, 30, 30), np.float32)
+    )
+    assert counts.tiles > counts.redone_tiles == 0
+    assert not y.any()
+
+
+@pytest.mark.skipif(not REAL_DATA.is_dir(), reason="needs the real files")
+def test_trained_filters_on_real_frames():
+    h5py, onnx = pytest.importorskip("h5py"), pytest.importorskip("onnx")
+    weights = [
+        onnx.numpy_helper.to_array(t)
+        for t in onnx.load(REAL_DATA / "espcn_super_resolution.onnx").graph.initializer
+    ]
+    with h5py.File(REAL_DATA / "k11-18014-imaging.h5") as file:
+        x = file["entry/detector/detector"][::100][:, None]
+    for filters, bias in zip(weights[::2], weights[1::2], strict=True):
+        y, counts = apply_counting(Conv(filters, bias), x.astype(np.float32))
+        assert worst_error(y, x, filters, bias) <= ORDINARY
+        assert filters.shape[1] == 1 or counts.redone_tiles < 0.05 * counts.tiles
+        x = np.maximum(y, 0)
