@@ -21,8 +21,6 @@ class Counts(NamedTuple):
     tiles: int = 0  # Winograd tiles
     redone_tiles: int = 0  # those of them that the guard sent to the direct sum
     spoiled_by_log: int = 0  # finite values that a log step made infinite or NaN
-    network_flops: int = 0  # of a network's direct sums
-    halo_flops: int = 0  # those of them that the whole image in one piece would not have taken
 
 
 class Work(NamedTuple):

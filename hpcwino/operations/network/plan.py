@@ -150,10 +150,7 @@ class NetworkPlan:
         values = program.placement.arena_values
         together = _entries_together(values * self.dtype.itemsize, len(x))
         arena = self._shared.claim(together * values, self.dtype)
-        flops = len(x) * direct_flops(graph, program.boxes)
-        counts = [
-            Counts(network_flops=flops, halo_flops=flops - round(len(x) * self._useful_flops(out.shape[2:])))
-        ]
+        counts = [Counts()]
         for first in range(0, len(x), together):
             counts += program.run(
                 x[first : first + together], out[first : first + together], arena, self._owner.threads
