@@ -1,4 +1,4 @@
-"""Times contenders side by side. Import this first: it restarts the script under the allocator's best settings."""
+"""Times contenders side by side. Importing this restarts the script under the allocator's best settings."""
 
 import math
 import os

@@ -21,6 +21,8 @@ COMMANDS = {
     "transform": "store filters, transformed, as a filter bank",
     "verify": "recompute samples of a result in float64 from its source",
     "view": "draw the input and the output of a result side by side",
+    "info": "show versions, ISA, caches, threads, MPI and sector mode",
+    "bench": "time the kernels against this machine's peak",
     "job": "print a job script for one run",
     "scale": "write and submit the jobs of a scaling study",
     "measure": "make one run of a scaling study, as its jobs do",

@@ -24,6 +24,11 @@ Report = dict[str, Any]
 HEADING = {"hpcwino_format": "report", "hpcwino_format_version": 1}
 
 
+def versions(mpi: str | None) -> dict[str, str | None]:
+    own = {"hpcwino": VERSION, "python": platform.python_version(), "numpy": np.__version__}
+    return {**own, **library_versions(), "mpi": mpi}
+
+
 def work_of(job: Job, share: Sequence[range], grid: Grid | None = None) -> dict[str, int]:
     def total(field: str) -> int:
         return Tally(grid or job.schedule.grid, lambda sides: getattr(job.task.work(sides), field)).over(
@@ -85,13 +90,7 @@ def build_report(
         "io_threads": job.options.io_threads,
         "host": platform.node(),
         "machine": platform.machine(),
-        "versions": {
-            "hpcwino": VERSION,
-            "python": platform.python_version(),
-            "numpy": np.__version__,
-            **library_versions(),
-            "mpi": ranks.library,
-        },
+        "versions": versions(ranks.library),
         "phases": {phase: spread[phase] for phase in PHASES},
         "memory": {"limit": resources.memory, "peak_resident": spread["peak"]},
         "work": {

@@ -1,0 +1,44 @@
+"""`hpcwino info`."""
+
+import argparse
+import json
+
+from hpcwino.driver.launcher import announced_rank
+from hpcwino.driver.ranks import library_name
+from hpcwino.driver.report import versions
+from hpcwino.kernels import available_isas, sectors
+from hpcwino.planning.machine import KIB, default_threads, this_machine, usable_cores
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def main(arguments: argparse.Namespace) -> int:
+    if announced_rank():
+        return 0
+    machine, software = this_machine(), versions(library_name())
+    mode, modes = sectors.default_mode(), sectors.available_modes()
+    caches = {name: getattr(machine, name) for name in ("line", "l1", "l2", "l3", "sector")}
+    if arguments.json:
+        facts = {
+            "versions": software,
+            "isa": machine.isa,
+            "available_isas": available_isas(),
+            "cache_bytes": caches,
+        }
+        facts |= {"cores": usable_cores(), "threads": default_threads()}
+        print(json.dumps(facts | {"sector_mode": mode, "available_sector_modes": modes}, indent=2))
+        return 0
+    rows = {
+        **{name: version for name, version in software.items() if name != "mpi"},
+        "MPI": software["mpi"] or "no library found: jobs run as one process",
+        "ISA": f"{machine.isa} (available: {', '.join(available_isas())})",
+        "caches": f"L1 {machine.l1 // KIB} KiB, L2 {machine.l2 // KIB} KiB a core, L3 {machine.l3 // KIB} KiB, "
+        f"lines of {machine.line} bytes",
+        "sector": f"Sc = {machine.sector // KIB} KiB; mode {mode} (available: {', '.join(modes)})",
+        "threads": f"{default_threads()} on {usable_cores()} cores",
+    }
+    for name, value in rows.items():
+        print(f"{name:<11} {value}")
+    return 0
