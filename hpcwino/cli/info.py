@@ -21,7 +21,7 @@ def main(arguments: argparse.Namespace) -> int:
     mode, modes = sectors.default_mode(), sectors.available_modes()
     caches = {name: getattr(machine, name) for name in ("line", "l1", "l2", "l3", "sector")}
     if arguments.json:
-        facts = {
+        facts: dict[str, object] = {
             "versions": software,
             "isa": machine.isa,
             "available_isas": available_isas(),
@@ -34,8 +34,8 @@ def main(arguments: argparse.Namespace) -> int:
         **{name: version for name, version in software.items() if name != "mpi"},
         "MPI": software["mpi"] or "no library found: jobs run as one process",
         "ISA": f"{machine.isa} (available: {', '.join(available_isas())})",
-        "caches": f"L1 {machine.l1 // KIB} KiB, L2 {machine.l2 // KIB} KiB a core, L3 {machine.l3 // KIB} KiB, "
-        f"lines of {machine.line} bytes",
+        "caches": f"L1 {machine.l1 // KIB} KiB, L2 {machine.l2 // KIB} KiB a core, "
+        f"L3 {machine.l3 // KIB} KiB, lines of {machine.line} bytes",
         "sector": f"Sc = {machine.sector // KIB} KiB; mode {mode} (available: {', '.join(modes)})",
         "threads": f"{default_threads()} on {usable_cores()} cores",
     }

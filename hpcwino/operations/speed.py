@@ -8,7 +8,7 @@ import numpy as np
 
 from hpcwino.kernels import current_isa
 from hpcwino.operations.conv import Conv
-from hpcwino.operations.protocol import Shape
+from hpcwino.operations.protocol import Array, Shape
 from hpcwino.planning.peaks import best_rate, fma_peak
 
 # The shapes of the data and of the filters.
@@ -39,7 +39,7 @@ def measure_speeds(threads: int) -> Iterator[Speed]:
 def _measure(name: str, shape: Shape, filter_shape: Shape, dtype: type, threads: int) -> Speed:
     rng = np.random.default_rng(0)
     conv = Conv(rng.standard_normal(filter_shape) / math.sqrt(math.prod(filter_shape[1:])), threads=threads)
-    x = np.asarray(rng.standard_normal(shape), dtype)
+    x: Array = np.asarray(rng.standard_normal(shape), dtype)
     plan, out = conv.plan(shape, dtype), conv(x)
     work = plan.work(shape[0], shape[2:])
 
