@@ -59,7 +59,8 @@ def measure(
         return replace(found, shape=shape)
 
     files = ranks.from_leader(lambda: describe(parse_address(source)).files)
-    ranks.everywhere(lambda: _forget(stamp.path for stamp in files))
+    is_first_on_node = ranks.on_this_node(ranks.rank)[0] == ranks.rank
+    ranks.everywhere(lambda: _forget(stamp.path for stamp in files if is_first_on_node))
     target = str(Address(outputs / "out.h5", parse_address(target).name))
     keywords = keywords | {"report": None, "threads": experiment.threads}
     if experiment.compute_only:

@@ -69,7 +69,7 @@ def _point_script(study: Study, ranks: int) -> str:
         Path(study.experiment.folder),
         study=quote(study.path),
         point=quote(study.point_folder(ranks)),
-        repeats=" ".join(map(str, range(1, study.repeats + 1))),
+        repeats=str(study.repeats),
     )
 
 
@@ -89,7 +89,11 @@ def submit(study: Study) -> Iterator[str]:
         command = [SUBMITTERS[scheduler], *_in_turn(study, previous), study.script(ranks).name]
         if scheduler == "local":
             yield f"ranks-{ranks}: running"
-            subprocess.run(command, cwd=study.point_folder(ranks), stdin=subprocess.DEVNULL, check=False)
+            job = subprocess.Popen(command, cwd=study.point_folder(ranks), stdin=subprocess.DEVNULL)
+            try:
+                job.wait()
+            finally:
+                job.wait()  # after Ctrl-C, the script still has its output to delete
             continue
         answer = subprocess.run(command, cwd=study.point_folder(ranks), capture_output=True, text=True)
         if answer.returncode:
