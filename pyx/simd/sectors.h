@@ -16,5 +16,5 @@
 #ifdef __aarch64__ /* loads and stores ignore the top byte */
 #define in_sector(address, sector) ((real *)((uintptr_t)(address) | (uintptr_t)(sector) << 56))
 #else
-#define in_sector(address, sector) ((real *)(address))
+#define in_sector(address, sector) ((void)(sector), (real *)(address))
 #endif
