@@ -43,7 +43,7 @@ cdef inline void add_term(int width, const real *values, const real *filters, ve
     for f in range(PANEL_FILTERS):
         weight = vsplat(filters[f])
         for v in range(width):
-            sums[f * PANEL_VECTORS + v] = vfma(x[v], weight, sums[f * PANEL_VECTORS + v])
+            sums[f * PANEL_VECTORS + v] = vfma_in_place(x[v], weight, sums[f * PANEL_VECTORS + v])
 
 
 cdef inline void multiply_panel(int width, bint scattered, Product *product) noexcept nogil:

@@ -27,7 +27,8 @@ cdef extern from "simd/simd.h" nogil:
     vec vmul(vec a, vec b)
     vec vdiv(vec a, vec b)
     vec vfma(vec a, vec b, vec c)  # a * b + c
-    vec vfused(vec a, vec b, vec c)  # the same for finite values, without rounding a * b on any ISA
+    vec vfma_in_place(vec a, vec b, vec c)  # for a register tile: b is a splat, and the result replaces c
+    vec vfused(vec a, vec b, vec c)  # of finite values, without rounding a * b on any ISA
     vec vabs(vec a)
     vec vmax(vec a, vec b)  # b if either is NaN
     vec vmin(vec a, vec b)  # b if either is NaN

@@ -67,17 +67,17 @@ def use_sectors(mode: str = "auto", shares_cores: bool = False) -> Iterator[Sect
         yield Sectors(mode, caches)
 
 
+def engines() -> list[Any]:
+    return [load_engine(current_isa(), np.dtype(dtype)) for dtype in (np.float32, np.float64)]
+
+
 def set_engines(mode: str) -> None:
-    for dtype in (np.float32, np.float64):
-        _engine(dtype).set_sector_mode(mode)
-
-
-def _engine(dtype: type) -> Any:
-    return load_engine(current_isa(), np.dtype(dtype))
+    for engine in engines():
+        engine.set_sector_mode(mode)
 
 
 def _has_pragmas() -> bool:
-    return current_isa() == "sve512" and bool(_engine(np.float32).has_sector_pragmas)
+    return current_isa() == "sve512" and bool(engines()[0].has_sector_pragmas)
 
 
 def _obstacle(mode: str, shares_cores: bool = False) -> str | None:

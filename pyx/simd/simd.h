@@ -37,6 +37,9 @@ PRIMITIVE vec vopaque(vec v) { __asm__("" : "+w"(v)); return v; }
 #define vopaque(v) (v)
 #endif
 
+#ifndef vfma_in_place
+#define vfma_in_place vfma
+#endif
 #ifndef vfused
 #define vfused vfma
 #endif

@@ -19,6 +19,15 @@
 typedef BY_PRECISION(svuint32_t, svuint64_t) sve_uvec;
 
 PRIMITIVE vec vfma(vec a, vec b, vec c) { return SVE(mla, _x)(ALL, c, a, b); }
+#ifndef __clang__
+/* Left to itself, GCC reorders the terms of a register tile until it spills, and moves sums between registers. */
+#define vfma_in_place vfma_in_place
+PRIMITIVE vec vfma_in_place(vec a, vec b, vec c) {
+    __asm__ volatile(BY_PRECISION("fmla %0.s, %1/m, %2.s, %3.s", "fmla %0.d, %1/m, %2.d, %3.d")
+                     : "+w"(c) : "Upl"(ALL), "w"(a), "w"(b));
+    return c;
+}
+#endif
 PRIMITIVE vec vmax(vec a, vec b) { return SVE(sel)(SVE(cmpgt)(ALL, a, b), a, b); }
 PRIMITIVE vec vmin(vec a, vec b) { return SVE(sel)(SVE(cmplt)(ALL, a, b), a, b); }
 PRIMITIVE void vstream(real *to, vec v) { SVE(stnt1)(ALL, to, v); }

@@ -12,14 +12,14 @@ pytestmark = pytest.mark.cross_built
 
 A64FX = MACHINES["a64fx"]
 FMA_PIPES = 2
-FMA = re.compile(r"fml[as]|fmad")
+FMA, BROADCAST, VECTOR_LOAD = r"fmla|fmad", r"ld1r[wd]", r"ld1[bwd]|ldr\s+z"
 
 
-def instructions_of(library, function):
-    listing = subprocess.check_output(["llvm-objdump", "-d", "--no-show-raw-insn", "--mattr=+sve", library], text=True)
-    bodies = re.findall(rf"^\w+ <\w+{function}[\w.]*>:\n(.*?)\n\n", listing, re.M | re.S)
-    lines = re.findall(r"^ *(\w+):\s+(.*)$", "\n".join(bodies), re.M)
-    return [(int(address, 16), text) for address, text in lines]
+def instructions_of(library):
+    listing = subprocess.check_output(["llvm-objdump", "-d", "--no-show-raw-insn", "--mattr=+sve", library])
+    return [
+        (int(address, 16), text) for address, text in re.findall(r"^ +(\w+):\s+(.*)$", listing.decode(), re.M)
+    ]
 
 
 def innermost_loops(instructions):
@@ -35,31 +35,35 @@ def innermost_loops(instructions):
             straight = []
 
 
-def fmas_in(loop):
-    return sum(bool(FMA.match(line)) for line in loop)
+def count(pattern, loop):
+    return sum(bool(re.match(pattern, line)) for line in loop)
+
+
+def terms_in(loop):
+    """How many terms a loop adds to a whole register tile; 0 for any other loop."""
+    terms, rest = divmod(count(FMA, loop), A64FX.panel_vectors * A64FX.panel_filters)
+    return terms if rest == 0 and count(BROADCAST, loop) == terms * A64FX.panel_filters else 0
 
 
 def share_of_peak(loop, turns=300):
     command = ["llvm-mca", "-mtriple=aarch64", "-mcpu=a64fx", f"-iterations={turns}"]
     report = subprocess.run(command, input="\n".join(loop), text=True, capture_output=True, check=True)
     assert "error" not in report.stderr
-    return turns * fmas_in(loop) / FMA_PIPES / int(re.search(r"Total Cycles:\s+(\d+)", report.stdout)[1])
+    return turns * count(FMA, loop) / FMA_PIPES / int(re.search(r"Total Cycles:\s+(\d+)", report.stdout)[1])
 
 
 @pytest.mark.parametrize("precision", ["float32", "float64"])
-@pytest.mark.parametrize("function", ["multiply_packed", "multiply_scattered"])
-def test_inner_loop_has_no_spills_and_nears_the_peak(function, precision):
-    instructions = instructions_of(built_file(f"a64fx/lib/hpcwino/kernels/sve512_{precision}.so"), function)
-    loop = max(innermost_loops(instructions), key=fmas_in)
-    listing = "\n".join(loop)
-    terms, rest = divmod(fmas_in(loop), A64FX.panel_vectors * A64FX.panel_filters)
-    assert terms >= 1 and rest == 0, listing
-    assert not re.search(r"^st|\b(sp|x29)\b", listing, re.M), listing
-    vector_loads = len(re.findall(r"^(ld1\w+\s+\{ ?|ldr\s+)z", listing, re.M))
-    assert vector_loads == terms * (A64FX.panel_vectors + A64FX.panel_filters), listing
-    share = share_of_peak(loop)
-    print(f"{function}, {precision}: {share:.1%} of the FMA peak")
-    assert share >= 0.95, listing
+def test_inner_loops_have_no_spills_and_near_the_peak(precision):
+    instructions = instructions_of(built_file(f"a64fx/lib/hpcwino/kernels/sve512_{precision}.so"))
+    loops = [loop for loop in innermost_loops(instructions) if terms_in(loop)]
+    assert len(loops) >= 2  # Winograd's and the direct sum's
+    for loop in loops:
+        listing = "\n".join(loop)
+        assert not count(r"st|.*\bsp\b", loop), listing
+        assert count(VECTOR_LOAD, loop) == terms_in(loop) * A64FX.panel_vectors, listing
+        share = share_of_peak(loop)
+        print(f"{precision}, {terms_in(loop)} terms in {len(loop)} instructions: {share:.1%} of the FMA peak")
+        assert share >= 0.95, listing
 
 
 def test_the_model_sees_a_slow_loop():

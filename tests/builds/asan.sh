@@ -1,0 +1,10 @@
+#!/usr/bin/env bash
+# Runs the tests, or those named, on a build with AddressSanitizer.
+# shellcheck source=tests/builds/common.sh
+source "$(dirname "$0")/common.sh"
+
+export CC=gcc LDFLAGS=-fsanitize=address HPCWINO_BUILD_FLAGS="-O1 -g1 -fsanitize=address -fno-omit-frame-pointer"
+build_in asan
+# The sanitizer wraps C++ exceptions only if it finds their library at the start. Python never frees all.
+LD_PRELOAD="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.so.6)" \
+    ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHONMALLOC=malloc pytest -q --capture=sys "$@"
