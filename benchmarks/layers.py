@@ -75,14 +75,7 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=1, help="of the random layers")
     parser.add_argument("--json", type=Path)
     arguments = parser.parse_args()
-    suites = {
-        "nine": shapes.NINE,
-        "random": shapes.random_layers(arguments.seed, 10),
-        "volumes": shapes.VOLUMES,
-        "five": shapes.FIVE_TAPS,
-        "doubles": shapes.DOUBLES,
-        "others": shapes.OTHERS,
-    }
+    suites = shapes.suites(arguments.seed)
     results, all_met = {}, True
     for name in arguments.suites:
         for threads in map(int, arguments.threads.split(",")):

@@ -116,3 +116,15 @@ OTHERS = [
     square(1, 1, 768, taps=25),
     square(1, 16, 96, taps=25),
 ]
+
+
+def suites(seed: int) -> dict[str, list[Shape]]:
+    random = random_layers(seed, 10)
+    return {
+        "nine": NINE,
+        "random": random,
+        "volumes": VOLUMES,
+        "five": FIVE_TAPS,
+        "doubles": DOUBLES,
+        "others": OTHERS,
+    }

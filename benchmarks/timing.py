@@ -50,7 +50,7 @@ def geometric_mean(values: Iterable[float]) -> float:
 
 def verdict(label: str, value: float, least: float) -> bool:
     met = value >= least
-    print(f"{label}: {value:.2f} (target {least}): {'met' if met else 'MISSED'}", flush=True)
+    print(f"{label}: {value:.2f} (target {least:.3g}): {'met' if met else 'MISSED'}", flush=True)
     return met
 
 

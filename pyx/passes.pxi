@@ -20,21 +20,21 @@ cdef struct Pass:
 ctypedef void (*PassFunction)(const Pass *job) noexcept nogil
 
 
-cdef void gather_row(const real *channel, const Sources *sources, ptrdiff_t row, int points, vec *x) noexcept nogil:
-    cdef ptrdiff_t offsets[LANES]
-    cdef int i, lane
-    for i in range(points):
-        for lane in range(LANES):
-            offsets[lane] = sources.rows[row * LANES + lane] + sources.columns[i * LANES + lane]
-        x[i] = vgather(channel, offsets)
+cdef inline vec witness(vec value, vec share, vec *magnitude, vec squares) noexcept nogil:
+    """Give the guard its evidence of one pixel. Returns the sum of squares so far."""
+    magnitude[0] = vfma(vabs(value), share, magnitude[0])
+    return vopaque(vfma(value, value, squares))
 
 
-cdef inline void load_rows(int kind, const Pass *job) noexcept nogil:
-    """Read the tiles' rows into lanes, give the guard its evidence, and transform along x."""
+cdef inline void add_energy(const Pass *job, const vec *squares) noexcept nogil:
+    cdef vec share = vsplat(job.shares[1])
+    job.evidence.energy = vfma(vmul(vadd(squares[0], squares[1]), share), share, job.evidence.energy)
+
+
+cdef inline void load_rows_if(bint padded, int kind, const Pass *job) noexcept nogil:
     cdef int points = points_of(kind)
     cdef vec x[MAX_POINTS]
     cdef vec y[MAX_POINTS]
-    cdef vec gathered[MAX_POINTS]
     cdef vec squares[2]
     cdef vec share = vsplat(job.shares[0])
     cdef vec *magnitudes = job.evidence.magnitudes
@@ -47,31 +47,31 @@ cdef inline void load_rows(int kind, const Pass *job) noexcept nogil:
     cdef int piece, i
     squares[0] = squares[1] = vsplat(0)
     for row in range(job.outer):
-        if job.gathers:
-            gather_row(channel, sources, row, points, gathered)
-            for i in range(points):
-                x[i] = gathered[i]
-        else:
-            for piece in range(ceil_div(points, PIECE)):
-                for i in range(PIECE):
-                    x[piece * PIECE + i] = vload_pieces(channel + piece * PIECE, offsets + i)
-                vtranspose_pieces(x + piece * PIECE)
-            for i in range(LANES // 2):
-                prefetch_near(later + offsets[2 * i + 1])
-        if sources.padded:
-            for i in range(points):
-                x[i] = vand(x[i], vand(sources.row_masks[row], sources.column_masks[i]))
+        for i in range(LANES // 2):
+            prefetch_near(later + offsets[2 * i + 1])
+        for piece in range(ceil_div(points, PIECE)):
+            for i in range(PIECE):
+                x[piece * PIECE + i] = vload_pieces(channel + piece * PIECE, offsets + i)
+            vtranspose_pieces(x + piece * PIECE)
         for i in range(points):
-            magnitudes[i] = vfma(vabs(x[i]), share, magnitudes[i])
-            squares[i % 2] = vfma(x[i], x[i], squares[i % 2])
+            if padded:
+                x[i] = vand(x[i], vand(sources.row_masks[row], sources.column_masks[i]))
+            squares[i % 2] = witness(x[i], share, magnitudes + i, squares[i % 2])
         transform_line(kind, x, y)
         for i in range(points):
             vstore(target, y[i])
             target += step
         offsets += LANES
         magnitudes += points
-    share = vsplat(job.shares[1])
-    job.evidence.energy = vfma(vmul(vadd(squares[0], squares[1]), share), share, job.evidence.energy)
+    add_energy(job, squares)
+
+
+cdef inline void load_rows(int kind, const Pass *job) noexcept nogil:
+    """Read the tiles' rows into lanes, give the guard its evidence, and transform along x."""
+    if job.sources.padded:
+        load_rows_if(True, kind, job)
+    else:
+        load_rows_if(False, kind, job)
 
 
 cdef inline void transform_lines(int kind, const Pass *job) noexcept nogil:
@@ -133,6 +133,38 @@ cdef struct Buffers:
     real second[MAX_TILE * LANES]
 
 
+cdef void gather_rows(int kind, const Pass *job, real *gathered) noexcept nogil:
+    """The same bits as load_rows, for tiles whose columns are not neighbours in memory."""
+    cdef int points = points_of(kind)
+    cdef const Sources *sources = job.sources
+    cdef ptrdiff_t offsets[LANES]
+    cdef vec squares[2]
+    cdef vec share = vsplat(job.shares[0])
+    cdef vec value
+    cdef Pass lines = job[0]
+    cdef ptrdiff_t row, pixel = 0
+    cdef int i, lane
+    squares[0] = squares[1] = vsplat(0)
+    for row in range(job.outer):
+        for i in range(points):
+            for lane in range(LANES):
+                offsets[lane] = sources.rows[row * LANES + lane] + sources.columns[i * LANES + lane]
+            value = vand(vgather(job.source, offsets), vand(sources.row_masks[row], sources.column_masks[i]))
+            squares[i % 2] = witness(value, share, job.evidence.magnitudes + pixel, squares[i % 2])
+            vstore(gathered + pixel * LANES, value)
+            pixel += 1
+    add_energy(job, squares)
+    lines.source, lines.inner, lines.ahead = gathered, 1, 0
+    transform_lines_of[kind](&lines)
+
+
+cdef inline void read_rows(int kind, const Pass *rows, Buffers *buffers) noexcept nogil:
+    if rows.gathers:
+        gather_rows(kind, rows, buffers.second)
+    else:
+        load_rows_of[kind](rows)
+
+
 cdef inline int first_axis(const Grid *grid) noexcept nogil:
     """The outermost axis that has a transform."""
     return 0 if grid.points[0] > 1 else 1 if grid.points[1] > 1 else 2
@@ -147,7 +179,7 @@ cdef inline void transform_tiles(
     cdef int axis
     rows.outer = lines.outer = grid.points[0] * grid.points[1]
     rows.target, rows.step = (points, step) if last == 2 else (<real *> buffers.first, <ptrdiff_t> LANES)
-    load_rows_of[grid.kinds[2]](rows)
+    read_rows(grid.kinds[2], rows, buffers)
     lines.source, lines.inner = buffers.first, grid.points[2]
     for axis in range(1, last - 1, -1):
         lines.outer = grid.points[0] if axis == 1 else 1

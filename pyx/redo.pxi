@@ -42,7 +42,7 @@ cdef void load_raw_tiles(TileWorker *worker, ptrdiff_t width) noexcept nogil:
         for v in range(width):
             aim_at_channel(worker, channel, v, &rows)
             rows.target = worker.tiles + channel * PANEL + v * LANES
-            load_rows_of[<int> WIDEST_COPY](&rows)
+            read_rows(WIDEST_COPY, &rows, &worker.tables.buffers)
 
 
 cdef void redo_panel(TileWorker *worker, const ptrdiff_t *tiles, ptrdiff_t width, ptrdiff_t count) noexcept nogil:
