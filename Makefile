@@ -5,7 +5,7 @@ export PATH := $(BIN):$(PATH)
 
 KERNEL_SOURCES := setup.py $(shell find pyx -type f -not -name '*.pyc')
 
-.PHONY: demo test test-slow lint clean
+.PHONY: demo test test-slow test-slurm lint clean
 
 demo: $(VENV)/built
 	mkdir -p demo
@@ -20,6 +20,9 @@ test: $(VENV)/extra-test $(VENV)/built
 
 test-slow: $(VENV)/extra-test $(VENV)/built
 	$(BIN)/pytest -q -m slow
+
+test-slurm: $(VENV)/extra-test $(VENV)/built
+	tests/slurm/with-slurm $(BIN)/pytest -q tests/slurm/on_slurm.py
 
 lint: $(VENV)/extra-test $(VENV)/extra-lint
 	$(BIN)/ruff check .
