@@ -6,11 +6,12 @@ The cores take turns a step at a time. Prefetches, latencies and the transforms'
 
 import argparse
 import functools
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from compiled import compile_module
+from compiled import ROOT, compile_module
 
 from hpcwino.kernels import sectors
 from hpcwino.planning.geometry import ceil_div
@@ -52,7 +53,8 @@ def tags(l2: int, l1: tuple[int, ...]) -> Mode:
     return Mode((1, 2, 3), l1, (L2_WAYS - l2, l2))
 
 
-MODES = {"off": Mode(), "pragma": pragma(12, 3), "tags": tags(sectors.L2.ways[1], sectors.L1.ways)}
+PRAGMA_WAYS = map(int, re.findall(r"L[12]=(\d+)", (ROOT / "pyx/simd/sectors.h").read_text()))
+MODES = {"off": Mode(), "pragma": pragma(*PRAGMA_WAYS), "tags": tags(sectors.L2.ways[1], sectors.L1.ways)}
 
 
 class Turn(NamedTuple):
@@ -209,7 +211,7 @@ def compare(problem: Problem) -> None:
 def search(problems: list[Problem]) -> None:
     """L1's ways hardly change L2's traffic, nor the reverse, so one sweep serves both."""
     l1_choices = [(1, 1, 1, 1), (2, 2, 2, 2), (4, 1, 1, 1), (4, 1, 2, 1), (4, 2, 2, 2), (4, 4, 4, 4)]
-    candidates = {f"pragma L2={l2} L1={l2 % 4 + 1}": pragma(l2, l2 % 4 + 1) for l2 in (6, 8, 10, 11, 12, 13)}
+    candidates = {f"pragma L2={l2} L1={l2 % 3 + 1}": pragma(l2, l2 % 3 + 1) for l2 in (6, 8, 10, 11, 12, 13)}
     candidates |= {
         f"tags L2={l2} L1={l1}": tags(l2, l1) for l2, l1 in zip(range(2, 13, 2), l1_choices, strict=True)
     }

@@ -5,7 +5,7 @@
 #define PRAGMA(...) _Pragma(#__VA_ARGS__)
 /* benchmarks/cache_model.py chose the ways. */
 #define begin_sectors(...) \
-    PRAGMA(statement scache_isolate_way L2=12 L1=3) PRAGMA(statement scache_isolate_assign __VA_ARGS__)
+    PRAGMA(statement scache_isolate_way L2=12 L1=2) PRAGMA(statement scache_isolate_assign __VA_ARGS__)
 #define end_sectors() PRAGMA(statement end_scache_isolate_assign) PRAGMA(statement end_scache_isolate_way)
 #else
 #define HAS_SECTOR_PRAGMAS 0
