@@ -19,7 +19,7 @@ def run(
 
     `options` are those of `hpcwino run`, such as `memory="2G"` or `compress="gzip"`. Returns the report.
     Bad input raises the same ValueError, TypeError or OSError on all ranks. A later failure raises
-    RunFailed or, while several ranks compute, aborts them. A signal raises Stopped, a SystemExit.
+    RunFailed on all, and aborts them if one hangs. A signal raises Stopped, a SystemExit.
     """
     from hpcwino.driver.clock import Clock
     from hpcwino.driver.ranks import connect

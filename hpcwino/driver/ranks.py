@@ -1,10 +1,9 @@
 """The ranks of a job, and the few messages between them. The only importer of mpi4py."""
 
-import os
 import sys
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +14,7 @@ from hpcwino.driver.launcher import announced_rank, announced_size, is_launched
 T = TypeVar("T")
 
 FAILURE_TAG = 1
-PATIENCE_SECONDS = 5.0  # of a failed rank, for rank 0 to report it
-MAX_MESSAGE = 4000
+PATIENCE_SECONDS = 5.0
 REMEDY = (
     "Start the job with that library's own mpiexec (under Slurm, try `srun --mpi=pmix` or `--mpi=pmi2`), "
     "or name the launcher's library in MPI4PY_LIBMPI."
@@ -50,15 +48,14 @@ class Ranks:
         """The minimum, sum and maximum over the ranks, as rows."""
         return np.array([values] * 3, np.float64)
 
-    def check(self) -> None:
-        """On rank 0, raise what another rank has failed with."""
+    def is_halted(self) -> bool:
+        """Whether another rank is known to have failed. It does not wait."""
+        return False
 
-    def meet(self) -> None:
-        """Wait for all ranks, without spinning."""
-
-    def fail(self, message: str) -> NoReturn:
-        """End the job from any one rank."""
-        raise RunFailed(message)
+    def settle(self, failure: str | None) -> None:
+        """Wait until all ranks have worked. If any has failed, all raise its message."""
+        if failure is not None:
+            raise RunFailed(failure)
 
 
 class MpiRanks(Ranks):
@@ -71,13 +68,16 @@ class MpiRanks(Ranks):
         self._mpi = MPI
         self.rank, self.size = comm.Get_rank(), comm.Get_size()
         self.library = library_name()
+        self._failure: str | None = None
+        self._halted_at, self._heard = 0.0, 0
+        self._sent: list[Any] = []
 
     def __exit__(self, *_: object) -> None:
         self._comm.Free()
 
     def from_leader(self, action: Callable[[], T]) -> T:
         outcome = _attempt(action) if self.rank == 0 else None
-        self.meet()
+        self._wait(self._comm.Ibarrier())
         shared = self._large.bcast(outcome)
         result, error = outcome or shared
         if error is not None:
@@ -103,32 +103,49 @@ class MpiRanks(Ranks):
             self._comm.Allreduce(self._mpi.IN_PLACE, row, operation)
         return rows
 
-    def check(self) -> None:
-        if self.rank == 0 and (message := self._comm.improbe(tag=FAILURE_TAG)):
-            raise RunFailed(message.recv())
+    def is_halted(self) -> bool:
+        # A failed rank tells rank 0, which tells all: many may fail alike, as when the disk is full.
+        if self._failure is None and (message := self._comm.improbe(tag=FAILURE_TAG)):
+            self._heard += 1
+            self._halt(message.recv())
+        return self._failure is not None
 
-    def meet(self) -> None:
-        request, pause = self._comm.Ibarrier(), 1e-5
+    def _halt(self, failure: str) -> None:
+        if self._failure is None:
+            self._failure, self._halted_at = failure, time.monotonic()
+            if self.rank == 0:
+                self._sent += [self._comm.isend(failure, rank, FAILURE_TAG) for rank in range(1, self.size)]
+
+    def settle(self, failure: str | None) -> None:
+        if failure is not None:
+            self._halt(failure)
+            if self.rank != 0:
+                self._sent.append(self._comm.isend(failure, 0, FAILURE_TAG))
+        failed = np.array([failure is not None, failure is not None and self.rank != 0], np.int64)
+        self._wait(self._comm.Iallreduce(self._mpi.IN_PLACE, failed), self._abort_if_stuck)
+        if failed[0]:
+            for _ in range((failed[1] if self.rank == 0 else 1) - self._heard):
+                self._halt(self._comm.recv(tag=FAILURE_TAG))
+            self._mpi.Request.Waitall(self._sent)
+            raise RunFailed(self._failure)
+
+    def _abort_if_stuck(self) -> None:
+        """A failed job must not wait for a rank that hangs. Rank 0 speaks, unless it is that one."""
+        patience = PATIENCE_SECONDS * (1 if self.rank == 0 else 2 + self.rank / self.size)
+        if self.is_halted() and time.monotonic() - self._halted_at > patience:
+            sys.stderr.write(f"error: {self._failure}\n")
+            sys.stderr.flush()
+            time.sleep(0.2)  # a launcher drops the output that it has not forwarded yet
+            self._comm.Abort(1)
+
+    @staticmethod
+    def _wait(request: Any, meanwhile: Callable[[], None] = lambda: None) -> None:
+        """MPI's own wait spins, which takes a core from the ranks that still work."""
+        pause = 1e-5
         while not request.Test():
-            self.check()
+            meanwhile()
             time.sleep(pause)
             pause = min(1.5 * pause, 0.005)
-
-    def fail(self, message: str) -> NoReturn:
-        if self.size == 1:
-            raise RunFailed(message)
-        if self.rank != 0:
-            # Many ranks may fail alike, so rank 0 speaks for them. If it is stuck, they take turns.
-            request = self._comm.isend(message[:MAX_MESSAGE], 0, FAILURE_TAG)
-            deadline = time.monotonic() + PATIENCE_SECONDS * (1 + self.rank / self.size)
-            while time.monotonic() < deadline:
-                request.Test()
-                time.sleep(0.02)
-        sys.stderr.write(f"error: {message}\n")
-        sys.stderr.flush()
-        time.sleep(0.2)  # a launcher drops the output that it has not forwarded yet
-        self._comm.Abort(1)
-        os._exit(1)
 
 
 def _attempt(action: Callable[[], T]) -> tuple[T | None, Exception | None]:

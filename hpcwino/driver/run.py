@@ -58,7 +58,7 @@ def prepared(
         raise TypeError(f"op must be a Conv, a Kernel or a Network, not {type(operation).__name__}.")
     options = ranks.everywhere(lambda: parse_options(keywords))
     addresses = ranks.from_leader(lambda: (parse_address(source), parse_address(target)))
-    workspace = Workspace(addresses[1].file)
+    workspace = ranks.everywhere(lambda: Workspace(addresses[1].file))
     if report := options.report:
         ranks.from_leader(lambda: check_report_path(report, workspace))
     resources = survey(ranks, options.threads or operation.threads, options.memory)
@@ -139,27 +139,25 @@ class Run:
         job, ranks, done = self._job, self._ranks, 0
         before = 1 - sum(map(len, job.schedule.remaining)) / job.schedule.grid.blocks
         progress = Progress("computing", sum(map(len, share)), shown=self._is_talkative, done_before=before)
+        failure = None
         try:
             if share and not self._stop.signal:
                 blocks = work_through(job, share, self._writer(offset), self._workspace.ledger, self._clock)
                 done = self._drive(blocks, progress)
-            with self._clock.phase("idle"):
-                ranks.meet()
-        except RunFailed as error:
-            ranks.fail(str(error))
         except Exception as error:
-            ranks.fail(f"{f'rank {ranks.rank}: ' if ranks.size > 1 else ''}{self._explain(error)}")
+            failure = f"{f'rank {ranks.rank}: ' if ranks.size > 1 else ''}{self._explain(error)}"
+        with self._clock.phase("idle"):
+            ranks.settle(failure)
         return _first(share, done)
 
     def _drive(self, steps: Iterator[int], progress: Progress) -> int:
-        """Take steps until they end or a signal comes. Returns their number."""
+        """Take steps until they end, a signal comes or another rank fails. Returns their number."""
         done = 0
         with contextlib.closing(progress), contextlib.closing(steps):  # type: ignore[type-var]
             for _ in steps:
                 done += 1
                 progress.advance()
-                self._ranks.check()
-                if self._stop.signal:
+                if self._stop.signal or self._ranks.is_halted():
                     break
         return done
 

@@ -15,6 +15,10 @@ OWN_FILES = ("lock", "ledger", "draft")
 
 class Workspace:
     def __init__(self, target: Path) -> None:
+        if target.is_dir():
+            raise IsADirectoryError(
+                f"{target} is a folder; the target must be a new file, such as out.h5:/data."
+            )
         self.target = target
         self.partial = target.with_name(f"{target.name}.partial")
         self.folder = target.with_name(f"{target.name}.progress")

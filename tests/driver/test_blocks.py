@@ -1,0 +1,87 @@
+"""Blocks and shares, without MPI."""
+
+import math
+import random
+
+import h5py
+import numpy as np
+import pytest
+from support.jobs import noise, refusal, succeed
+
+import hpcwino
+from hpcwino.driver.grid import Grid, Tally, share_out
+
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
+
+
+def declare(shape, dtype="f4", **options):
+    """A dataset that takes no room, as nothing is written to it."""
+    with h5py.File("in.h5", "w") as file:
+        file.create_dataset("x", shape, dtype, **options)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_shares_cover_the_remaining_blocks_once_in_order_and_evenly(seed):
+    chance = random.Random(seed)
+    shape = tuple(chance.randint(1, 25) for _ in range(chance.randint(1, 3)))
+    grid = Grid(shape, tuple(chance.randint(1, min(length, 6)) for length in shape))
+    cover = np.zeros(shape, int)
+    for block in range(grid.blocks):
+        cover[np.ix_(*grid.box(block))] += 1
+    assert (cover == 1).all()
+
+    cuts = sorted(chance.sample(range(grid.blocks + 1), min(6, (grid.blocks + 1) // 2 * 2)))
+    remaining = list(map(range, cuts[::2], cuts[1::2]))
+    tally, ranks = Tally(grid, math.prod), chance.randint(1, 9)
+    shares = share_out(tally, remaining, ranks)
+    assert [b for share in shares for span in share for b in span] == [b for span in remaining for b in span]
+    work = [sum(math.prod(map(len, grid.box(b))) for span in share for b in span) for share in shares]
+    assert work == [tally.over(share) for share in shares]
+    assert max(work) <= sum(work) / ranks + math.prod(grid.extents)
+
+
+@pytest.mark.parametrize(
+    ("shape", "filters"),
+    [
+        ((10007, 64, 512, 512), (64, 64, 3, 3)),
+        ((4099, 64, 500, 700), (64, 64, 3, 3)),
+        ((1, 64, 60001, 50001), (64, 64, 3, 3)),
+        ((1, 32, 1201, 1100, 1303), (32, 32, 3, 3, 3)),
+        ((2049, 2050, 2047), (1, 1, 5, 5, 5)),
+    ],
+)
+def test_4096_ranks_get_even_work(shape, filters):
+    declare(shape)
+    conv = hpcwino.Conv(noise(*filters))
+    report = hpcwino.run("in.h5", "out.h5", conv, dry_run=True, ranks=4096, threads=12)
+    grid = Grid(report["output"]["shape"], report["blocks"]["extents"])
+    values = Tally(grid, math.prod)
+    work = [values.over(share) for share in share_out(values, [range(grid.blocks)], 4096)]
+    assert max(work) <= 1.05 * sum(work) / 4096
+
+
+@pytest.mark.parametrize("shape", [(10**7, 1000, 1000), (3_200_000, 3_200_000)])
+def test_ten_trillion_values_are_planned_but_refused_for_the_disk(shape):
+    declare(shape, chunks=True)
+    words = "run", "in.h5", "out.h5", "--kernel", "gaussian:2"
+    assert "times the mean work" in succeed(*words, "--dry-run", "--ranks", 4096).out
+    assert "TiB, but the disk" in refusal(*words)
+
+
+def test_blocks_follow_compressed_chunks():
+    declare((640, 2048, 2048), "u2", chunks=(32, 128, 128), compression="gzip")
+    report = hpcwino.run("in.h5", "out.h5", hpcwino.Kernel("gaussian:1"), dry_run=True)
+    assert report["blocks"]["total"] > 100
+    assert [
+        side % chunk for side, chunk in zip(report["blocks"]["extents"], (32, 128, 128), strict=True)
+    ] == [0] * 3
+
+
+def test_a_dry_run_lists_each_ranks_q_groups():
+    declare((6, 32, 200, 200))
+    np.save("w.npy", noise(32, 32, 3, 3))
+    text = succeed("run", "in.h5", "out.h5", "--filters", "w.npy", "--dry-run", "--ranks", 3).out
+    lines = [line for line in text.splitlines() if line.startswith("rank ")]
+    spans = [[int(n) for n in line.split("(Q")[1].rstrip(")").split("-Q")] for line in lines]
+    assert "Winograd" in text
+    assert [first for first, _ in spans] == [1, spans[0][1] + 1, spans[1][1] + 1]

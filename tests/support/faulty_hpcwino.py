@@ -1,0 +1,45 @@
+"""The command line, with the mishap that the first argument names."""
+
+import itertools
+import os
+import resource
+import signal
+import sys
+import time
+from pathlib import Path
+
+from hpcwino.cli import main
+from hpcwino.driver.launcher import announced_rank
+from hpcwino.operations.window_plan import WindowPlan
+
+mishap, rank, calls = sys.argv[1], announced_rank() or 0, itertools.count()
+apply = WindowPlan.apply
+
+
+def note_start():
+    Path(f"{rank}.new").write_text(str(os.getpid()))
+    Path(f"{rank}.new").rename(f"{rank}.pid")
+
+
+def faulty_apply(*arguments):
+    call = next(calls)
+    time.sleep({"brisk": 0.003, "slow": 0.25}.get(mishap, 0.05))
+    if mishap == "slow" and call == 0:
+        note_start()
+    if call == 3 and (mishap, rank) in (("raise", 1), ("hang", 1), ("raise first", 0)):
+        raise RuntimeError("the rank is on fire")
+    if call == 0 and (mishap, rank) == ("hang", 2):
+        time.sleep(3600)
+    if call == 3 and mishap == "full":
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
+    if call == 3 and (mishap, rank) == ("die", 1):
+        os.kill(os.getpid(), signal.SIGKILL)
+    return apply(*arguments)
+
+
+WindowPlan.apply = faulty_apply
+if mishap == "brisk":
+    import hpcwino.cli.run  # noqa: F401  (so that kills fall into the job, not into its imports)
+
+    note_start()
+sys.exit(main(sys.argv[2:]))
