@@ -8,17 +8,17 @@ from pathlib import Path
 from hpcwino.driver.report import Report
 from hpcwino.driver.units import format_bytes
 
-PLAN_FACTS = ("isa", "algorithm", "tile", "sector_mode")
 LIBRARY_NAMES = {"python": "Python", "numpy": "NumPy", "hdf5": "HDF5"}
 
 
 def describe_run(report: Report) -> dict[str, str]:
     versions, plan = dict(report["versions"]), report["plan"]
     mpi = versions.pop("mpi")
+    tile = f", tile {' × '.join(map(str, plan['tile']))}" if isinstance(plan["tile"], list) else ""
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     return {
         "Precision": report["operation"]["dtype"],
-        "Plan": ", ".join(f"{name.replace('_', ' ')} {plan[name]}" for name in PLAN_FACTS if plan.get(name)),
+        "Kernels": f"{plan['isa']}, {plan['algorithm']}{tile}",
         "Node": f"{_cpu_name()} ({report['machine']}), {os.cpu_count()} logical CPUs, {format_bytes(memory)}",
         "System": f"{platform.system()} {platform.release()}",
         "MPI": mpi or "none",

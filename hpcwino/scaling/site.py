@@ -110,6 +110,9 @@ def load_site(path: Path | None, **overrides: Any) -> Site:
     _check(settings, f"{path}: ")
     _check(overrides, "")
     settings |= overrides
+    if "scheduler" not in settings and {"account", "queue"} & set(settings):
+        # Or else a study would run on the login node.
+        raise ValueError(f"{path} has an account or a queue, but no scheduler. Add one, or pass --scheduler.")
     site = Site(**((FUGAKU if settings.get("scheduler") == "pjm" else {}) | settings))
     if site.scheduler != "local" and site.seconds <= site.warning_seconds:
         raise ValueError(

@@ -147,6 +147,9 @@ def remarks(series: Series) -> list[str]:
 
 def model_statement(series: Series, projection: Projection) -> str:
     advice = "" if projection.is_stated else " (state yours with --bandwidth)"
+    experiment = series.study.experiment
+    grows = experiment.mode == "weak" and series.baseline.runs[0].compressed
+    serial = " The finish, in which one rank stores the compressed chunks, grows with the dataset."
     untimed = " The ranks' own cost of reading and writing was not timed, and is left out."
     return (
         f"This is a model, not a measurement. At {counted(projection.from_ranks, 'rank')}, set-up and finish "
@@ -154,4 +157,4 @@ def model_statement(series: Series, projection: Projection) -> str:
         f"{number(projection.shared_seconds)} s, which it shares evenly. The blocks take at least as long as "
         f"their uncompressed bytes need at {file_system(projection)}{advice}. It knows nothing of start-up, "
         "of contention or of other users, so it is optimistic."
-    ) + untimed * series.study.experiment.compute_only
+    ) + (untimed if experiment.compute_only else serial * grows)

@@ -149,6 +149,13 @@ def test_weak_projection(tmp_path):
     assert (seconds[2], seconds[64], seconds[4096]) == (101, 101, 1 + 4096)
 
 
+def test_storing_compressed_chunks_grows_with_a_weak_series(tmp_path):
+    study = made_up_study(tmp_path, {4: [101]}, "weak")
+    study.save_run(4, 1, made_up_run(101, 4, compressed=True))
+    last = project(load_series(study), 1e15).estimates[-1]
+    assert (last.seconds, last.limit) == (0.75 + 0.25 * 4096 + 100, "set-up and finish")
+
+
 def test_the_bandwidth_is_named_as_stated_or_assumed(tmp_path, capsys):
     study = made_up_study(tmp_path, TIMES)
     assert "an assumed file-system bandwidth of 100 GB/s" in report(study, capsys)[0]

@@ -10,7 +10,7 @@ def site_of(tmp_path, text, **overrides):
 
 
 def test_a_file_from_windows_with_an_unquoted_time(tmp_path):
-    site = site_of(tmp_path, '\ufeffaccount = "hp240001"\r\ntime = 02:30:00\r\n')
+    site = site_of(tmp_path, '\ufeffaccount = "hp240001"\r\ntime = 02:30:00\r\n', scheduler="pjm")
     assert (site.account, site.seconds) == ("hp240001", 9000)
 
 
@@ -34,6 +34,7 @@ def test_the_queue_follows_the_size(tmp_path):
         ('account = "x\\nrm y"', "account is"),
         ('queue = "a b"', "queue is 'a b'"),
         ('time = "10:00"', "hours, minutes and seconds"),
+        ('queue = "small"', "but no scheduler"),
         ("threads = 0", "above 0"),
         ("threads = true", "above 0"),
         ('modules = "gcc"', "a list"),
