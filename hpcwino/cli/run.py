@@ -29,11 +29,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("resources").add_argument
     add("--threads", metavar="N", help="per rank (default: OMP_NUM_THREADS, else the rank's share of cores)")
     add("--memory", metavar="SIZE", help="per rank, such as 512M (default: a share of the node's, up to 4G)")
+    add(
+        "--sector",
+        metavar="{auto,pragma,tags,off}",
+        help="how to use the A64FX's sector cache (default: auto)",
+    )
     add("--no-io-threads", dest="io_threads", action="store_false", help="start no thread besides OpenMP's")
 
     add = parser.add_argument_group("reporting").add_argument
     add("--dry-run", action="store_true", help="show the plan and each rank's Q groups, and write nothing")
     add("--ranks", metavar="N", help="with --dry-run: plan for this many ranks")
+    add(
+        "--machine",
+        metavar="{a64fx}",
+        help="with --dry-run: plan for this CPU, with a rank on each core group",
+    )
     add("--report", metavar="FILE", help="write the run's figures as JSON")
     add("--quiet", action="store_true", help="print only warnings and errors")
 

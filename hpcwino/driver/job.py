@@ -15,6 +15,7 @@ from hpcwino.driver.sizing import check_memory, choose_chunks, choose_extents
 from hpcwino.driver.target import Found, check_not_input, inspect
 from hpcwino.driver.task import Task
 from hpcwino.driver.units import format_bytes
+from hpcwino.kernels.sectors import OFF, Sectors
 from hpcwino.operations.precision import compute_dtype
 from hpcwino.operations.protocol import Operation, Shape
 from hpcwino.storage.address import Address
@@ -55,6 +56,7 @@ class Job:
     resources: Resources
     fingerprint: Fingerprint
     schedule: Schedule
+    sectors: Sectors = OFF
 
     def record(self) -> dict[str, Any]:
         """The provenance, as JSON values."""
@@ -91,9 +93,8 @@ def lay_out(source: Source, operation: Operation, options: Options) -> Task:
     source_axes, axes = resolve_axes(
         str(source.address), source.shape, options.axes, operation.space_axes, operation.channels
     )
-    plan = operation.plan(
-        source_axes.operation_shape(source.shape), options.dtype or compute_dtype(source.dtype)
-    )
+    shape, dtype = source_axes.operation_shape(source.shape), options.dtype or compute_dtype(source.dtype)
+    plan = operation.plan(shape, dtype, **({"machine": options.machine} if options.machine else {}))
     return Task(plan, source.shape, source_axes, axes)
 
 

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from hpcwino.driver.units import parse_bytes
+from hpcwino.kernels.sectors import SECTOR_MODES
+from hpcwino.planning.machine import MACHINES, Machine
 from hpcwino.storage.address import absolute_name
 from hpcwino.storage.result import COMPRESSIONS
 
@@ -25,8 +27,10 @@ class Options:
     threads: int | None = None
     memory: int | None = None
     io_threads: bool = True  # if not, no thread is started but OpenMP's
+    sector: str = "auto"
     dry_run: bool = False
     ranks: int | None = None  # to plan a dry run for
+    machine: Machine | None = None  # likewise
     report: Path | None = None
     quiet: bool = False
     inputs: tuple[Path, ...] = ()  # the files of the weights, which must not be overwritten
@@ -44,6 +48,8 @@ def parse_options(keywords: dict[str, Any]) -> Options:
     options = Options(**given)
     if options.ranks and not options.dry_run:
         raise ValueError("--ranks only plans a --dry-run. To run on several ranks, use mpiexec -n.")
+    if options.machine and not options.dry_run:
+        raise ValueError("--machine only plans a --dry-run. A run finds out its own machine.")
     return options
 
 
@@ -58,6 +64,12 @@ def _parse(name: str, value: Any) -> Any:
             return parse_float_type(value, option, ("float16", "float32", "float64"))
         case "compress" if value not in COMPRESSIONS:
             raise ValueError(f"{option} must be {' or '.join(COMPRESSIONS)}, not {value!r}.")
+        case "sector" if value not in SECTOR_MODES:
+            raise ValueError(f"{option} must be one of {', '.join(SECTOR_MODES)}, not {value!r}.")
+        case "machine":
+            if value not in MACHINES:
+                raise ValueError(f"{option} must be {' or '.join(MACHINES)}, not {value!r}.")
+            return MACHINES[value]
         case "chunks":
             words = value.split(",") if isinstance(value, str) else np.ravel(value).tolist()
             return tuple(parse_count(word, f"each side of {option}") for word in words)

@@ -74,7 +74,7 @@ def build_report(
         },
         "output": {"file": os.path.abspath(job.target.file), **record["output"]},
         "operation": record["operation"],
-        "plan": record["plan"],
+        "plan": {**record["plan"], "sector_mode": job.sectors.mode, "sector_caches": [*job.sectors.caches]},
         "blocks": {
             "extents": schedule.grid.extents,
             "total": schedule.grid.blocks,

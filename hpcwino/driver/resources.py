@@ -4,12 +4,13 @@ import os
 import resource
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hpcwino.driver.launcher import STARTING_CORES
 from hpcwino.driver.ranks import Ranks
 from hpcwino.driver.units import counted
+from hpcwino.kernels.sectors import CORES_PER_L2
 from hpcwino.planning.machine import default_threads
 
 PROGRAM_BYTES = 150 * 10**6  # Python, NumPy, HDF5 and MPI, on top of the limit
@@ -20,7 +21,7 @@ USABLE_SHARE = 0.75  # the rest is for the page cache, which a cgroup counts too
 
 @dataclass(frozen=True)
 class Resources:
-    """The same on all ranks, except for `threads`."""
+    """The same on all ranks, except for `threads` and `shares_cores`."""
 
     ranks: int
     nodes: int
@@ -31,6 +32,7 @@ class Resources:
     oversubscribed: bool
     memory: int
     warnings: tuple[str, ...]
+    shares_cores: bool = False  # with another rank
 
 
 def survey(ranks: Ranks, threads: int | None, memory: int | None) -> Resources:
@@ -66,7 +68,15 @@ def survey(ranks: Ranks, threads: int | None, memory: int | None) -> Resources:
         oversubscribed=bool(most["oversubscribed"]),
         memory=int(least["memory"]),
         warnings=tuple(warnings),
+        shares_cores=sharing > 1,
     )
+
+
+def as_on_a64fx(here: Resources, threads: int | None, memory: int | None) -> Resources:
+    """For a dry run: each rank has a core group, and the default memory of four ranks on 32 GB."""
+    threads, memory = threads or CORES_PER_L2, memory or MAX_DEFAULT_BYTES
+    here = replace(here, threads=threads, fewest_threads=threads, most_threads=threads, memory=memory)
+    return replace(here, oversubscribed=False, warnings=())
 
 
 def default_memory(ranks_on_node: int, root: Path = Path("/")) -> int:

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from hpcwino.driver.clock import Clock
@@ -15,9 +16,10 @@ from hpcwino.driver.options import parse_options
 from hpcwino.driver.progress import Progress
 from hpcwino.driver.ranks import Ranks
 from hpcwino.driver.report import Report, build_report, check_report_path, write_report
-from hpcwino.driver.resources import survey
+from hpcwino.driver.resources import as_on_a64fx, survey
 from hpcwino.driver.signals import StopRequest
 from hpcwino.driver.summary import log_warning, plan_text, stop_text, summary_text
+from hpcwino.kernels.sectors import use_sectors
 from hpcwino.operations.protocol import Counts, Operation
 from hpcwino.storage.address import Address, parse_address
 from hpcwino.storage.files import PathLike, publish
@@ -62,11 +64,20 @@ def prepared(
     if report := options.report:
         ranks.from_leader(lambda: check_report_path(report, workspace))
     resources = survey(ranks, options.threads or operation.threads, options.memory)
+    if options.machine:
+        resources = as_on_a64fx(resources, options.threads or operation.threads, options.memory)
     threads, operation.threads = operation.threads, resources.threads
+    undo = contextlib.ExitStack()
     try:
+        mode = "off" if options.machine else options.sector
+        sectors = ranks.everywhere(lambda: undo.enter_context(use_sectors(mode, resources.shares_cores)))
+        if sectors.mode == "pragma":  # Fujitsu's library allows no threads but OpenMP's
+            options = replace(options, io_threads=False)
         described = ranks.from_leader(lambda: look_up(addresses[0]))
-        yield prepare(ranks, described, addresses[1], operation, options, resources, workspace), workspace
+        job = prepare(ranks, described, addresses[1], operation, options, resources, workspace)
+        yield replace(job, sectors=sectors), workspace
     finally:
+        undo.close()
         operation.threads = threads
         workspace.unlock()
 

@@ -24,6 +24,8 @@ def _job_lines(job: Job, report: Report) -> Iterator[str]:
     yield "plan     " + str(job.task.plan).replace("\n", "\n         ")
     if plan.get("stored_filters") is not None:
         yield f"filters  {STORED_FILTERS[plan['stored_filters']]}"
+    if job.sectors.mode != "off":
+        yield f"sector   {job.sectors.mode} mode" + "".join(f", {cache}" for cache in job.sectors.caches)
     reused = f", {blocks['reused']:,} of them done by earlier runs" if blocks["reused"] else ""
     halos = (
         f"; {share:.1%} of the work is on halos"

@@ -37,6 +37,9 @@ class Sectors(NamedTuple):
     caches: tuple[str, ...] = ()  # those that the tags mode divided
 
 
+OFF = Sectors("off")
+
+
 def default_mode() -> str:
     """What "auto" means here."""
     return "off" if _obstacle("pragma") else "pragma"
