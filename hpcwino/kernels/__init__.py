@@ -4,7 +4,8 @@ import functools
 import importlib
 import importlib.util
 import os
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -35,7 +36,29 @@ def current_isa() -> str:
 @functools.cache
 def load_engine(isa: str, dtype: np.dtype[Any]) -> Any:
     """The module compiled from pyx/engine.pyx for one ISA and precision."""
+    if isa not in available_isas():
+        return _ForeignEngine(isa, load_engine(available_isas()[0], dtype))
     return importlib.import_module(_module(isa, dtype.name))
+
+
+class _ForeignEngine:
+    """For a plan made for another CPU. A local engine estimates its programs' scratch; nothing runs."""
+
+    def __init__(self, isa: str, local: Any) -> None:
+        self._isa, self._local = isa, local
+
+    def __getattr__(self, name: str) -> Any:
+        if not name.endswith("Program"):
+            self._refuse()
+
+        def sizes(*arguments: Any) -> SimpleNamespace:
+            program = getattr(self._local, name)(*arguments)
+            return SimpleNamespace(tasks=program.tasks, scratch_bytes=program.scratch_bytes, run=self._refuse)
+
+        return sizes
+
+    def _refuse(self, *_: Any) -> NoReturn:
+        raise ValueError(f"this plan is for {self._isa}, which cannot run here. It can only be shown.")
 
 
 def _module(isa: str, precision: str) -> str:
