@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from hpcwino.driver.axes import count_space_axes
+from hpcwino.driver.options import parse_options
 from hpcwino.driver.ranks import Ranks
 from hpcwino.operations.conv import Conv
 from hpcwino.operations.kernel import Kernel
 from hpcwino.operations.named import is_kernel_name, named_kernel
+from hpcwino.operations.network import Network
 from hpcwino.operations.protocol import Array, Operation
 from hpcwino.storage.address import parse_address
 from hpcwino.storage.bank import Bank, is_bank, read_bank
@@ -30,6 +32,7 @@ APPLICABLE = {
         "blocking",
     ),
     "kernel": ("post", "padding", "boundary", "flip", "missing"),
+    "model": ("pre", "post", "block", "halo"),
 }
 
 
@@ -69,6 +72,18 @@ def add_choice(parser: argparse.ArgumentParser) -> None:
         "--filters", metavar="WEIGHTS", help="a filter bank, or a dataset or .npy file of shape (N, M, *taps)"
     )
     add("--kernel", help="a dataset, a .npy file, gaussian:S, box:W, laplace or sobel:x")
+    add("--model", metavar="FILE", help="a trained, fully convolutional network, as an ONNX file")
+
+
+def add_network(how: argparse._ArgumentGroup) -> None:
+    add = how.add_argument
+    add("--pre", metavar="STEPS", help="for a model: steps like those of --post, applied to its input")
+    add("--block", metavar="Y,X", help="for a model: output values per block (default: by --memory)")
+    add(
+        "--halo",
+        metavar="Y,X",
+        help="with --block: input values around each patch, for a model that needs patches",
+    )
 
 
 def add_how(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
@@ -101,6 +116,8 @@ def build_operation(arguments: argparse.Namespace, ranks: Ranks) -> Operation:
     if kind == "kernel":
         kernel = ranks.from_leader(lambda: _read_kernel(text, arguments.axes))
         return ranks.everywhere(lambda: Kernel(kernel, **options))
+    if kind == "model":
+        return _build_network(text, options, ranks)
     return build_conv(text, options, ranks)
 
 
@@ -121,6 +138,14 @@ def build_conv(text: str, options: dict[str, Any], ranks: Ranks) -> Conv:
     if isinstance(filters, Bank):
         return ranks.everywhere(lambda: Conv.from_bank(filters, **options))
     return ranks.everywhere(lambda: Conv(filters, **options))
+
+
+def _build_network(text: str, options: dict[str, Any], ranks: Ranks) -> Network:
+    from hpcwino.operations.network.model import read_content
+
+    sizes = parse_options({name: options.pop(name, None) for name in ("block", "halo")})
+    content = ranks.from_leader(lambda: read_content(text))
+    return ranks.everywhere(lambda: Network(content, **options).in_blocks(sizes.block, sizes.halo))
 
 
 def _read_filters(text: str) -> Bank | Array:

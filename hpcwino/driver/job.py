@@ -186,7 +186,10 @@ def _fixed_grid(footprint: Footprint, operation: Operation, options: Options) ->
         task = lay_out(footprint.source, operation, options)
         # Room for any output format: the widest type, compressed.
         widest = replace(footprint, task=task, out_dtype=compute_dtype("float64"), is_compressed=True)
-        return choose_extents(widest, int(FIXED_GRID_SHARE * (options.memory or FIXED_GRID_MEMORY)), 1, 1)
+        # A large model's weights must not crowd the blocks out.
+        weights = task.plan.scratch_bytes(1, task.plan.alignment) if task.plan.fixed_extents is None else 0
+        room = options.memory - weights if options.memory else FIXED_GRID_MEMORY
+        return choose_extents(widest, weights + int(FIXED_GRID_SHARE * room), 1, 1)
     finally:
         operation.threads = threads
 

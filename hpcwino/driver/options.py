@@ -23,6 +23,8 @@ class Options:
     compress: str | None = None
     chunks: tuple[int, ...] | None = None
     copy: tuple[str, ...] = ()
+    block: tuple[int, ...] | None = None  # these two for a network
+    halo: tuple[int, ...] | None = None
     overwrite: bool = False
     threads: int | None = None
     memory: int | None = None
@@ -70,9 +72,9 @@ def _parse(name: str, value: Any) -> Any:
             if value not in MACHINES:
                 raise ValueError(f"{option} must be {' or '.join(MACHINES)}, not {value!r}.")
             return MACHINES[value]
-        case "chunks":
+        case "chunks" | "block" | "halo":
             words = value.split(",") if isinstance(value, str) else np.ravel(value).tolist()
-            return tuple(parse_count(word, f"each side of {option}") for word in words)
+            return tuple(parse_count(word, f"each side of {option}", least=name != "halo") for word in words)
         case "copy":
             names: Sequence[str] = [value] if isinstance(value, str) else value
             return tuple(sorted(set(map(absolute_name, names))))
@@ -87,9 +89,9 @@ def _parse(name: str, value: Any) -> Any:
     return value
 
 
-def parse_count(value: object, option: str) -> int:
-    if not str(value).strip().isdecimal() or int(str(value)) < 1:
-        raise ValueError(f"{option} must be a positive whole number, not {value!r}.")
+def parse_count(value: object, option: str, least: int = 1) -> int:
+    if not str(value).strip().isdecimal() or int(str(value)) < least:
+        raise ValueError(f"{option} must be a {'positive ' * bool(least)}whole number, not {value!r}.")
     return int(str(value))
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from hpcwino.driver.intervals import Interval
+from hpcwino.driver.network_reference import NetworkReference
 from hpcwino.operations.protocol import Array, Recipe, Region, Shape
 
 ERROR_BOUNDS = {"float32": 3e-4, "float64": 1e-12}  # times the sum of the terms' sizes
@@ -28,6 +29,10 @@ class Reference(Protocol):
     def seconds_per_position(self) -> float:
         """Roughly: it only decides how much is sampled."""
 
+    @property
+    def seconds_per_box(self) -> float:
+        """What one call of `expect` takes for its halo, however small the region."""
+
     def expect(self, fetch: Fetch, region: Region) -> Interval:
         """What the region, as (batch, channel, *space), may hold before the post steps."""
 
@@ -45,6 +50,8 @@ def folded(indices: Array, length: int, boundary: str) -> Array:
 
 class DirectSum:
     """The reference for both Conv and Kernel."""
+
+    seconds_per_box = 0.0
 
     def __init__(self, recipe: Recipe, space: Shape, dtype: np.dtype[Any]) -> None:
         options, is_kernel = recipe.options, recipe.kind == "kernel"
@@ -127,4 +134,5 @@ class DirectSum:
 REFERENCES: dict[str, Callable[[Recipe, Shape, np.dtype[Any]], Reference]] = {
     "conv": DirectSum,
     "kernel": DirectSum,
+    "network": NetworkReference,
 }

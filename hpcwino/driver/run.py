@@ -12,7 +12,7 @@ from hpcwino.driver.errors import RunFailed, Stopped, describe
 from hpcwino.driver.grid import Share, share_out
 from hpcwino.driver.job import Job, prepare
 from hpcwino.driver.loop import work_through
-from hpcwino.driver.options import parse_options
+from hpcwino.driver.options import Options, parse_options
 from hpcwino.driver.progress import Progress
 from hpcwino.driver.ranks import Ranks
 from hpcwino.driver.report import Report, build_report, check_report_path, write_report
@@ -20,6 +20,7 @@ from hpcwino.driver.resources import as_on_a64fx, survey
 from hpcwino.driver.signals import StopRequest
 from hpcwino.driver.summary import log_warning, plan_text, stop_text, summary_text
 from hpcwino.kernels.sectors import use_sectors
+from hpcwino.operations.network import Network
 from hpcwino.operations.protocol import Counts, Operation
 from hpcwino.storage.address import Address, parse_address
 from hpcwino.storage.files import PathLike, publish
@@ -59,6 +60,7 @@ def prepared(
     if not hasattr(operation, "recipe"):
         raise TypeError(f"op must be a Conv, a Kernel or a Network, not {type(operation).__name__}.")
     options = ranks.everywhere(lambda: parse_options(keywords))
+    operation = ranks.everywhere(lambda: _in_blocks(operation, options))
     addresses = ranks.from_leader(lambda: (parse_address(source), parse_address(target)))
     workspace = ranks.everywhere(lambda: Workspace(addresses[1].file))
     if report := options.report:
@@ -80,6 +82,14 @@ def prepared(
         undo.close()
         operation.threads = threads
         workspace.unlock()
+
+
+def _in_blocks(operation: Operation, options: Options) -> Operation:
+    if isinstance(operation, Network):
+        return operation.in_blocks(options.block, options.halo)
+    if options.block or options.halo:
+        raise ValueError("--block and --halo go with a network. Other results are the same in any blocks.")
+    return operation
 
 
 class Run:

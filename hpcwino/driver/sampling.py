@@ -11,6 +11,7 @@ from hpcwino.driver.grid import Box, Grid
 from hpcwino.storage.boxes import pieces, whole
 
 SAMPLES = 240  # a third each on seams, on edges and anywhere
+FEWEST_SAMPLES = 6
 SAMPLE_SIDES = {1: 4096, 2: 64, 3: 16}
 
 
@@ -20,9 +21,12 @@ class Selection(NamedTuple):
 
 
 def select(
-    grid: Grid, axes: Axes, positions: int, affordable: float, seed: int, *, all_seams: bool
+    grid: Grid, axes: Axes, positions: int, affordable: float, seed: int, *, all_seams: bool, halo: float = 0
 ) -> Selection:
-    """Boxes of all channels and at most `positions` positions: about `affordable` positions in all."""
+    """Boxes of all channels and at most `positions` positions: about `affordable` positions in all.
+
+    Each box costs as much as `halo` positions more.
+    """
     unit = axes.arrange([1] * len(axes.batch), axes.operation_shape(grid.shape)[1], [1] * len(axes.space))
     channels, total = math.prod(unit), math.prod(grid.shape) // math.prod(unit)
 
@@ -31,10 +35,13 @@ def select(
 
     if total <= affordable:
         return Selection(in_pieces(iter([whole(grid.shape)])), "every value")
-    samples = _samples(grid, axes, max(1, min(positions, int(affordable / SAMPLES))), random.Random(seed))
+    count = max(FEWEST_SAMPLES, int(min(SAMPLES, affordable / max(halo, 1)))) if halo else SAMPLES
+    samples = _samples(
+        grid, axes, count, max(1, min(positions, int(affordable / count))), random.Random(seed)
+    )
     on_seams = sum(2 * grid.counts[axis] * total // grid.shape[axis] for axis in axes.space)
     # A thin slab needs more input for each output than a compact box does.
-    if all_seams or on_seams <= affordable / 2:
+    if all_seams or on_seams * (1 + halo ** (1 / len(axes.space))) <= affordable / 2:
         boxes = itertools.chain(in_pieces(_seams(grid, axes)), samples)
         return Selection(boxes, "every seam and edge, and samples between them")
     return Selection(samples, "samples of the seams, the edges and the rest")
@@ -49,7 +56,7 @@ def _seams(grid: Grid, axes: Axes) -> Iterator[Box]:
             yield tuple(box)
 
 
-def _samples(grid: Grid, axes: Axes, positions: int, chance: random.Random) -> Iterator[Box]:
+def _samples(grid: Grid, axes: Axes, count: int, positions: int, chance: random.Random) -> Iterator[Box]:
     side = max(2, min(round(positions ** (1 / len(axes.space))), SAMPLE_SIDES[len(axes.space)]))
     space = [min(side, length) for length in axes.of_space(grid.shape)]
     sides = axes.arrange([1] * len(axes.batch), axes.operation_shape(grid.shape)[1], space)
@@ -61,10 +68,11 @@ def _samples(grid: Grid, axes: Axes, positions: int, chance: random.Random) -> I
         )
         return tuple(range(start, start + size) for start, size in zip(starts, sides, strict=True))
 
-    for corner in itertools.product(*((0, length) for length in axes.of_space(grid.shape))):
+    corners = itertools.product(*((0, length) for length in axes.of_space(grid.shape)))
+    for corner in itertools.islice(corners, count // FEWEST_SAMPLES):
         for entry in ([0] * len(axes.batch), axes.of_batch(grid.shape)):
             yield around(list(axes.arrange(entry, 0, corner)))
-    for number in range(SAMPLES):
+    for number in range(count):
         point, axis = [chance.randrange(length) for length in grid.shape], chance.choice(axes.space)
         if number % 3 == 0 and (split := [axis for axis in axes.space if grid.counts[axis] > 1]):
             axis = chance.choice(split)

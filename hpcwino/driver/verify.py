@@ -62,7 +62,10 @@ def verify(result: Finished, coverage: Coverage = "samples", seed: int = 0) -> V
     reference = REFERENCES[recipe.kind](recipe, result.source_axes.of_space(result.source.shape), dtype)
     affordable = math.inf if coverage == "all" else BUDGET_SECONDS / reference.seconds_per_position
     grid = Grid(output.shape, tuple(result.record["block"]))
-    selection = select(grid, axes, reference.positions, affordable, seed, all_seams=coverage == "seams")
+    halo = reference.seconds_per_box / reference.seconds_per_position
+    selection = select(
+        grid, axes, reference.positions, affordable, seed, all_seams=coverage == "seams", halo=halo
+    )
     verdict = Verdict(selection.description)
     channels = result.source_axes.operation_shape(result.source.shape)[1]
     with Reader(result.source, CACHE_BYTES) as source, Reader(output, CACHE_BYTES) as stored:

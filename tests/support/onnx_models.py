@@ -73,4 +73,6 @@ def poisoned_call(network, x):
 def reference_of(network, x, region=None):
     plan = network.plan(x.shape, x.dtype)
     region = region or tuple(map(range, plan.output_shape[2:]))
-    return plan.reference(x[..., *(slice(part.start, part.stop) for (part,) in plan.needs(region))], region)
+    return plan.reference(x[..., *(slice(part.start, part.stop) for (part,) in plan.needs(region))], region)[
+        0
+    ]

@@ -81,6 +81,55 @@ class UNet(nn.Module):
         return self.head(x).softmax(dim=1)
 
 
+class CroppingUNet(nn.Module):
+    """The original kind: no padding, and the skip connection is cropped to fit."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Conv2d(1, 8, 3), nn.Conv2d(8, 8, 5)
+        self.enlarge, self.last = nn.ConvTranspose2d(8, 8, 2, 2), nn.Conv2d(16, 2, 3)
+        trained(self)
+
+    def forward(self, x):
+        skip = self.first(x).relu()
+        y = self.enlarge(self.second(functional.max_pool2d(skip, 2)).relu())
+        top, left = ((skip.shape[axis] - y.shape[axis]) // 2 for axis in (2, 3))
+        return self.last(torch.cat([skip[:, :, top : top + y.shape[2], left : left + y.shape[3]], y], 1))
+
+
+class Assorted(nn.Module):
+    """Layers that the exporters spell in roundabout ways."""
+
+    def __init__(self):
+        super().__init__()
+        self.first = nn.Sequential(nn.Conv2d(1, 4, 3, padding=1, padding_mode="reflect"), nn.PReLU(4))
+        self.coarse = nn.Sequential(
+            *(nn.Conv2d(4, 4, 3, padding=1, padding_mode="circular"), nn.ELU(), nn.BatchNorm2d(4)),
+            *(nn.AvgPool2d(2), nn.Dropout2d(), nn.ConvTranspose2d(4, 4, 4, 2, 1), nn.SiLU()),
+        )
+        self.last = nn.Sequential(
+            nn.Conv2d(8, 4, 4, padding="same"), nn.LeakyReLU(0.1), nn.ReplicationPad2d(1)
+        )
+        trained(self)
+
+    def forward(self, x):
+        skip = self.first(x)
+        y = self.coarse(skip)
+        rows, columns = skip.shape[2] - y.shape[2], skip.shape[3] - y.shape[3]
+        y = functional.pad(y, [columns // 2, columns - columns // 2, rows // 2, rows - rows // 2])
+        y = self.last(torch.cat([skip, y], 1))
+        return y.clamp(min=0.1).log() + functional.relu6(y) / 2
+
+
+def group_norm(channels):
+    return nn.GroupNorm(2, channels)
+
+
+def in_pytorch(model, x):
+    with torch.no_grad():
+        return model(torch.from_numpy(x.copy())).numpy()
+
+
 def trained(model):
     """Seeded weights that keep the signal's size from layer to layer, and statistics that are not 0 and 1."""
     generator = torch.Generator().manual_seed(1)

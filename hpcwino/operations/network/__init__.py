@@ -46,7 +46,11 @@ class Network(BaseOperation):
         from hpcwino.operations.network.plan import Shared
 
         super().__init__(threads)
-        self.pre, self.post = pre, post
+        if not isinstance(path, str | os.PathLike | bytes):
+            raise TypeError(
+                f"path must name an ONNX file, not a {type(path).__name__}. Export it with torch.onnx.export."
+            )
+        self._pre, self._post = pre, post
         steps = parse_steps(pre, "pre"), parse_steps(post)
         self._model = read_model(path)
         self._shared = Shared(Lowering(self._model, *steps), {})
@@ -59,6 +63,10 @@ class Network(BaseOperation):
     @property
     def channels(self) -> int:
         return self._model.channels
+
+    @property
+    def runs_on_patches(self) -> bool:
+        return bool(self._shared.lowering.obstacles and self._block and self._halo)
 
     def in_blocks(self, block: Any = None, halo: Any = None) -> "Network":
         """This network for a run in blocks. Refuses one that blocks would change, unless both are given."""
@@ -75,7 +83,7 @@ class Network(BaseOperation):
         return self._plans.get(key, lambda: self._new_plan(*key))
 
     def recipe(self) -> Recipe:
-        options = {"pre": self.pre, "post": self.post, "block": self._block, "halo": self._halo}
+        options = {"pre": self._pre, "post": self._post, "block": self._block, "halo": self._halo}
         model = np.frombuffer(self._model.content, np.uint8)
         return Recipe(
             "network", {name: arguments.as_json(value) for name, value in options.items()}, {"model": model}
@@ -105,7 +113,7 @@ class Network(BaseOperation):
 
     def _require_patches(self) -> None:
         obstacles = self._shared.lowering.obstacles
-        if obstacles and not (self._block and self._halo):
+        if obstacles and not self.runs_on_patches:
             more = f" (and {len(obstacles) - 1} more nodes are alike)" * (len(obstacles) > 1)
             raise ValueError(
                 f"blocks cannot equal the whole image: the model's {obstacles[0]}{more}. To run it on a "
@@ -127,7 +135,8 @@ class Network(BaseOperation):
             -axes - 2 :
         ]
         dtype = checked_dtype(shape, data_dtype, self.space_axes)
-        if self._shared.lowering.obstacles and self._block and self._halo:
+        if self.runs_on_patches:
+            assert self._block and self._halo
             return PatchPlan(self, self._shared, shape, dtype, machine, self._block, self._halo)
         return NetworkPlan(self, self._shared, shape, dtype, machine, self._block)
 

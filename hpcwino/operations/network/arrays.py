@@ -2,13 +2,14 @@
 
 import itertools
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
 from hpcwino.operations.base import COPY_BYTES
 from hpcwino.operations.network.layers import cut
 from hpcwino.operations.network.plan import NetworkPlan
-from hpcwino.operations.protocol import Array, Shape
+from hpcwino.operations.protocol import Array, Region, Shape
 from hpcwino.planning.geometry import ceil_div, round_up
 
 ACTIVATION_BYTES = 1 << 30
@@ -17,11 +18,7 @@ ACTIVATION_BYTES = 1 << 30
 def apply_in_blocks(plan: NetworkPlan, x: Array, out: Array) -> None:
     """Both arrays are (batch, channel, *space), of any stride; x is of any real type."""
     inputs, outputs = (tuple(map(range, array.shape[2:])) for array in (x, out))
-    cuts = [
-        [whole[start : start + extent] for start in whole[::extent]]
-        for whole, extent in zip(outputs, block_extents(plan), strict=True)
-    ]
-    for region in itertools.product(*cuts):
+    for region in blocks_over(outputs, plan.fixed_extents or block_extents(plan, ACTIVATION_BYTES)):
         source, target = (
             cut(x, inputs, tuple(part for (part,) in plan.needs(region))),
             cut(out, outputs, region),
@@ -37,13 +34,23 @@ def apply_in_blocks(plan: NetworkPlan, x: Array, out: Array) -> None:
                 wanted[...] = result
 
 
-def block_extents(plan: NetworkPlan) -> Shape:
+def blocks_over(region: Region, extents: Shape) -> Iterator[Region]:
+    """The parts into which a grid of blocks cuts the region."""
+    cuts = [
+        [
+            range(max(start, part.start), min(start + extent, part.stop))
+            for start in range(part.start - part.start % extent, part.stop, extent)
+        ]
+        for part, extent in zip(region, extents, strict=True)
+    ]
+    return itertools.product(*cuts)
+
+
+def block_extents(plan: NetworkPlan, activation_bytes: int) -> Shape:
     """The largest blocks that fit, but none so thin that its halos would be most of the work."""
-    if plan.fixed_extents:
-        return plan.fixed_extents
     space = plan.output_shape[2:]
     extents = list(space)
-    while (excess := plan.activation_bytes(tuple(extents)) / ACTIVATION_BYTES) > 1:
+    while (excess := plan.activation_bytes(tuple(extents)) / activation_bytes) > 1:
         halos = [
             math.ceil(halo / axis_map.step) for halo, axis_map in zip(plan.halo, plan.axis_maps, strict=True)
         ]

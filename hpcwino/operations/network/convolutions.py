@@ -1,5 +1,6 @@
 """A network's convolutions, as Conv operations that all sizes and blocks share."""
 
+import functools
 from collections.abc import Hashable
 from typing import Any
 
@@ -8,7 +9,8 @@ import numpy as np
 from hpcwino.operations.conv import Conv
 from hpcwino.operations.network.layers import Convolution, Graph, Tensor, extents_of, volume
 from hpcwino.operations.post import TAKES_VALUE, Step
-from hpcwino.operations.protocol import Region
+from hpcwino.operations.protocol import Region, Work
+from hpcwino.operations.recent import Recent
 from hpcwino.operations.window_plan import WindowPlan
 
 Convs = dict[Hashable, Conv]
@@ -28,6 +30,24 @@ class ConvPlans:
         self.typical = [
             self.plan(self.conv(layer), layer, batch, boxes[layer.result]) for layer in convolutions_of(graph)
         ]
+        self._memory: Recent[int] = Recent(2)
+
+    @functools.cached_property
+    def work(self) -> Work:
+        """Of the typical box."""
+        works = (plan.work(plan.output_shape[0], plan.output_shape[2:]) for plan in self.typical)
+        return Work(*map(sum, zip(Work(0, 0, 0), *works, strict=True)))
+
+    def memory(self, threads: int) -> int:
+        """The bytes of all weights, and of the scratch that the layers share."""
+
+        def measure() -> int:
+            needs = [
+                plan.memory(plan.output_shape[0], plan.output_shape[2:], threads) for plan in self.typical
+            ]
+            return max((scratch for scratch, _ in needs), default=0) + sum(weights for _, weights in needs)
+
+        return self._memory.get(threads, measure)
 
     def conv(self, layer: Convolution) -> Conv:
         key = (

@@ -67,13 +67,18 @@ def read_model(source: str | os.PathLike[str] | bytes) -> Model:
     return Model(content, opset, nodes, constants, inputs[0].name, output, sizes[1], tuple(sizes[2:]))
 
 
+def read_content(path: str | os.PathLike[str]) -> bytes:
+    """The model as one self-contained file, with the weights of its side file."""
+    return _load(path)[1]
+
+
 def _load(source: str | os.PathLike[str] | bytes) -> tuple[Any, bytes]:
     try:
         import onnx
         from google.protobuf.message import DecodeError
     except ImportError as error:
         raise OSError("reading a model needs the onnx package: pip install 'hpcwino[onnx]'.") from error
-    name = "the stored model" if isinstance(source, bytes) else os.fspath(source)
+    name = "the stored model" if isinstance(source, bytes) else os.path.expanduser(source)
     try:
         if isinstance(source, bytes):
             return onnx.load_from_string(source), source

@@ -1,6 +1,8 @@
 """The plan of a network whose blocks equal the whole image."""
 
+import collections
 import functools
+import itertools
 import math
 import threading
 from typing import Any, NamedTuple
@@ -9,7 +11,7 @@ import numpy as np
 
 from hpcwino.kernels import load_engine
 from hpcwino.operations.network import reference
-from hpcwino.operations.network.convolutions import ConvPlans, Convs, direct_flops
+from hpcwino.operations.network.convolutions import ConvPlans, Convs, convolutions_of, direct_flops
 from hpcwino.operations.network.execution import Program
 from hpcwino.operations.network.fusion import fuse
 from hpcwino.operations.network.layers import Graph, cut, extents_of, hull
@@ -18,15 +20,14 @@ from hpcwino.operations.network.placement import Placement
 from hpcwino.operations.protocol import Array, Counts, Region, Shape, Work
 from hpcwino.operations.recent import Recent
 from hpcwino.operations.window_plan import HasThreads
-from hpcwino.planning.machine import Machine
+from hpcwino.planning.machine import Machine, default_threads
 
 # Small images go through the layers together, up to this much of activations.
 BATCH_BYTES = 32 << 20
-# The block grid must not depend on the threads, so it allows for the scratch of this many.
-PLANNED_THREADS = 12
 # Blocks at the image's border lay out their tensors differently from the middle one, which is measured.
 ARENA_MARGIN = 1.125
-MODEL_COPIES = 4  # the file, the parsed file, the weights, and the recipe on its way to the ranks
+MODEL_COPIES = 2  # the file and its weights
+END_BLOCKS = 8  # beyond this many from the border, all blocks are taken to have the same halos
 
 
 class Shared(threading.local):
@@ -59,6 +60,11 @@ class Piece(NamedTuple):
     outputs: Region  # of the graph
 
 
+class Measure(NamedTuple):
+    activation_bytes: int
+    flops: int
+
+
 class NetworkPlan:
     """A `protocol.Plan` whose regions, of any size and place, are parts of the result for the whole image."""
 
@@ -79,10 +85,11 @@ class NetworkPlan:
         self._graph = fuse(self._lowered.graph)
         self._space = self._lowered.output_space
         self.output_shape: Shape = (shape[0], self._graph.output.channels, *self._space)
+        self.layers = len(self._lowered.graph.layers)
         self.axis_maps = self._graph.output.maps
         self._whole_flops = direct_flops(self._graph, self._graph.boxes(tuple(map(range, self._space))))
         self._programs: Recent[Program] = Recent(8)
-        self._activation_bytes: Recent[int] = Recent(64)
+        self._measures: Recent[Measure] = Recent(64)
         self._inputs: Recent[Region] = Recent(8)
 
     @functools.cached_property
@@ -103,34 +110,44 @@ class NetworkPlan:
 
     def activation_bytes(self, extents: Shape) -> int:
         """For one batch entry."""
-
-        def measure() -> int:
-            *_, graph, outputs = self._piece(self._middle(extents))
-            return Placement(graph, graph.boxes(outputs)).arena_values * self.dtype.itemsize
-
-        return self._activation_bytes.get(tuple(extents), measure)
+        return self._measure(extents).activation_bytes
 
     def scratch_bytes(self, batch: int, extents: Shape) -> int:
         arena = self.activation_bytes(extents)
         arena = max(arena, min(arena * batch, BATCH_BYTES))
-        return int(arena * ARENA_MARGIN) + self._constant_bytes
+        model = MODEL_COPIES * len(self._shared.lowering.model.content)
+        return (
+            int(arena * ARENA_MARGIN)
+            + model
+            + self._conv_plans.memory(self._owner.threads or default_threads())
+        )
 
     def work(self, batch: int, extents: Shape) -> Work:
         """The direct sum's operations leave out the halos; the executed ones include them."""
-        *_, graph, outputs = self._piece(self._middle(extents))
-        typical = [
-            plan.work(plan.output_shape[0], plan.output_shape[2:]) for plan in self._conv_plans.typical
-        ]
-        ratio = (
-            batch
-            * direct_flops(graph, graph.boxes(outputs))
-            / max(1, sum(each.direct_flops for each in typical))
+        typical = self._conv_plans.work
+        ratio = batch * self.flops_with_halos(extents) / max(1, typical.direct_flops)
+        useful = batch * self._whole_flops * math.prod(extents) / math.prod(self._space)
+        return Work(math.ceil(ratio * typical.q_groups), useful, ratio * typical.executed_flops)
+
+    def flops_with_halos(self, extents: Shape) -> int:
+        """Of the direct sum, for one batch entry of a region in the middle of the image."""
+        return self._measure(extents).flops
+
+    def halo_share(self, extents: Shape) -> float:
+        """The part of the arithmetic that a grid of such blocks adds to that of the whole image."""
+        # A box's side depends on the block's place along that axis alone, so one diagonal gives all sides.
+        axes = [_sample_blocks(size, side) for size, side in zip(self._space, extents, strict=True)]
+        sides: dict[str, Array] = collections.defaultdict(lambda: np.zeros(len(axes)))
+        for samples in itertools.zip_longest(*axes, fillvalue=(range(1), 0.0)):
+            region, weights = zip(*samples, strict=True)
+            *_, graph, outputs = self._piece(region)
+            boxes = graph.boxes(outputs)
+            for layer in convolutions_of(graph):
+                sides[layer.name] += np.multiply(extents_of(boxes[layer.result]), weights)
+        flops = sum(
+            2 * layer.filters.size * sides[layer.name].prod() for layer in convolutions_of(self._graph)
         )
-        return Work(
-            math.ceil(ratio * sum(each.q_groups for each in typical)),
-            batch * self._useful_flops(extents),
-            ratio * sum(each.executed_flops for each in typical),
-        )
+        return max(0.0, float(1 - self._whole_flops / flops)) if flops else 0.0
 
     def apply(self, x: Array, region: Region, out: Array) -> Counts:
         _, held, _, graph, outputs = self._piece(region)
@@ -157,8 +174,8 @@ class NetworkPlan:
             )
         return Counts(*map(sum, zip(*counts, strict=True)))
 
-    def reference(self, x: Array, region: Region) -> Array:
-        """What `apply` should give before the post steps, in float64, from the unfused layers."""
+    def reference(self, x: Array, region: Region) -> tuple[Array, float]:
+        """What `apply` should give before the post steps, from the unfused layers; see `evaluate`."""
         _, held, lowered, _, outputs = self._piece(region)
         return reference.evaluate(lowered.before_post, x, held, outputs)
 
@@ -209,8 +226,15 @@ class NetworkPlan:
             region.append(range(start, start + extent))
         return tuple(region)
 
-    def _useful_flops(self, extents: Shape) -> float:
-        return self._whole_flops * math.prod(extents) / math.prod(self._space)
+    def _measure(self, extents: Shape) -> Measure:
+        def measure() -> Measure:
+            *_, graph, outputs = self._piece(self._middle(extents))
+            boxes = graph.boxes(outputs)
+            return Measure(
+                Placement(graph, boxes).arena_values * self.dtype.itemsize, direct_flops(graph, boxes)
+            )
+
+        return self._measures.get(tuple(extents), measure)
 
     @functools.cached_property
     def _conv_plans(self) -> ConvPlans:
@@ -219,17 +243,6 @@ class NetworkPlan:
         batch = _entries_together(self.activation_bytes(extents), max(self._batch, 1))
         return ConvPlans(self._shared.convs, self.dtype, graph, batch, outputs)
 
-    @functools.cached_property
-    def _constant_bytes(self) -> int:
-        needs = [
-            plan.memory(plan.output_shape[0], plan.output_shape[2:], PLANNED_THREADS)
-            for plan in self._conv_plans.typical
-        ]
-        model = MODEL_COPIES * len(self._shared.lowering.model.content)
-        return (
-            model + max((scratch for scratch, _ in needs), default=0) + sum(weights for _, weights in needs)
-        )
-
 
 def times(sizes: Shape) -> str:
     return " × ".join(map(str, sizes))
@@ -237,3 +250,12 @@ def times(sizes: Shape) -> str:
 
 def _entries_together(entry_bytes: int, batch: int) -> int:
     return max(1, min(batch, BATCH_BYTES // max(entry_bytes, 1)))
+
+
+def _sample_blocks(size: int, side: int) -> list[tuple[range, float]]:
+    """Blocks along an axis, each with the number that it stands for: those near the ends, and one between."""
+    starts = range(0, size, side)
+    weights = dict.fromkeys([*starts[:END_BLOCKS], *starts[-END_BLOCKS:]], 1.0)
+    if len(starts) > len(weights):
+        weights[starts[len(starts) // 2]] = len(starts) - len(weights)
+    return [(range(start, min(start + side, size)), weight) for start, weight in weights.items()]

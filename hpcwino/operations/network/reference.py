@@ -49,11 +49,12 @@ STEPS: dict[str, Callable[[Array, Any], Any]] = {
 }
 
 
-def evaluate(graph: Graph, x: Array, held: Region, region: Region) -> Array:
-    """The region of the output, from `x`, which is the box `held` of the input."""
+def evaluate(graph: Graph, x: Array, held: Region, region: Region) -> tuple[Array, float]:
+    """The region of the output and the size of its values, from `x`, the box `held` of the input."""
     boxes = graph.boxes(region)
     last_reader = {source: layer for layer in graph.layers for source in layer.sources}
     arrays = {graph.input: cut(x, held, boxes[graph.input]).astype(np.float64)}
+    sizes: dict[Tensor, float] = {}
     with np.errstate(all="ignore"):
         for layer in graph.layers:
             box = boxes[layer.result]
@@ -62,8 +63,18 @@ def evaluate(graph: Graph, x: Array, held: Region, region: Region) -> Array:
                 cut(arrays[each], boxes[each], part) for each, part in zip(layer.sources, needs, strict=True)
             ]
             arrays[layer.result] = _apply(layer, inputs, needs, box)
+            sizes[layer.result] = _size(layer, arrays[layer.result], sizes.get(layer.source, 0.0))
             arrays = {each: array for each, array in arrays.items() if last_reader.get(each) is not layer}
-    return arrays[graph.output]
+    return arrays[graph.output], sizes.get(graph.output, 0.0)
+
+
+def _size(layer: Layer, result: Array, source_size: float) -> float:
+    """The largest finite magnitude. Where an activation flattens the values, what they might have reached."""
+    largest = float(np.abs(result).max(where=np.isfinite(result), initial=0))
+    names = {step.name for step in layer.steps} if isinstance(layer, Pointwise) else set()
+    if names & {"sigmoid", "tanh"}:
+        return max(largest, 1)
+    return max(largest, source_size) if names & {"relu", "floor", "leaky", "elu"} else largest
 
 
 def _apply(layer: Layer, inputs: list[Array], needs: list[Region], box: Region) -> Any:

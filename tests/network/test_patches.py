@@ -1,0 +1,80 @@
+"""Models that blocks would change."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from hpcwino import Network
+from support.onnx_models import ModelWriter, assert_close, noise, onnx_runtime, poisoned_call
+from support.torch_models import in_pytorch
+
+OBSTACLES = {
+    "InstanceNorm": lambda model: model.InstanceNormalization("x", np.ones(2), np.zeros(2)),
+    "pools over the whole image": lambda model: model.Mul("x", model.ReduceMean("x", [-1, -2])),
+    "align_corners": lambda model: model.Resize(
+        "x", None, [1.0, 1, 2, 2], mode="linear", coordinate_transformation_mode="align_corners"
+    ),
+}
+
+
+def model_with(obstacle):
+    OBSTACLES[obstacle](model := ModelWriter(2, [None, None]))
+    return model
+
+
+def by_hand(apply, x, block, halo, scale=1):
+    """Patches as a user would cut them. `block` and `halo` count input values."""
+    result = None
+    for starts in itertools.product(*(range(0, size, block) for size in x.shape[2:])):
+        y = apply(x[..., *(slice(max(start - halo, 0), start + block + halo) for start in starts)])
+        if result is None:
+            result = np.empty((*y.shape[:2], *(size * scale for size in x.shape[2:])))
+        kept = y[
+            ..., *(slice(min(start, halo) * scale, (min(start, halo) + block) * scale) for start in starts)
+        ]
+        result[..., *(slice(start * scale, (start + block) * scale) for start in starts)] = kept
+    return result
+
+
+@pytest.mark.parametrize("sizes", [{}, {"block": 8}, {"halo": 4}])
+@pytest.mark.parametrize("obstacle", OBSTACLES)
+def test_blocks_are_refused_without_both_sizes(obstacle, sizes):
+    model = model_with(obstacle)
+    with pytest.raises(ValueError, match=f"node '{model.nodes[0].name}'.*{obstacle}.*--block and --halo"):
+        Network(model.content()).in_blocks(**sizes)
+
+
+@pytest.mark.parametrize("obstacle", OBSTACLES)
+def test_array_goes_through_whole_or_in_the_given_patches(obstacle):
+    content, x = model_with(obstacle).content(), noise((2, 2, 30, 43))
+    assert_close(Network(content)(x), onnx_runtime(content, x))
+    scale = 2 if obstacle == "align_corners" else 1
+    expected = by_hand(lambda patch: onnx_runtime(content, patch), x, 12, 3, scale)
+    assert_close(poisoned_call(Network(content, block=12 * scale, halo=3), x), expected)
+
+
+def test_group_norm_unet_runs_on_its_training_patches(exported):
+    path, model, shape = exported("groupnorm")
+    with pytest.raises(ValueError, match="GroupNorm"):
+        Network(path).in_blocks()
+    x = noise(shape)
+    assert_close(Network(path, block=8, halo=2)(x), by_hand(lambda patch: in_pytorch(model, patch), x, 8, 2))
+
+
+def test_patch_grows_where_pooling_would_drop_its_last_value():
+    model = model_with("InstanceNorm")
+    model.Resize(
+        model.MaxPool(model.nodes[0].name, kernel_shape=[2, 2], strides=[2, 2]), None, [1.0, 1, 2, 2]
+    )
+    x = noise((1, 2, 2, 10))
+    first, second = (onnx_runtime(model.content(), patch) for patch in (x[..., :6], x[..., 4:]))
+    expected = np.concatenate([first[..., :5], second[..., 1:]], 3)
+    assert_close(Network(model.content(), block=5, halo=0)(x), expected)
+
+
+def test_halo_that_would_leave_seams_is_refused(exported):
+    path, model, shape = exported("dncnn")
+    with pytest.raises(ValueError, match=r"seams: this model needs \[5, 5\]"):
+        Network(path, block=16, halo=4)
+    assert_close(Network(path, block=16, halo=5)(x := noise(shape)), in_pytorch(model, x))
