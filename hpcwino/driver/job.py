@@ -29,6 +29,7 @@ DEFAULT_NAME = "/data"
 # Where the grid decides the bits, it is sized for one thread and this limit, unless the user sets another.
 FIXED_GRID_MEMORY = 2**31
 FIXED_GRID_SHARE = 0.75  # the rest is for more threads
+WASTEFUL_HALOS = 0.6
 BEST_COMPRESSION = 1000
 
 
@@ -176,7 +177,15 @@ def _schedule(
         check_memory(footprint, extents, resources.memory, reason)
     grid, memory = Grid(task.shape, extents), footprint.memory(extents)
     cache = max(0, min(footprint.cache_bytes(extents), resources.memory - memory))
-    return Schedule(layout, grid, [range(grid.blocks)], found, memory, cache, ())
+    return Schedule(layout, grid, [range(grid.blocks)], found, memory, cache, _halo_warnings(task, extents))
+
+
+def _halo_warnings(task: Task, extents: Shape) -> tuple[str, ...]:
+    if task.plan.fixed_extents or not hasattr(task.plan, "halo_share"):
+        return ()
+    if (share := task.plan.halo_share(task.axes.of_space(extents))) < WASTEFUL_HALOS:
+        return ()
+    return (f"the blocks that fit are mostly halo ({share:.0%} of the work). A larger --memory is faster.",)
 
 
 def _fixed_grid(footprint: Footprint, operation: Operation, options: Options) -> Shape:
@@ -187,7 +196,7 @@ def _fixed_grid(footprint: Footprint, operation: Operation, options: Options) ->
         # Room for any output format: the widest type, compressed.
         widest = replace(footprint, task=task, out_dtype=compute_dtype("float64"), is_compressed=True)
         # A large model's weights must not crowd the blocks out.
-        weights = task.plan.scratch_bytes(1, task.plan.alignment) if task.plan.fixed_extents is None else 0
+        weights = task.plan.scratch_bytes(1, task.plan.alignment)
         room = options.memory - weights if options.memory else FIXED_GRID_MEMORY
         return choose_extents(widest, weights + int(FIXED_GRID_SHARE * room), 1, 1)
     finally:
@@ -214,4 +223,4 @@ def _with_space_checked(
         message = f"before compression, {message}"
     elif not dry_run:
         raise OSError(message)
-    return replace(schedule, warnings=(message,))
+    return replace(schedule, warnings=(*schedule.warnings, message))

@@ -1,7 +1,6 @@
 import functools
 
 import pytest
-
 from support import torch_models
 from support.torch_models import UNet
 

@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from support.onnx_models import assert_close, noise
+from support.torch_models import in_pytorch
 
 from hpcwino import Network
 from hpcwino.operations.network import arrays
@@ -15,8 +17,6 @@ from hpcwino.operations.network.lowering import Lowering
 from hpcwino.operations.network.model import read_model
 from hpcwino.operations.network.placement import Placement
 from hpcwino.operations.recipes import from_recipe
-from support.onnx_models import assert_close, noise
-from support.torch_models import in_pytorch
 
 
 def peak_bytes(action):

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-
-from hpcwino import Network
 from support.onnx_models import assert_close, noise, onnx_runtime, poisoned_call, reference_of
 from support.torch_models import in_pytorch
+
+from hpcwino import Network
 
 EXACT = ["dncnn", "espcn", "unet2d", "unet2d linear", "unet3d", "unet3d linear", "cropping", "assorted"]
 both_exporters = pytest.mark.parametrize("dynamo", [False, True], ids=["torchscript", "dynamo"])

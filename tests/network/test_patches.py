@@ -4,10 +4,10 @@ import itertools
 
 import numpy as np
 import pytest
-
-from hpcwino import Network
 from support.onnx_models import ModelWriter, assert_close, noise, onnx_runtime, poisoned_call
 from support.torch_models import in_pytorch
+
+from hpcwino import Network
 
 OBSTACLES = {
     "InstanceNorm": lambda model: model.InstanceNormalization("x", np.ones(2), np.zeros(2)),

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from support.onnx_models import ModelWriter, noise
 
 from hpcwino import Network
-from support.onnx_models import ModelWriter, noise
 
 CASES = {
     r"Erf \(node 'erf0'\), Gelu \(node 'gelu1'\)": lambda model: model.Gelu(model.Erf("x")),
@@ -73,5 +73,5 @@ def test_size_that_a_fixed_resize_cannot_reach_is_refused():
     model.Add(
         "x", model.Resize(model.MaxPool("x", kernel_shape=[2, 2], strides=[2, 2]), None, None, [1, 1, 7, 7])
     )
-    with pytest.raises(ValueError, match="resize 3 values to 7. Export it with dynamic sizes"):
+    with pytest.raises(ValueError, match=r"resize 3 values to 7\. Export it with dynamic sizes"):
         Network(model.content())(noise((1, 1, 20, 20)))

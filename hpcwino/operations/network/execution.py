@@ -45,7 +45,7 @@ class Program:
         self._engine, self._dtype, self._plans = engine, dtype, plans
         self.boxes = graph.boxes(region)
         self.placement = Placement(graph, self.boxes)
-        self._steps = [
+        self.steps = [
             (layer, layer.needs(box := self.boxes[layer.result]), self._prepare(layer, box))
             for layer in graph.layers
         ]
@@ -53,7 +53,7 @@ class Program:
     def run(self, x: Array, out: Array, arena: Array, threads: int | None) -> list[Counts]:
         arrays = self.placement.arrays(x, out, arena)
         counts = []
-        for layer, needs, action in self._steps:
+        for layer, needs, action in self.steps:
             inputs = [
                 cut(arrays[each], self.boxes[each], box)
                 for each, box in zip(layer.sources, needs, strict=True)

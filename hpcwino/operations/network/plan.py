@@ -24,6 +24,8 @@ from hpcwino.planning.machine import Machine, default_threads
 
 # Small images go through the layers together, up to this much of activations.
 BATCH_BYTES = 32 << 20
+# The block grid cannot depend on the threads, so it always allows for the scratch of this many.
+PLANNED_THREADS = 12
 # Blocks at the image's border lay out their tensors differently from the middle one, which is measured.
 ARENA_MARGIN = 1.125
 MODEL_COPIES = 2  # the file and its weights
@@ -115,12 +117,9 @@ class NetworkPlan:
     def scratch_bytes(self, batch: int, extents: Shape) -> int:
         arena = self.activation_bytes(extents)
         arena = max(arena, min(arena * batch, BATCH_BYTES))
+        threads = max(self._owner.threads or default_threads(), PLANNED_THREADS)
         model = MODEL_COPIES * len(self._shared.lowering.model.content)
-        return (
-            int(arena * ARENA_MARGIN)
-            + model
-            + self._conv_plans.memory(self._owner.threads or default_threads())
-        )
+        return int(arena * ARENA_MARGIN) + model + self._conv_plans.memory(threads)
 
     def work(self, batch: int, extents: Shape) -> Work:
         """The direct sum's operations leave out the halos; the executed ones include them."""
@@ -149,8 +148,15 @@ class NetworkPlan:
         )
         return max(0.0, float(1 - self._whole_flops / flops)) if flops else 0.0
 
+    def program(self, region: Region) -> Program:
+        *_, graph, outputs = self._piece(region)
+        engine = load_engine(self._machine.isa, self.dtype)
+        return self._programs.get(
+            (graph, outputs), lambda: Program(graph, outputs, engine, self.dtype, self._conv_plans)
+        )
+
     def apply(self, x: Array, region: Region, out: Array) -> Counts:
-        _, held, _, graph, outputs = self._piece(region)
+        _, held, _, graph, _ = self._piece(region)
         # The engine checks no index.
         if x.shape != (len(out), graph.input.channels, *extents_of(held)) or out.shape[1:] != (
             graph.output.channels,
@@ -159,10 +165,7 @@ class NetworkPlan:
             raise ValueError(
                 f"arrays of the shapes {x.shape} and {out.shape} do not fit the region {region}."
             )
-        engine = load_engine(self._machine.isa, self.dtype)
-        program = self._programs.get(
-            (graph, outputs), lambda: Program(graph, outputs, engine, self.dtype, self._conv_plans)
-        )
+        program = self.program(region)
         x = cut(x, held, program.boxes[graph.input])
         values = program.placement.arena_values
         together = _entries_together(values * self.dtype.itemsize, len(x))
