@@ -14,11 +14,12 @@ LIBRARY_NAMES = {"python": "Python", "numpy": "NumPy", "hdf5": "HDF5"}
 def describe_run(report: Report) -> dict[str, str]:
     versions, plan = dict(report["versions"]), report["plan"]
     mpi = versions.pop("mpi")
-    tile = f", tile {' × '.join(map(str, plan['tile']))}" if isinstance(plan["tile"], list) else ""
+    tile = f", tile {' × '.join(map(str, plan['tile']))}" if plan["algorithm"] == "winograd" else ""
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     return {
         "Precision": report["operation"]["dtype"],
         "Kernels": f"{plan['isa']}, {plan['algorithm']}{tile}",
+        "Sector cache": plan["sector_mode"],
         "Node": f"{_cpu_name()} ({report['machine']}), {os.cpu_count()} logical CPUs, {format_bytes(memory)}",
         "System": f"{platform.system()} {platform.release()}",
         "MPI": mpi or "none",

@@ -111,10 +111,10 @@ def test_local_ranks_get_cores_of_their_own_while_there_are_enough(write_job, mo
 
 @pytest.mark.parametrize("scheduler", ["pjm", "pbs"])
 def test_the_timer_warns_each_rank(write_job, mock_program, scheduler):
-    mock_program("rank", "trap 'touch warned-$PMI_RANK; kill $!; sleep 0.3; exit 75' USR1; sleep 20 & wait")
-    write_job('program = "rank"\ntime = "00:02:02"\nthreads = 1', "--scheduler", scheduler, "--ranks", "2")
+    mock_program("rank", "trap 'touch warned-$$; kill $!; sleep 0.3; exit 75' USR1; sleep 20 & wait")
+    write_job('program = "rank"\ntime = "00:02:02"\nbind = false', "--scheduler", scheduler, "--ranks", "2")
     assert subprocess.run(["bash", "job.sh"]).returncode == 75
-    assert Path("warned-0").exists() and Path("warned-1").exists()
+    assert len(list(Path().glob("warned-*"))) == 2
 
 
 @pytest.mark.parametrize("scheduler", ["local", "pjm", "pbs"])
