@@ -60,7 +60,7 @@ def prepared(
     if not hasattr(operation, "recipe"):
         raise TypeError(f"op must be a Conv, a Kernel or a Network, not {type(operation).__name__}.")
     options = ranks.everywhere(lambda: parse_options(keywords))
-    operation = ranks.everywhere(lambda: _in_blocks(operation, options))
+    operation = ranks.everywhere(lambda: in_blocks(operation, options))
     addresses = ranks.from_leader(lambda: (parse_address(source), parse_address(target)))
     workspace = ranks.everywhere(lambda: Workspace(addresses[1].file))
     if report := options.report:
@@ -84,7 +84,7 @@ def prepared(
         workspace.unlock()
 
 
-def _in_blocks(operation: Operation, options: Options) -> Operation:
+def in_blocks(operation: Operation, options: Options) -> Operation:
     if isinstance(operation, Network):
         return operation.in_blocks(options.block, options.halo)
     if options.block or options.halo:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from hpcwino.driver.job import lay_out
 from hpcwino.driver.options import Options
+from hpcwino.driver.run import in_blocks
 from hpcwino.driver.task import Task
 from hpcwino.operations.protocol import Operation, Shape
 from hpcwino.scaling.generated import imagined_source
@@ -46,7 +47,7 @@ def define_study(request: Request, source: str, target: str, operation: Operatio
         check_names(described.address, output.name or "/data", options.copy)
         check_folder(output.file)
         scratch = output.file.absolute().parent  # the file system that the real job would write to
-    task = lay_out(described, operation, options)
+    task = lay_out(described, in_blocks(operation, options), options)
     shape, axis = list(described.shape), None
     if request.mode == "weak":
         parts = 1 if request.shape else max(request.ranks)

@@ -5,8 +5,9 @@ import h5py
 import numpy as np
 import pytest
 from support.batch import JOB, csv_rows, make_job
+from support.onnx_models import ModelWriter
 
-from hpcwino import Conv
+from hpcwino import Conv, Network
 from hpcwino.cli import main
 from hpcwino.driver.ranks import Ranks
 from hpcwino.scaling.checksum import checksum
@@ -77,6 +78,20 @@ def test_generated_datasets(tmp_path, mode, batches, scope):
         assert run.checksum == checksum_of(Conv(filters)(noise((batch, 16, 50, 40))))
         assert (run.seconds == run.phases["compute"]["max"]) == bool(scope)
     assert leftovers(tmp_path / "study") == []
+    assert main(["report", "study"]) == 0
+
+
+def test_a_network_on_fixed_patches(capsys):
+    model = ModelWriter(2, [None, None])
+    model.InstanceNormalization(model.Conv("x", noise((2, 2, 3, 3)), pads=[1] * 4), np.ones(2), np.zeros(2))
+    Path("net.onnx").write_bytes(model.content())
+    options, job = ["--ranks", "2", "--shape", "1,2,40,40", "--compute-only", *ONCE], ["--model", "net.onnx"]
+    assert scale(*options, job=job) == 2
+    assert "--block" in capsys.readouterr().err
+    assert scale(*options, job=[*job, "--block", "16,16", "--halo", "2"]) == 0
+    assert runs_of()[2][0].checksum == checksum_of(
+        Network("net.onnx", block=16, halo=2)(noise((1, 2, 40, 40)))
+    )
     assert main(["report", "study"]) == 0
 
 
