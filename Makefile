@@ -5,7 +5,7 @@ export PATH := $(BIN):$(PATH)
 
 KERNEL_SOURCES := setup.py $(shell find pyx -type f -not -name '*.pyc')
 
-.PHONY: demo test test-slow test-slurm test-a64fx test-avx512 test-asan test-clang lint clean
+.PHONY: demo test test-slow test-slurm test-a64fx test-avx512 test-asan test-clang test-install lint clean
 
 demo: $(VENV)/built
 	mkdir -p demo
@@ -27,6 +27,9 @@ test-slurm: $(VENV)/extra-test $(VENV)/built
 # Each builds the package another way, in a folder of its own, and installs the Debian packages that it needs.
 test-a64fx test-avx512 test-asan test-clang: test-%: $(VENV)/extra-test
 	tests/builds/$*.sh
+
+test-install:
+	tests/builds/install.sh
 
 lint: $(VENV)/extra-test $(VENV)/extra-lint
 	$(BIN)/ruff check .

@@ -13,6 +13,8 @@ from hpcwino.planning.transforms import Tile
 # The largest risk times amplification that keeps the error within the promise, by the size of a value.
 # benchmarks/accuracy.py measures the margin that these leave.
 BUDGET = {4: 1100.0, 8: 1900.0}
+# Small tiles amplify so little that a faint tap, not the transform, would decide their error.
+LEAST_AMPLIFICATION = 12.0
 # The transforms round too, as if there were this many more channels.
 TRANSFORM_CHANNELS = 16
 # Larger weights could overflow in the transformed domain before the guard sees it in the data.
@@ -58,7 +60,8 @@ def profile_bank(weights: NDArray[Any]) -> BankProfile:
 
 def threshold(tile: Tile, itemsize: int, profile: BankProfile) -> float:
     """The largest risk at which a tile passes."""
-    return BUDGET[itemsize] / (profile.caution * math.prod(transform.amplification for transform in tile))
+    amplification = math.prod(transform.amplification for transform in tile)
+    return BUDGET[itemsize] / (profile.caution * max(amplification, LEAST_AMPLIFICATION))
 
 
 def tolerance(tile: Tile, itemsize: int, profile: BankProfile) -> float:
