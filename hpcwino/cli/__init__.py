@@ -40,8 +40,8 @@ def complain(error: BaseException) -> None:
     """Print an error that every rank has, once."""
     if not announced_rank():
         print(f"error: {describe(error)}", file=sys.stderr, flush=True)
-    elif "mpi4py.MPI" not in sys.modules:
-        time.sleep(1)  # a launcher may kill rank 0, before it has spoken, when another rank exits
+    else:
+        time.sleep(0.5)  # a launcher may kill rank 0, before it has spoken, when another rank exits
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -4,6 +4,7 @@ import argparse
 import math
 import sys
 
+from hpcwino.driver.errors import RunFailed, describe
 from hpcwino.driver.finished import open_finished
 from hpcwino.driver.launcher import announced_rank
 from hpcwino.driver.verify import verify
@@ -26,7 +27,10 @@ def main(arguments: argparse.Namespace) -> int:
     if announced_rank():
         return 0
     result = open_finished(arguments.result, arguments.source)
-    verdict = verify(result, arguments.coverage or "samples", arguments.seed)
+    try:
+        verdict = verify(result, arguments.coverage or "samples", arguments.seed)
+    except OSError as error:  # an unreadable chunk is a finding, not bad usage
+        raise RunFailed(describe(error)) from None
     address, total = result.output.address, math.prod(result.output.shape)
     print(f"{address}: recomputed {verdict.checked:,} values of {total:,}: {verdict.coverage}.")
     if not verdict.wrong:

@@ -10,7 +10,7 @@ from hpcwino.driver.grid import Grid
 from hpcwino.driver.task import Task
 from hpcwino.operations.protocol import Shape
 from hpcwino.storage.boxes import round_up, run_values
-from hpcwino.storage.reader import reading_bytes
+from hpcwino.storage.reader import cache_count, reading_bytes
 from hpcwino.storage.source import Source
 
 MAX_CACHE_BYTES = 2**31
@@ -18,7 +18,7 @@ MAX_CACHE_BYTES = 2**31
 FLOP_SECONDS = 2e-11
 COPIED_BYTE_SECONDS = 3e-10
 DECODED_BYTE_SECONDS = 4e-9
-RUN_SECONDS = 4e-6
+READ_SECONDS, WRITE_SECONDS = 1.5e-6, 4e-6  # for each run of values
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,8 @@ class Footprint:
         if shared is None:
             return 0
         inner = list(map(round_up, self.source.shape, self.source.chunks or ()))[shared + 1 :]
-        return min(math.prod([*sides[: shared + 1], *inner]) * self.source.dtype.itemsize, MAX_CACHE_BYTES)
+        values = math.prod([*sides[: shared + 1], *inner]) * cache_count(self.source)
+        return min(values * self.source.dtype.itemsize, MAX_CACHE_BYTES)
 
     def flops_per_value(self, extents: Shape) -> float:
         return self.task.work(extents).executed_flops / math.prod(extents)
@@ -103,8 +104,8 @@ class Footprint:
         else:
             stored = source.chunks or source.shape
             runs = math.prod(read) / run_values(tuple(map(min, read, stored)), stored)
-            reading = math.prod(read) * source.dtype.itemsize * COPIED_BYTE_SECONDS + runs * RUN_SECONDS
+            reading = math.prod(read) * source.dtype.itemsize * COPIED_BYTE_SECONDS + runs * READ_SECONDS
         # Where runs are short, the output is chunked instead, at the price of a copy.
-        by_runs = RUN_SECONDS / run_values(extents, self.task.shape)
+        by_runs = WRITE_SECONDS / run_values(extents, self.task.shape)
         writing = min(by_runs, self.out_dtype.itemsize * COPIED_BYTE_SECONDS)
         return self.flops_per_value(extents) * FLOP_SECONDS + reading / values + writing

@@ -1,5 +1,6 @@
 """The ranks of a job, and the few messages between them. The only importer of mpi4py."""
 
+import os
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -136,7 +137,7 @@ class MpiRanks(Ranks):
             sys.stderr.write(f"error: {self._failure}\n")
             sys.stderr.flush()
             time.sleep(0.2)  # a launcher drops the output that it has not forwarded yet
-            self._comm.Abort(1)
+            self._mpi.COMM_WORLD.Abort(1)  # on any other communicator, MPICH waits for ranks on other hosts
 
     @staticmethod
     def _wait(request: Any, meanwhile: Callable[[], None] = lambda: None) -> None:
@@ -170,7 +171,8 @@ def library_name() -> str | None:
 
 def connect(comm: Any = None) -> Ranks:
     """The ranks of `comm`, or of the whole job. Without a launcher, MPI is not even loaded."""
-    if comm is None and not is_launched():
+    loaded = sys.modules.get("mpi4py.MPI")  # by the caller, perhaps under a launcher that we do not know
+    if comm is None and not is_launched() and not (loaded and loaded.Is_initialized()):
         return Ranks()
     announced = max(announced_size() or 1, (announced_rank() or 0) + 1)
     library = library_name()
@@ -183,13 +185,21 @@ def connect(comm: Any = None) -> Ranks:
         )
     from mpi4py import MPI
 
-    if not MPI.Is_initialized():
+    if not MPI.Is_initialized() and not _would_abort(MPI):
         MPI.Init_thread(MPI.THREAD_FUNNELED)
-    if MPI.COMM_WORLD.Get_size() < announced:
+    if not MPI.Is_initialized() or MPI.COMM_WORLD.Get_size() < announced:
         raise OSError(
-            f"the launcher started {announced} ranks, but {library}, which mpi4py loaded, sees "
-            f"{MPI.COMM_WORLD.Get_size()}: they come from different MPIs. {REMEDY}"
+            f"the launcher started {announced} ranks, but {library}, which mpi4py loaded, cannot reach them: "
+            f"they come from different MPIs. {REMEDY}"
         )
     if comm is not None and not isinstance(comm, MPI.Intracomm):
         raise TypeError(f"comm must be an mpi4py communicator, not {comm!r}.")
     return MpiRanks(MPI.COMM_WORLD if comm is None else comm)
+
+
+def _would_abort(mpi: Any) -> bool:
+    """Under Open MPI's launcher, an MPICH that was built without PMIx ends the process as it starts."""
+    is_mpich = mpi.get_vendor()[0] == "MPICH"
+    return (
+        "OMPI_COMM_WORLD_SIZE" in os.environ and is_mpich and "pmix" not in mpi.Get_library_version().lower()
+    )

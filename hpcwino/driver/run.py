@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -198,17 +199,26 @@ class Run:
                 raise RunFailed(f"{stamp.path} changed while the job ran. Start afresh with --overwrite.")
         if missing := workspace.ledger.remaining(grid.blocks):
             raise OSError(f"block {missing[0].start} was written, but is not in {workspace.ledger.path}.")
-        finished = workspace.partial
-        if job.schedule.layout.compression:
-            if signal:
-                return signal
-            finished = workspace.draft
-            steps = assemble(workspace.partial, finished, job.schedule.layout, workspace.ledger, grid.box)
-            self._drive(steps, Progress("storing chunks", grid.blocks, shown=self._is_talkative))
-            if self._stop.signal:
-                return self._stop.signal
-        publish(finished, workspace.target, replace=job.options.overwrite)
+        if not job.schedule.layout.compression:
+            publish(workspace.partial, workspace.target, replace=job.options.overwrite)
+        elif signal := signal or self._publish_compressed():
+            return signal
         workspace.remove()
+        return 0
+
+    def _publish_compressed(self) -> int:
+        """Returns the signal that prevented this, or 0."""
+        workspace, schedule = self._workspace, self._job.schedule
+        steps = assemble(
+            workspace.partial, workspace.draft, schedule.layout, workspace.ledger, schedule.grid.box
+        )
+        try:
+            self._drive(steps, Progress("storing chunks", schedule.grid.blocks, shown=self._is_talkative))
+            if signal := self._stop.signal:
+                return signal
+            publish(workspace.draft, workspace.target, replace=self._job.options.overwrite)
+        finally:
+            workspace.draft.unlink(missing_ok=True)  # it may be what has filled the disk
         return 0
 
     def _on_leader(self, action: Callable[[], T]) -> T:
@@ -225,7 +235,7 @@ class Run:
     def _explain(self, error: Exception) -> str:
         reason = describe(error)
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            reason = f"cannot write {self._workspace.partial}: {reason}"
+            reason = f"cannot write {self._workspace.partial}: {os.strerror(error.errno)}"
         if isinstance(error, OverflowError):
             return reason
         return (

@@ -77,7 +77,7 @@ def _gains(footprint: Footprint, extents: Shape, half: Shape, memory: int, ranks
         crowds_cache = footprint.memory(extents) > max(memory / 2, memory - footprint.cache_bytes(extents))
         if size > HUGE_BYTES or (keeps_groups_full and (is_large or (crowds_cache and size > TINY_BYTES))):
             return True
-    if ranks == 1 or size <= TINY_BYTES or 0 < task.work(extents).q_groups <= threads:
+    if ranks == 1 or size <= TINY_BYTES or task.work(half).q_groups == 1:
         return False
     return _imbalance(footprint, grid, ranks) > IMBALANCE
 
@@ -106,13 +106,11 @@ def choose_chunks(footprint: Footprint, extents: Shape) -> Shape | None:
         return footprint.chunks
     chunks = list(extents)
     for axis, side in enumerate(extents):
-        room = max(1, CHUNK_BYTES // (size * math.prod(chunks[axis + 1 :])))
-        if side <= room:
+        if size * math.prod(chunks) <= CHUNK_BYTES:
             break
+        room = max(1, CHUNK_BYTES // (size * math.prod(chunks[axis + 1 :])))
         if side == shape[axis]:
             chunks[axis] = -(-side // -(-side // room))
         else:
             chunks[axis] = next(part for part in range(room, 0, -1) if side % part == 0)
-        if room > 1:
-            break
     return tuple(chunks)

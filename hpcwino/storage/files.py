@@ -121,10 +121,6 @@ def publish(finished: Path, target: Path, *, replace: bool = False) -> None:
     sync(target.parent)
 
 
-def sync_data(descriptor: int) -> None:
-    getattr(os, "fdatasync", os.fsync)(descriptor)  # macOS has no fdatasync
-
-
 def write_at(descriptor: int, data: bytes | memoryview, offset: int) -> None:
     """Write everything, though one call moves less than 2 GiB and may stop short."""
     rest = memoryview(data)

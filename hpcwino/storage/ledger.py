@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from hpcwino.storage.boxes import Array
-from hpcwino.storage.files import sync_data, write_at
+from hpcwino.storage.files import write_at
 
 # 64 bytes, so that no entry lies across two of the disk's sectors.
 ENTRY = np.dtype([("done", "<i8"), ("counts", "<i8", 3), ("spool", "<i8"), ("offset", "<i8"), ("", "V16")])
@@ -27,11 +27,11 @@ class Ledger:
         rows["counts"] = [counts for _, counts, _ in entries]
         rows["spool"], rows["offset"] = zip(*(place for _, _, place in entries), strict=True)
         starts = [0, *(np.flatnonzero(np.diff(blocks) != 1) + 1)]
-        descriptor = os.open(self.path, os.O_WRONLY)
+        # O_DSYNC also keeps an NFS client from widening a write to the page that other ranks share.
+        descriptor = os.open(self.path, os.O_WRONLY | os.O_DSYNC)
         try:
             for start, run in zip(starts, np.split(rows, starts[1:]), strict=True):
                 write_at(descriptor, run.tobytes(), blocks[start] * ENTRY.itemsize)
-            sync_data(descriptor)
         finally:
             os.close(descriptor)
 

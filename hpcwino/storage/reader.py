@@ -19,6 +19,9 @@ PIECE_CHUNKS = 512  # HDF5 takes a few KiB for each chunk of one read
 CACHE_SLOTS = 32003  # a prime, as HDF5 advises
 # HDF5 keeps each virtual source open, and reads fill values once it has run out of file descriptors.
 OPEN_SOURCES = 32
+SIEVE_BYTES = (
+    4096  # HDF5 reads at least this much for each run of a contiguous dataset; its default is 64 KiB
+)
 ADVISED_RUNS = 4096
 
 
@@ -31,14 +34,17 @@ def reading_bytes(source: Source, values: int) -> int:
     return min(values, max(PIECE_VALUES, chunk)) * per_value + decoding
 
 
+def cache_count(source: Source) -> int:
+    """Each open source of a virtual dataset has a chunk cache of its own."""
+    return 1 if source.mappings is None else min(max(len(source.mappings), 1), OPEN_SOURCES)
+
+
 class Reader:
     def __init__(self, source: Source, cache_bytes: int = 0) -> None:
         self._source = source
         self._stored = Buffer(source.dtype)
         self._open_sources: set[int] = set()
-        # Each source of a virtual dataset gets a cache of this size.
-        caches = 1 if source.mappings is None else min(max(len(source.mappings), 1), OPEN_SOURCES)
-        self._cache_bytes = max(cache_bytes // caches, 2**19)
+        self._cache_bytes = max(cache_bytes // cache_count(source), 2**19)
         if source.needs_plugins:
             load_plugins()
         self._open()
@@ -51,6 +57,13 @@ class Reader:
 
     def _open(self) -> None:
         self._file = open_file(self._source.address.file)
+        if not self._source.chunks:
+            settings = self._file.id.get_access_plist()
+            settings.set_sieve_buf_size(SIEVE_BYTES)
+            self._file.close()
+            self._file = h5py.File(
+                h5py.h5f.open(os.fsencode(self._source.address.file), h5py.h5f.ACC_RDONLY, settings)
+            )
         access = h5py.h5p.create(h5py.h5p.DATASET_ACCESS)
         access.set_chunk_cache(CACHE_SLOTS, self._cache_bytes, 0.0)
         self._dataset = h5py.h5d.open(self._file.id, str(self._source.address.name).encode(), access)

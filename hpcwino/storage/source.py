@@ -45,6 +45,13 @@ class Source:
 
 
 def describe_source(address: Address) -> Source:
+    try:
+        return _describe(address)
+    except (RuntimeError, KeyError) as error:  # h5py's words for a structure that it cannot follow
+        raise OSError(f"{address} is damaged: {error}") from None
+
+
+def _describe(address: Address) -> Source:
     with open_file(address.file) as file:
         name = address.name or only_name(file)
         dataset = find_dataset(file, name)

@@ -15,7 +15,7 @@ import h5py
 import numpy as np
 
 from hpcwino.storage.boxes import Array, Box, cut
-from hpcwino.storage.files import reopen_file, sync
+from hpcwino.storage.files import reopen_file, sync, write_at
 from hpcwino.storage.ledger import Ledger
 from hpcwino.storage.result import GZIP_LEVEL, Layout, filter_options
 from hpcwino.storage.writers import Writer
@@ -47,8 +47,10 @@ class SpoolWriter(Writer):
         encoded = self._pool.map(encode, chunks) if self._pool else map(encode, chunks)
         for part, (mask, data) in zip(cut(box, layout.chunks or ()), encoded, strict=True):
             number = layout.chunk_number([span.start for span in part])
-            self._put(HEADER.pack(number, len(data), mask, zlib.crc32(data, mask)) + data, self._end)
+            header = HEADER.pack(number, len(data), mask, zlib.crc32(data, mask))
+            write_at(self._descriptor, header + data, self._end)
             self._end += HEADER.size + len(data)
+        self._release(start, self._end)
         return self._spool, start
 
     def _encode_with_hdf5(self, chunk: Array) -> tuple[int, bytes]:
@@ -68,7 +70,7 @@ def assemble(
     empty: Path, draft: Path, layout: Layout, ledger: Ledger, box_of: Callable[[int], Box]
 ) -> Iterator[int]:
     """Store every spooled chunk in a copy of the empty result. Yields after each block, to allow a stop."""
-    filter_options(layout.compression)
+    filter_options(layout.compression)  # loads the plugin, if a run has nothing left but this
     shutil.copyfile(empty, draft)
     damaged = []
     with reopen_file(draft) as file:

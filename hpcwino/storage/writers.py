@@ -1,5 +1,6 @@
 """Puts blocks on the disk, from any number of ranks at once and without HDF5."""
 
+import abc
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,30 +19,30 @@ from hpcwino.storage.boxes import (
     slices,
     whole,
 )
-from hpcwino.storage.files import sync_data, write_at
+from hpcwino.storage.files import write_at
 from hpcwino.storage.result import Layout
-
-WRITE_BACK_BYTES = 2**18
 
 
 def as_bytes(array: Array) -> memoryview:
     return array.reshape(-1).view(np.uint8).data
 
 
-class Writer:
+class Writer(abc.ABC):
     """Takes blocks that consist of whole chunks."""
 
     def __init__(self, path: Path, layout: Layout, flags: int = 0) -> None:
         self._layout = layout
         self._converted = Buffer(layout.dtype)
         self._descriptor = os.open(path, os.O_WRONLY | flags, 0o666)
+        # An NFS client writes a cached page back whole, with stale zeros where other nodes have written.
+        self._release(0, 0)  # the whole file
 
+    @abc.abstractmethod
     def write(self, box: Box, values: Array) -> tuple[int, int]:
         """Returns what the ledger needs to find the block again."""
-        raise NotImplementedError
 
     def sync(self) -> None:
-        sync_data(self._descriptor)
+        getattr(os, "fdatasync", os.fsync)(self._descriptor)  # macOS has no fdatasync
 
     def close(self) -> None:
         os.close(self._descriptor)
@@ -73,11 +74,10 @@ class Writer:
                 chunk[slices(whole(shape_of(part)))] = stored[slices(part, box)]
             yield part, np.ascontiguousarray(chunk)
 
-    def _put(self, data: bytes | memoryview, offset: int) -> None:
-        write_at(self._descriptor, data, offset)
-        if len(data) >= WRITE_BACK_BYTES and hasattr(os, "posix_fadvise"):
-            # This starts the write-back now, so that a later sync finds little left to wait for.
-            os.posix_fadvise(self._descriptor, offset, len(data), os.POSIX_FADV_DONTNEED)
+    def _release(self, start: int, stop: int) -> None:
+        """Drop clean pages, and start writing dirty ones back, so that a sync has little to wait for."""
+        if hasattr(os, "posix_fadvise"):
+            os.posix_fadvise(self._descriptor, start, stop - start, os.POSIX_FADV_DONTNEED)
 
 
 class InPlaceWriter(Writer):
@@ -88,14 +88,21 @@ class InPlaceWriter(Writer):
         self._offset = offset
 
     def write(self, box: Box, values: Array) -> tuple[int, int]:
+        start = stop = 0
+        for data, at in self._runs(box, values):
+            write_at(self._descriptor, data, self._offset + at)
+            start, stop = start or self._offset + at, self._offset + at + len(data)
+        self._release(start, stop)
+        return 0, 0
+
+    def _runs(self, box: Box, values: Array) -> Iterator[tuple[memoryview, int]]:
+        """The block's bytes, each run with its place among the dataset's, in rising order."""
         layout = self._layout
         if layout.chunks:
             for part, chunk in self._chunks(box, values):
-                number = layout.chunk_number([span.start for span in part])
-                self._put(as_bytes(chunk), self._offset + number * layout.chunk_bytes)
+                yield as_bytes(chunk), layout.chunk_number([span.start for span in part]) * layout.chunk_bytes
         else:
             data, size = as_bytes(self._stored(values)), layout.dtype.itemsize
             run = run_values(values.shape, layout.shape) * size
             for index, start in enumerate(run_starts(box, layout.shape)):
-                self._put(data[index * run : (index + 1) * run], self._offset + start * size)
-        return 0, 0
+                yield data[index * run : (index + 1) * run], start * size

@@ -2,11 +2,12 @@
 
 import math
 import random
+from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
-from support.jobs import noise, refusal, succeed
+from support.jobs import noise, refusal, succeed, write
 
 import hpcwino
 from hpcwino.driver.grid import Grid, Tally, share_out
@@ -75,6 +76,35 @@ def test_blocks_follow_compressed_chunks():
     assert [
         side % chunk for side, chunk in zip(report["blocks"]["extents"], (32, 128, 128), strict=True)
     ] == [0] * 3
+
+
+def bytes_read():
+    return int(Path("/proc/self/io").read_text().split()[1])
+
+
+@pytest.mark.skipif(not Path("/proc/self/io").exists(), reason="needs the kernel's count of bytes read")
+@pytest.mark.parametrize("virtual", [False, True])
+@pytest.mark.parametrize("chunks", [(1, 700, 900), (4, 64, 64), (4, 350, 20)])
+def test_few_chunks_are_decoded_twice(chunks, virtual):
+    layout = h5py.VirtualLayout((8, 700, 900), "f4")
+    for part in (0, 1):
+        write(f"{part}.h5", noise(4, 700, 900), chunks=chunks, compression="lzf", fletcher32=True)
+        layout[4 * part : 4 * part + 4] = h5py.VirtualSource(f"{part}.h5", "x", (4, 700, 900))
+    with h5py.File("all.h5", "w") as file:
+        file.create_virtual_dataset("x", layout)
+    conv, before = hpcwino.Conv(noise(8, 1, 3, 3)), bytes_read()
+    report = hpcwino.run("all.h5" if virtual else "0.h5", "out.h5", conv, quiet=True)
+    assert report["blocks"]["total"] >= 16
+    assert bytes_read() - before < 1.25 * (1 + virtual) * Path("0.h5").stat().st_size
+    Path("out.h5").unlink()
+
+
+def test_short_runs_are_written_as_small_chunks_within_blocks():
+    declare((1, 64, 20000, 20000))
+    report = hpcwino.run("in.h5", "out.h5", hpcwino.Conv(noise(64, 64, 3, 3)), dry_run=True)
+    chunks, extents = report["output"]["chunks"], report["blocks"]["extents"]
+    assert 2**18 < 4 * math.prod(chunks) <= 2**21
+    assert not any(np.remainder(extents, chunks))
 
 
 def test_a_dry_run_lists_each_ranks_q_groups():
