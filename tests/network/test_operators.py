@@ -157,6 +157,15 @@ def test_operator_matches_onnx_runtime(write, seed, monkeypatch):
     check(model.content(), noise((2, CHANNELS, *draw(rng, 8, 11, axes - 1), *draw(rng, 8, 40, 1)), seed), rng)
 
 
+@pytest.mark.parametrize(
+    "padding", [{"auto_pad": "SAME_UPPER"}, {"auto_pad": "SAME_LOWER"}, {"output_shape": [14, 20]}]
+)
+def test_conv_transpose_with_derived_padding(padding):
+    model = ModelWriter(2, [7, 9])
+    model.ConvTranspose("x", noise((2, 3, 3, 5)), strides=[2, 2], **padding)
+    check(model.content(), noise((2, 2, 7, 9)), np.random.default_rng(0))
+
+
 @pytest.mark.parametrize("mode", ["DCR", "CRD"])
 @pytest.mark.parametrize("factor", [1, 2, 3])
 def test_depth_to_space(mode, factor):

@@ -37,6 +37,13 @@ def test_node_is_refused(message):
         Network(model.content())
 
 
+def test_constant_of_the_images_size_is_refused_without_being_made():
+    model = ModelWriter(2, [None] * 3)
+    model.Add("x", model.ConstantOfShape(model.Shape("x")))
+    with pytest.raises(ValueError, match="has a constant of shape"):
+        Network(model.content())
+
+
 def test_models_of_the_wrong_kind_are_refused():
     model = ModelWriter(2, [8, 8])
     with pytest.raises(ValueError, match=r"one output, but it has 2: \['relu0', 'tanh1'\]"):

@@ -66,10 +66,12 @@ FOLDS: dict[str, Callable[..., Any]] = {
     "Ceil": _plainly(np.ceil),
     "Concat": lambda node, *parts: np.concatenate(parts, node.attributes["axis"]),
     "Constant": lambda node: next(iter(node.attributes.values())),
-    "ConstantOfShape": lambda node, shape: np.full(shape, node.attributes.get("value", np.zeros(1)).flat[0]),
+    "ConstantOfShape": lambda node, shape: np.broadcast_to(
+        node.attributes.get("value", np.zeros(1)).flat[0], shape
+    ),
     "Div": _divide,
     "Equal": _plainly(np.equal),
-    "Expand": lambda node, data, shape: data * np.ones(shape, data.dtype),
+    "Expand": lambda node, data, shape: np.broadcast_to(data, np.broadcast_shapes(data.shape, tuple(shape))),
     "Floor": _plainly(np.floor),
     "Gather": lambda node, data, indices: np.take(data, indices, node.attributes.get("axis", 0)),
     "Identity": _plainly(np.asarray),

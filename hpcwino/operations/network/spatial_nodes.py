@@ -48,11 +48,17 @@ def convolution(builder: Builder, node: Node, x: Tensor, filters: Array, bias: A
 
 def transposed(builder: Builder, node: Node, x: Tensor, filters: Array, bias: Array | None = None) -> Tensor:
     _check_filters(node, x, filters, len(filters))
-    if "output_shape" in node.attributes or node.attributes.get("auto_pad", "").startswith("SAME"):
-        raise node.refusal("derives its padding from an output shape. Export it with explicit pads.")
     groups, taps = node.attributes.get("group", 1), filters.shape[2:]
-    windows = _windows(node, x, taps)
+    windows = list(_windows(node, x, taps))
     extras = node.attributes.get("output_padding", [0] * len(taps))
+    rule, wanted = node.attributes.get("auto_pad", ""), node.attributes.get("output_shape")
+    for axis, window in enumerate(windows if wanted or rule.startswith("SAME") else ()):
+        total = window.span + extras[axis] - window.stride
+        if wanted:
+            target = wanted[axis - len(taps)]
+            total += builder.size_when_exported(node, axis, x.space[axis], target) * window.stride - target
+        before = max(total + (rule != "SAME_UPPER"), 0) // 2
+        windows[axis] = window._replace(before=before, after=total - before)
     result = x.mapped(
         filters.shape[1] * groups,
         (
@@ -65,7 +71,7 @@ def transposed(builder: Builder, node: Node, x: Tensor, filters: Array, bias: Ar
         filters.reshape(groups, -1, *filters.shape[1:]).swapaxes(1, 2).reshape(result.channels, -1, *taps)
     )
     return builder.add(
-        Transposed(str(node), x, result, by_output, *_scale_and_bias(result, bias), windows, groups)
+        Transposed(str(node), x, result, by_output, *_scale_and_bias(result, bias), tuple(windows), groups)
     )
 
 
