@@ -129,7 +129,7 @@ def projected(series: Series, projection: Projection) -> Chart:
         "Projection: a model, not a measurement", f"{kind(series)}; {file_system(projection)}", x, y
     )
     chart.line("ideal", ideal, GREY, "2 3")
-    chart.line("modelled, with reading and writing", model, RED, "5 4")
+    chart.line("modelled", model, RED, "5 4")
     chart.dots("measured", measured, BLUE)
     return chart
 

@@ -5,7 +5,6 @@ from html import escape
 from importlib import resources
 from string import Template
 
-from hpcwino.driver.units import counted
 from hpcwino.scaling import figures, tables
 from hpcwino.scaling.charts import Chart
 from hpcwino.scaling.projection import Projection, project
@@ -66,8 +65,9 @@ def _method(series: Series) -> str:
         timed = "the slowest rank's time in the kernels, without reading or writing"
     else:
         timed = "from opening the input to the synced output, without the start of Python and MPI"
+    repeats = series.study.repeats
     return (
-        f"Each point is the median of up to {counted(series.study.repeats, 'run')}. A run's time is "
+        f"Each point is {f'the median of {repeats} runs' if repeats > 1 else 'one run'}. A run's time is "
         f"{timed}. Node-hours are those of one run. Imbalance is the slowest rank's time in the kernels "
         "over the mean."
     )

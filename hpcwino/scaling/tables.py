@@ -146,15 +146,19 @@ def remarks(series: Series) -> list[str]:
 
 
 def model_statement(series: Series, projection: Projection) -> str:
-    advice = "" if projection.is_stated else " (state yours with --bandwidth)"
     experiment = series.study.experiment
-    grows = experiment.mode == "weak" and series.baseline.runs[0].compressed
-    serial = " The finish, in which one rank stores the compressed chunks, grows with the dataset."
-    untimed = " The ranks' own cost of reading and writing was not timed, and is left out."
+    if experiment.compute_only:
+        fixed = (
+            "Set-up, finish and the ranks' own cost of reading and writing were not timed, and are left out."
+        )
+    else:
+        fixed = f"Set-up and finish took {number(projection.fixed_seconds)} s, which it holds fixed"
+        grows = experiment.mode == "weak" and series.baseline.runs[0].compressed
+        fixed += ", except that storing the compressed chunks grows with the dataset." if grows else "."
+    advice = "" if projection.is_stated else " (state yours with --bandwidth)"
     return (
-        f"This is a model, not a measurement. At {counted(projection.from_ranks, 'rank')}, set-up and finish "
-        f"took {number(projection.fixed_seconds)} s, which the model holds fixed, and the blocks "
-        f"{number(projection.shared_seconds)} s, which it shares evenly. The blocks take at least as long as "
-        f"their uncompressed bytes need at {file_system(projection)}{advice}. It knows nothing of start-up, "
-        "of contention or of other users, so it is optimistic."
-    ) + (untimed if experiment.compute_only else serial * grows)
+        f"This is a model, not a measurement. At {counted(projection.from_ranks, 'rank')} the blocks took "
+        f"{number(projection.shared_seconds)} s. The model shares that work evenly, but gives it at least as "
+        f"long as its uncompressed bytes need at {file_system(projection)}{advice}. {fixed} It knows nothing "
+        "of start-up, of contention or of other users, so it is optimistic."
+    )

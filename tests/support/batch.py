@@ -9,7 +9,6 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-
 from support.convolution import worst_error
 
 JOB = ["in.h5:/images", "out.h5:/features", "--filters", "w.npy"]
