@@ -16,7 +16,7 @@ def indices(text: str) -> list[int]:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_result(parser)
     add = parser.add_argument
-    add("-o", "--output", type=Path, default=Path("preview.png"), help="a .png (default), .svg or .pdf file")
+    add("-o", "--output", type=Path, required=True, help="the picture to write: .png, .svg or .pdf")
     add(
         "--index", type=indices, metavar="I,J,...", help="along the output's other axes (default: the middle)"
     )

@@ -46,18 +46,25 @@ class Origin(NamedTuple):
 
 def copy_attributes(source: h5py.HLObject, target: h5py.HLObject, skip: Collection[str] = ()) -> None:
     for name in source.attrs:
-        if name in STRUCTURE or name in skip or name.startswith("hpcwino_"):
-            continue
         attribute = source.attrs.get_id(name)
-        if not _holds_references(attribute.dtype):  # they would point into the other file
-            target.attrs.create(name, source.attrs[name], dtype=attribute.dtype)
+        if (
+            name in STRUCTURE
+            or name in skip
+            or str(name).startswith("hpcwino_")
+            or not is_portable(attribute)
+        ):
+            continue
+        if attribute.dtype.kind == "O" and attribute.shape is not None:
+            value = np.empty(attribute.shape, attribute.dtype)
+            attribute.read(value)  # as bytes, since instruments write text in any encoding
+        else:
+            value = source.attrs[name]
+        target.attrs.create(name, value, dtype=attribute.dtype)
 
 
-def _holds_references(dtype: np.dtype[Any]) -> bool:
-    if dtype.names:
-        return any(_holds_references(dtype[name]) for name in dtype.names)
-    inner = h5py.check_vlen_dtype(dtype.base)
-    return _holds_references(inner) if isinstance(inner, np.dtype) else bool(h5py.check_ref_dtype(dtype.base))
+def is_portable(holder: h5py.h5a.AttrID | h5py.h5d.DatasetID) -> bool:
+    """References would point into the other file, and h5py cannot read HDF5's time type."""
+    return not any(map(holder.get_type().detect_class, (h5py.h5t.REFERENCE, h5py.h5t.TIME)))
 
 
 def _scale_of(dataset: h5py.Dataset, axis: int) -> h5py.Dataset | None:

@@ -15,7 +15,7 @@ from hpcwino.storage.address import Address
 from hpcwino.storage.boxes import Array, Shape, round_up
 from hpcwino.storage.files import RECORD_GROUP, create_file, is_marked, mark, open_file
 from hpcwino.storage.lookup import follow, links, stored_parts
-from hpcwino.storage.metadata import Carrier, Origin, copy_attributes
+from hpcwino.storage.metadata import Carrier, Origin, copy_attributes, is_portable
 from hpcwino.storage.source import Stamp
 
 COMPRESSIONS = ("gzip", "zstd")
@@ -81,6 +81,10 @@ def check_names(source: Address, name: str, copies: Sequence[str]) -> tuple[list
             inside = links(node, copy) if isinstance(node, h5py.Group) else ()
             for member in (node, *(follow(file, link)[-1] for link in inside)):
                 for part in stored_parts(member) if isinstance(member, h5py.Dataset) else ():
+                    if not is_portable(part.id):
+                        raise TypeError(
+                            f"--copy cannot carry {part.name}: it holds references or HDF5 times."
+                        )
                     paths.add(part.file.filename)
                     size += part.id.get_storage_size()
     return [Stamp.of(path) for path in paths], size

@@ -132,7 +132,7 @@ def test_view_draws_the_same_plane_of_both(monkeypatch):
     succeed(*RUN, "--kernel", "laplace", "--axes", "nxny")
     succeed("view", "out.h5", "-o", "both.png", "--index", "1,7")
     assert Path("both.png").read_bytes()[:4] == b"\x89PNG"
-    assert "--index" in refusal("view", "out.h5", "--index", "2,0")
+    assert "--index" in refusal("view", "out.h5", "-o", "new.png", "--index", "2,0")
     monkeypatch.setattr(preview, "IMAGE_SIDE", 10)
     monkeypatch.setattr(preview, "PIECE_VALUES", 20)
     result = open_finished("out.h5")

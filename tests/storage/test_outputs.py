@@ -74,17 +74,21 @@ def test_attributes_and_copies_of_every_kind():
     attrs = {"text": "é", "fixed": np.bytes_("abc"), "large": np.arange(30000.0), "none": h5py.Empty("f4")}
     with h5py.File("in.h5", "w", libver="latest") as file:
         file.create_dataset("x", data=X).attrs.update({**attrs, "pointer": file.ref})
+        file["x"].attrs.create("latin", b"\xb5m", dtype=h5py.string_dtype("ascii"))
+        file["pointers"] = np.array([file.ref], h5py.ref_dtype)
         file["x"].dims[0].label = "angle"
         file["meta/note"], file["meta/deep/angles"], file["meta/empty"] = "dry", [1.5, 2.5], np.zeros((0, 2))
         file["meta/link"] = h5py.SoftLink("/meta/deep/angles")
         file["meta"].attrs["NX_class"] = "NXsample"
     succeed("run", "in.h5:/x", "out.h5:/a/b", *JOB[3:], "--copy", "/meta")
     with h5py.File("out.h5") as file:
-        assert set(file["a/b"].attrs) == {*attrs, "DIMENSION_LABELS"}
+        assert set(file["a/b"].attrs) == {*attrs, "latin", "DIMENSION_LABELS"}
+        assert file["a/b"].attrs["latin"].encode(errors="surrogateescape") == b"\xb5m"
         for name, value in attrs.items():
             np.testing.assert_equal(file["a/b"].attrs[name], value)
         assert (file["meta/note"][()], file["meta"].attrs["NX_class"]) == (b"dry", "NXsample")
         assert list(file["meta/link"]) == list(file["meta/deep/angles"]) == [1.5, 2.5]
+    assert "references" in refusal("run", "in.h5:/x", "new.h5", *JOB[3:], "--copy", "/pointers")
     assert "has no /lost" in refusal("run", "in.h5:/x", "new.h5", *JOB[3:], "--copy", "/lost")
     assert "collides" in refusal("run", "in.h5:/x", "new.h5:/meta/y", *JOB[3:], "--copy", "/meta")
     assert "collides" in refusal("run", "in.h5:/x", "new.h5:/hpcwino/y", *JOB[3:])
