@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Unpacks an Arm Python, with NumPy, h5py, MPI and pytest, into a folder, to be run by QEMU.
+# Unpacks an Arm Python, with what the tests need, into a folder, to be run by QEMU.
 # Usage: arm-root.sh FOLDER. It takes Debian's packages and PyPI's wheels, and changes nothing outside.
 set -euo pipefail
 mkdir -p "$1"/{apt/lists/partial,apt/cache/archives/partial,root}
@@ -23,7 +23,7 @@ wheels=(
     -q --only-binary=:all: --python-version "${version#python}"
     --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64
 )
-python -m pip install --upgrade --no-warn-conflicts --target site "${wheels[@]}" numpy h5py hdf5plugin mpi4py pytest mpmath
+python -m pip install --upgrade --no-warn-conflicts --target site "${wheels[@]}" numpy h5py hdf5plugin mpi4py pytest mpmath scipy
 # `pip install --target` would lose this wheel's lib/.
 python -m pip download -d wheels "${wheels[@]}" mpich
 python -m zipfile -e wheels/mpich-*.whl mpich

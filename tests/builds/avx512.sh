@@ -11,4 +11,4 @@ need_packages libsimde-dev
 export HPCWINO_BUILD_ISAS=avx512
 export HPCWINO_BUILD_FLAGS="-O1 -Wno-psabi -mno-avx512f -mavx2 -mfma -include tests/builds/emulated_avx512.h"
 build_in avx512
-PYTHONPATH+=:$PWD/tests pytest -q -p support.emulation --isa avx512 "${NUMERICAL_TESTS[@]}"
+PYTHONPATH+=:$PWD/tests pytest -q -p support.emulation --isa avx512 "${NUMERICAL_TESTS[@]}" tests/network/test_operators.py

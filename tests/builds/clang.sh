@@ -5,4 +5,4 @@ source "$(dirname "$0")/common.sh"
 
 need_packages clang libomp-dev
 CC=clang build_in clang
-pytest -q "${NUMERICAL_TESTS[@]}"
+pytest -q "${NUMERICAL_TESTS[@]}" tests/network/test_operators.py
