@@ -1,8 +1,10 @@
 """The files of a job on its way: TARGET.partial, and the folder TARGET.progress beside it."""
 
+import contextlib
 import fcntl
 import os
 import shutil
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -11,6 +13,16 @@ from hpcwino.storage.ledger import Ledger
 from hpcwino.storage.result import read_record
 
 OWN_FILES = ("lock", "ledger", "draft")
+LOCK_SECONDS = 2.0  # a launcher may return before the ranks that it has killed are gone
+
+
+def _flock(descriptor: int) -> None:
+    deadline = time.monotonic() + LOCK_SECONDS
+    while time.monotonic() < deadline:
+        with contextlib.suppress(BlockingIOError):
+            return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        time.sleep(0.05)
+    raise BlockingIOError
 
 
 class Workspace:
@@ -50,7 +62,7 @@ class Workspace:
         path = self.folder / "lock"
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            _flock(descriptor)
             os.stat(path)  # the last holder may have just finished, and removed it
         except OSError as error:
             if error.errno not in NO_LOCKS:

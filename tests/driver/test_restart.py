@@ -238,6 +238,14 @@ def test_other_files_in_the_way_are_kept(name):
     assert name.split("/")[0] in refusal(*JOB, "--overwrite", "--report", "run.json")
 
 
+def test_a_restart_waits_for_a_dying_jobs_lock():
+    stop_early()
+    with open("out.h5.progress/lock") as lock, pytest.MonkeyPatch.context() as patch:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        patch.setattr(time, "sleep", lambda _: lock.close())
+        assert "earlier runs" in succeed(*JOB).out
+
+
 def test_a_file_system_without_locks(monkeypatch):
     open_file = h5py.File.__init__
 
