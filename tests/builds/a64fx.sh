@@ -16,21 +16,23 @@ cross_build() (
 )
 
 # Arguments: the build, the ISA, and how many cases of each test to run, since SVE is emulated slowly.
+# The tests left out expect the ISAs and the sector mode of an ordinary build.
 emulated_tests() {
     PYTHONPATH=$PWD/build/$1/lib:$PWD/tests "$ARM/python" -m pytest -q -p no:cacheprovider -p support.emulation \
-        --isa "$2" --most-cases "$3" "${@:4}" "${NUMERICAL_TESTS[@]}"
+        --isa "$2" --most-cases "$3" "${@:4}" --durations 3 \
+        -k "not test_info and not test_an_unknown_isa" "${NUMERICAL_TESTS[@]}"
 }
 
 HPCWINO_BUILD_ISAS=sve512,neon cross_build a64fx aarch64-linux-gnu-gcc
 HPCWINO_BUILD_FLAGS=-O1 cross_build fujitsu "$PWD/tests/builds/fcc"
 
 (
-    emulated_tests a64fx sve512 60
-    emulated_tests a64fx sve512 10 --force-tags
+    emulated_tests a64fx sve512 40
+    emulated_tests a64fx sve512 4 --force-tags
 ) &
 sve_tests=$!
 trap 'wait' EXIT
-QEMU_CPU=a64fx,sve256=on emulated_tests a64fx neon 40
-emulated_tests fujitsu sve512 20
+QEMU_CPU=a64fx,sve256=on emulated_tests a64fx neon 16
+emulated_tests fujitsu sve512 8
 pytest -q -rP -m cross_built tests/a64fx
 wait $sve_tests

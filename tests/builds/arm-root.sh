@@ -31,7 +31,9 @@ rm -r wheels
 
 cat >python <<END
 #!/bin/sh
-unset OPENBLAS_CORETYPE OPENBLAS_L2_SIZE
+# The references need no SVE, which is slow to emulate.
+export OPENBLAS_CORETYPE=ARMV8 OPENBLAS_NUM_THREADS=1 NPY_DISABLE_CPU_FEATURES=SVE
+unset OPENBLAS_L2_SIZE
 exec qemu-aarch64 -cpu "\${QEMU_CPU:-a64fx}" -L "$PWD/root" -E PYTHONHOME="$PWD/root/usr" \\
     -E PYTHONPATH="\${PYTHONPATH:+\$PYTHONPATH:}$PWD/site" -E MPI4PY_LIBMPI="$PWD/$(find mpich -name libmpi.so.12)" \\
     -0 "$PWD/python" "$PWD/root/usr/bin/$version" "\$@"

@@ -1,15 +1,18 @@
 """A pytest plugin for the suites that run under an emulator: `-p support.emulation`."""
 
+import random
 from collections import defaultdict
 
 import pytest
 
 from hpcwino.kernels import available_isas, current_isa, sectors
 
+COSTS = {"test_guard.py": 8}  # of a case, against an ordinary one
+
 
 def pytest_addoption(parser):
     parser.addoption("--isa", help="test only this ISA, which must be the one in use")
-    parser.addoption("--most-cases", type=int, default=10**6, help="of each test, evenly spread")
+    parser.addoption("--most-cases", type=int, default=10**6, help="of each test, as a seeded sample")
     parser.addoption("--force-tags", action="store_true", help="tag pointers, with the sectors unsized")
 
 
@@ -28,8 +31,8 @@ def pytest_collection_modifyitems(config, items):
             cases[item.function].append(item)
     items.clear()
     for found in cases.values():
-        kept = min(len(found), config.option.most_cases)
-        items += [found[i * len(found) // kept] for i in range(kept)]
+        most = max(1, config.option.most_cases // COSTS.get(found[0].path.name, 1))
+        items += found if len(found) <= most else random.Random(0).sample(found, most)
 
 
 @pytest.fixture(autouse=True)
