@@ -120,7 +120,6 @@ def combine_terms(x, terms, out, int threads):
         else:
             job.views[2 + term] = broadcast_view(operand, &job.views[1])
     with nogil:
-        if job.views[1].shape[4] > 1:  # else a stride of 0 would not tell of broadcasting
-            join_rows(job.views, 2 + job.count)
+        join_rows(job.views, 2 + job.count)
         run_threads(combine_strips, &job, job.threads)
     return job.spoiled

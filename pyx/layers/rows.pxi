@@ -68,6 +68,8 @@ cdef inline ptrdiff_t load_strip(real *target, const real *source, ptrdiff_t cou
 cdef void join_rows(View *views, int count) noexcept nogil:
     """Make rows as long as the strides of all these views, of one shape, allow."""
     cdef int axis, view
+    if views[0].shape[4] == 1:  # then the last stride may be anything
+        return
     for axis in range(3, 1, -1):
         if views[0].shape[axis] == 1:
             continue

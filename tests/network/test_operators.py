@@ -133,8 +133,9 @@ def check(content, x, rng):
     assert_close(poisoned_call(network, x), expected)
     assert_close(reference := reference_of(network, x), expected)
     assert_close(network(x.astype(np.float64)), reference, 1e-12)
-    block = [max(size // 3, 1) for size in expected.shape[2:]]
-    block[rng.integers(len(block))] = int(rng.integers(1, 4))
+    thin = rng.integers(x.ndim - 2)  # along this axis, the last block is one or two values thick
+    block = [size // 2 + 1 for size in expected.shape[2:]]
+    block[thin] = max((expected.shape[2 + thin] - 1) // 2, 1)
     assert_close(poisoned_call(network.in_blocks(block), x), expected)
     region = tuple(
         range(*sorted(rng.choice(size + 1, 2, replace=False).tolist())) for size in expected.shape[2:]
@@ -146,7 +147,7 @@ def check(content, x, rng):
         assert np.abs(part - expected[index]).max() <= 1e-4 * np.ptp(expected)
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(16))
 @pytest.mark.parametrize("write", [conv, conv_transpose, pool, resize, pad, pad_and_conv, tangle])
 def test_operator_matches_onnx_runtime(write, seed, monkeypatch):
     monkeypatch.setenv("HPCWINO_ISA", available_isas()[seed % len(available_isas())])

@@ -70,12 +70,13 @@ def test_memory_limit_sets_the_grid_and_holds(exported):
 
 
 @pytest.mark.parametrize(
-    ("name", "options"), [("unet2d", ["--compress", "zstd"]), ("groupnorm", ["--halo", 2])]
+    ("name", "options"),
+    [("unet2d", ["--block", 32, "--compress", "zstd"]), ("groupnorm", ["--block", 12, "--halo", 2])],
 )
 def test_stopped_job_continues_on_other_ranks(exported, name, options, monkeypatch):
     path, _, shape = exported(name)
     write("in.h5", noise(shape))
-    job = ["--model", path, "--block", 12, *options]
+    job = ["--model", path, *options]
     succeed("run", "in.h5", "unbroken.h5", *job)
     apply, calls = NetworkPlan.apply, itertools.count()
 
