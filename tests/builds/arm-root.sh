@@ -34,6 +34,7 @@ cat >python <<END
 # The references need no SVE, which is slow to emulate.
 export OPENBLAS_CORETYPE=ARMV8 OPENBLAS_NUM_THREADS=1 NPY_DISABLE_CPU_FEATURES=SVE
 unset OPENBLAS_L2_SIZE
+export MPIR_CVAR_CH4_CMA_ENABLE=0 # QEMU lacks process_vm_readv
 exec qemu-aarch64 -cpu "\${QEMU_CPU:-a64fx}" -L "$PWD/root" -E PYTHONHOME="$PWD/root/usr" \\
     -E PYTHONPATH="\${PYTHONPATH:+\$PYTHONPATH:}$PWD/site" -E MPI4PY_LIBMPI="$PWD/$(find mpich -name libmpi.so.12)" \\
     -0 "$PWD/python" "$PWD/root/usr/bin/$version" "\$@"

@@ -7,4 +7,4 @@ export CC=gcc LDFLAGS=-fsanitize=address HPCWINO_BUILD_FLAGS="-O1 -g1 -fsanitize
 build_in asan
 # The sanitizer wraps C++ exceptions only if it finds their library at the start. Python never frees all.
 LD_PRELOAD="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.so.6)" \
-    ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHONMALLOC=malloc pytest -q --capture=sys "$@"
+    ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=4 pytest -q --capture=sys "$@"
