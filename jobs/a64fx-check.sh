@@ -26,8 +26,8 @@ export OMP_NUM_THREADS=12 OMP_PLACES=cores OMP_PROC_BIND=close
 export FLIB_SCCR_CNTL=TRUE FLIB_L1_SCCR_CNTL=TRUE FLIB_L2_SCCR_CNTL_EX=TRUE FLIB_HPCFUNC=TRUE
 export FLIB_CNTL_BARRIER_ERR=FALSE XOS_MMM_L_PAGING_POLICY=demand:demand:demand
 
-# -P takes the installed package, not the checkout. With -m mpi4py, an exception on one rank ends all.
-check=(python -P -m mpi4py jobs/a64fx-check.py --log a64fx-check.log)
+# With -m mpi4py, an exception on one rank ends all.
+check=(python -m mpi4py jobs/a64fx-check.py --log a64fx-check.log)
 if [ -n "${SLURM_JOB_ID:-}" ]; then
     exec srun --cpus-per-task=12 --cpu-bind=cores --kill-on-bad-exit "${check[@]}"
 fi

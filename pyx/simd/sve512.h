@@ -16,7 +16,6 @@
 #define SVE(name, ...) BY_PRECISION(sv##name##_f32##__VA_ARGS__, sv##name##_f64##__VA_ARGS__)
 #define ALL svptrue_b8()
 #define FIRST_LANES(count) BY_PRECISION(svwhilelt_b32_s32, svwhilelt_b64_s32)(0, count)
-typedef BY_PRECISION(svuint32_t, svuint64_t) sve_uvec;
 
 PRIMITIVE vec vfma(vec a, vec b, vec c) { return SVE(mla, _x)(ALL, c, a, b); }
 #ifndef __clang__
@@ -32,7 +31,9 @@ PRIMITIVE vec vmax(vec a, vec b) { return SVE(sel)(SVE(cmpgt)(ALL, a, b), a, b);
 PRIMITIVE vec vmin(vec a, vec b) { return SVE(sel)(SVE(cmplt)(ALL, a, b), a, b); }
 PRIMITIVE void vstream(real *to, vec v) { SVE(stnt1)(ALL, to, v); }
 PRIMITIVE void finish_streams(void) {}
-PRIMITIVE int vany(vec a, vec bits) { return svptest_any(ALL, svcmpne(ALL, (sve_uvec)(uvec)vand(a, bits), 0)); }
+PRIMITIVE int vany(vec a, vec bits) {
+    return svptest_any(ALL, svcmpne_n_u32(ALL, SVE(reinterpret_u32)(vand(a, bits)), 0));
+}
 
 PRIMITIVE vec vgather(const real *base, const ptrdiff_t *offsets) {
     svint64_t low = svld1_s64(ALL, (const int64_t *)offsets);

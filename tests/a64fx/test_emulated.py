@@ -115,6 +115,7 @@ def test_a_fujitsu_build_uses_the_pragmas_unless_told_not_to(finish):
 @pytest.mark.parametrize("build, timed", [("a64fx", "off"), ("fujitsu", "pragma")])
 def test_the_check_job_passes(build, timed, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("PYTHONSAFEPATH", raising=False)  # mpi4py would drop the build from sys.path
     lines = emulate(
         "-m", "mpi4py", ROOT / "jobs/a64fx-check.py", "--small", build=build, ranks=2
     ).stdout.splitlines()
