@@ -37,6 +37,7 @@ cdef struct DirectJob:
 cdef struct BlockWorker:
     DirectJob *job
     Block block
+    Errand errand
     ptrdiff_t *rows
     real *staged
     real *sums
@@ -110,12 +111,12 @@ cdef void apply_panels(BlockWorker *worker, ptrdiff_t group, ptrdiff_t first) no
     )
     if plan.flat:
         vectors = ceil_div(flat_length(staging, block), LANES)
-        sum_directly(&filters, worker.staged, offsets, vectors, worker.sums, stride)
+        sum_directly(&filters, worker.staged, offsets, vectors, worker.sums, stride, &worker.errand)
     else:
         for image in range(block.images):
             for z in range(block.outputs[0]):
                 offset = (image * staging.extents[0] + z) * staging.extents[1] * staging.pitch
-                sum_directly(&filters, worker.staged + offset, offsets, vectors, worker.sums + offset, stride)
+                sum_directly(&filters, worker.staged + offset, offsets, vectors, worker.sums + offset, stride, &worker.errand)
     for filter in range(count):
         finish_block(worker, worker.sums + filter * stride, group * plan.filters + first + filter)
 
@@ -184,7 +185,7 @@ cdef void convolve_blocks(void *shared, int thread) noexcept nogil:
     cdef ptrdiff_t task, index, current = -1
     cdef Share share = Share(0, 0)
     cdef BlockWorker worker
-    worker.job, worker.spoiled = job, 0
+    worker.job, worker.spoiled, worker.errand.channels = job, 0, 0
     equip_block_worker(plan, job.scratch + thread * job.scratch_bytes, &worker)
     while next_task(&job.tasks, &share):
         task = share.task // plan.parts

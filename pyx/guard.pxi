@@ -17,38 +17,56 @@ cdef void clear_evidence(const Grid *grid, Evidence *evidence) noexcept nogil:
         evidence.magnitudes[pixel] = vsplat(0)
 
 
-cdef inline vec window_support(const Grid *grid, const vec *corner) noexcept nogil:
-    """The magnitudes in one window, without its largest pixel, which might meet a tap that is nearly zero."""
-    cdef vec largest = vsplat(0), rest = vsplat(0)
-    cdef vec magnitude
-    cdef ptrdiff_t z, y, x
-    for z in range(grid.axes[0].taps):
-        for y in range(grid.axes[1].taps):
-            for x in range(grid.axes[2].taps):
-                magnitude = corner[(z * grid.points[1] + y) * grid.points[2] + x]
-                rest = vadd(rest, vmin(magnitude, largest))
-                largest = vmax(magnitude, largest)
-    return rest
+cdef struct Support:
+    # The largest pixel is kept apart and never counted, since it might meet a tap that is nearly zero.
+    vec largest, rest
 
 
-cdef vec weakest_support(const Grid *grid, const Sources *sources, const Evidence *evidence) noexcept nogil:
+cdef inline void widen_supports(
+    const Grid *grid, int axis, ptrdiff_t outer, ptrdiff_t inner, Support *supports
+) noexcept nogil:
+    """Join the supports of each window along the middle axis of [outer][pixel][inner], in place."""
+    cdef ptrdiff_t taps = grid.axes[axis].taps, stride = grid.axes[axis].stride
+    cdef const Support *part
+    cdef Support *window = supports
+    cdef vec largest, rest
+    cdef ptrdiff_t line, output, i, _tap
+    for line in range(outer):
+        for output in range(grid.outputs[axis]):
+            for i in range(inner):
+                part = supports + (line * grid.points[axis] + output * stride) * inner + i
+                largest, rest = part.largest, part.rest
+                for _tap in range(1, taps):
+                    part += inner
+                    rest = vadd(rest, vadd(part.rest, vmin(part.largest, largest)))
+                    largest = vmax(part.largest, largest)
+                window.largest, window.rest = largest, rest
+                window += 1
+
+
+cdef vec weakest_support(const Grid *grid, const Sources *sources, Support *supports) noexcept nogil:
+    """From the supports of single pixels, which it overwrites."""
     cdef vec weakest = vsplat(INFINITY)
-    cdef vec exists, support
-    cdef ptrdiff_t row
+    cdef vec exists, row
     cdef int z, y, x
+    if grid.points[0] > 1:
+        widen_supports(grid, 0, 1, grid.points[1] * grid.points[2], supports)
+    widen_supports(grid, 1, grid.outputs[0], grid.points[2], supports)
+    widen_supports(grid, 2, grid.outputs[0] * grid.outputs[1], 1, supports)
     for z in range(grid.outputs[0]):
         for y in range(grid.outputs[1]):
-            row = z * grid.axes[0].stride * grid.points[1] + y * grid.axes[1].stride
-            exists = vand(vless(vsplat(z), sources.outputs[0]), vless(vsplat(y), sources.outputs[1]))
+            row = vsplat(INFINITY)
             for x in range(grid.outputs[2]):
-                support = window_support(grid, evidence.magnitudes + row * grid.points[2] + x * grid.axes[2].stride)
-                support = vselect(vand(exists, vless(vsplat(x), sources.outputs[2])), support, weakest)
-                weakest = vmin(support, weakest)
+                row = vmin(vselect(vless(vsplat(x), sources.outputs[2]), supports.rest, vsplat(INFINITY)), row)
+                supports += 1
+            exists = vand(vless(vsplat(z), sources.outputs[0]), vless(vsplat(y), sources.outputs[1]))
+            weakest = vmin(vselect(exists, row, vsplat(INFINITY)), weakest)
     return weakest
 
 
 cdef void judge_tiles(
-    const Grid *grid, const Sources *sources, const Evidence *evidence, double tolerance, unsigned char *failed
+    const Grid *grid, const Sources *sources, const Evidence *evidence, double tolerance, Support *windows,
+    Place *places, ptrdiff_t count,
 ) noexcept nogil:
     """A tile passes if √energy ≤ tolerance · its weakest support, or if it is all zero."""
     # Below this, squares have underflowed. Above the float range they are infinite, and so fail too.
@@ -61,12 +79,13 @@ cdef void judge_tiles(
     cdef int pixel, lane
     for pixel in range(grid.points[0] * grid.points[1] * grid.points[2]):
         peak = vor(peak, evidence.magnitudes[pixel])
+        windows[pixel].largest, windows[pixel].rest = evidence.magnitudes[pixel], vsplat(0)
     vstore(peaks, peak)
     vstore(energies, evidence.energy)
-    vstore(supports, weakest_support(grid, sources, evidence))
-    for lane in range(LANES):
+    vstore(supports, weakest_support(grid, sources, windows))
+    for lane in range(min(count, LANES)):
         allowed = tolerance * supports[lane]
-        failed[lane] = not (
+        places[lane].failed = not (
             (least_energy <= energies[lane] < INFINITY and energies[lane] <= allowed * allowed)
             or (peaks[lane] == 0 and energies[lane] == 0)
         )

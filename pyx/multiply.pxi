@@ -26,7 +26,7 @@ cdef inline bint splits_runs(const Layout *layout) noexcept nogil:
 
 cdef void accumulate_block(
     const Layout *layout, const real *tiles, const real *filters, real *sums,
-    ptrdiff_t vectors, ptrdiff_t filter_panels, ptrdiff_t first_channel,
+    ptrdiff_t vectors, ptrdiff_t filter_panels, ptrdiff_t first_channel, Errand *errand,
 ) noexcept nogil:
     """One step. The sums of an unfinished run wait in a second block, behind `sums`."""
     cdef ptrdiff_t stop_channel = min(first_channel + layout.group_channels, layout.channels)
@@ -43,7 +43,7 @@ cdef void accumulate_block(
     product.value_pace = ceil_div(vectors * LANES * layout.group_channels * REAL_BYTES, turns)
     product.filter_panels = filter_panels
     product.panel_stride = layout.group_channels * PANEL_FILTERS
-    product.seeds = NULL
+    product.errand = errand
     for point in range(layout.points):
         product.next_filters = <const char *> (filters + layout.filter_point)
         product.next_values = <const char *> (tiles + layout.tile_point)
@@ -56,7 +56,6 @@ cdef void accumulate_block(
             while vector < vectors:
                 width = panel_width(vectors - vector)
                 product.values = tiles + (vector * layout.group_channels + (channel - first_channel) * width) * LANES
-                product.sum_stride = width * LANES
                 total = sums + vector * LANES * layout.padded_filters
                 unfinished = total if channel < RUN else total + layout.sum_block
                 product.resumed = unfinished if channel % RUN else NULL
@@ -78,12 +77,12 @@ cdef struct Trace:
 
 cdef inline void accumulate_step(
     const Layout *layout, const real *tiles, const real *filters, real *sums,
-    ptrdiff_t vectors, ptrdiff_t p, ptrdiff_t c, Trace *trace,
+    ptrdiff_t vectors, ptrdiff_t p, ptrdiff_t c, Errand *errand, Trace *trace,
 ) noexcept nogil:
     cdef ptrdiff_t tile_offset = c * layout.tile_block, filter_offset = filter_block_at(layout, p, c)
     accumulate_block(
         layout, tiles + tile_offset, filters + filter_offset, sums,
-        vectors, ceil_div(filters_in(layout, p), PANEL_FILTERS), c * layout.group_channels,
+        vectors, ceil_div(filters_in(layout, p), PANEL_FILTERS), c * layout.group_channels, errand,
     )
     if trace.cursor != NULL:
         trace.cursor[0], trace.cursor[1] = trace.q, p
@@ -93,7 +92,7 @@ cdef inline void accumulate_step(
 
 cdef void accumulate_pair(
     const Layout *layout, const real *tiles, const real *filters, real *sums,
-    ptrdiff_t vectors, ptrdiff_t p, Trace *trace,
+    ptrdiff_t vectors, ptrdiff_t p, Errand *errand, Trace *trace,
 ) noexcept nogil:
     cdef ptrdiff_t c
     filters = in_sector(filters, filter_sector)
@@ -102,8 +101,8 @@ cdef void accumulate_pair(
     if uses_pragmas:
         begin_sectors(filters, tiles, sums)
         for c in range(layout.channel_groups):
-            accumulate_step(layout, tiles, filters, sums, vectors, p, c, trace)
+            accumulate_step(layout, tiles, filters, sums, vectors, p, c, errand, trace)
         end_sectors()
     else:  # a pragma cannot be turned off while the program runs
         for c in range(layout.channel_groups):
-            accumulate_step(layout, tiles, filters, sums, vectors, p, c, trace)
+            accumulate_step(layout, tiles, filters, sums, vectors, p, c, errand, trace)

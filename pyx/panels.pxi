@@ -16,22 +16,28 @@ cdef struct Product:
     const real *filters  # [panel][term][filter]
     ptrdiff_t filter_panels
     ptrdiff_t panel_stride
-    # Sums are [filter][vector], a filter every `sum_stride` values.
-    ptrdiff_t sum_stride
-    const real *seeds  # start from one value per filter,
-    const real *resumed  # or from the sums of an unfinished run, or else from zero
+    # Sums are [filter][vector], and start from zero or from what follows.
+    ptrdiff_t sum_stride  # for scattered values: from filter to filter,
+    const real *seeds  # and a value for each to start from
+    const real *resumed  # for packed values: the sums of an unfinished run
     const real *earlier  # the sums of earlier runs, to add at the end, or NULL
     real *sums
-    # Two streams to prefetch meanwhile, each this many bytes per UNROLL terms.
+    # For packed values: two streams to prefetch meanwhile, each this many bytes per UNROLL terms.
     const char *next_filters
     ptrdiff_t filter_pace
     const char *next_values
     ptrdiff_t value_pace
+    Errand *errand  # gets a turn for each panel of filters
 
 
 cdef inline ptrdiff_t panel_width(ptrdiff_t vectors) noexcept nogil:
     """The vectors in the next panel, of so many left. One alone has too few sums to hide FMA latency."""
     return PANEL_VECTORS - 1 if vectors == PANEL_VECTORS + 1 else min(vectors, PANEL_VECTORS)
+
+
+cdef inline ptrdiff_t turns_of(ptrdiff_t vectors, ptrdiff_t filters, ptrdiff_t terms) noexcept nogil:
+    """How many turns an errand gets while so much is multiplied."""
+    return ceil_div(vectors, PANEL_VECTORS) * ceil_div(filters, PANEL_FILTERS) * ceil_div(terms, RUN)
 
 
 cdef inline void add_term(int width, const real *values, const real *filters, vec *sums) noexcept nogil:
@@ -55,32 +61,35 @@ cdef inline void multiply_panel(int width, bint scattered, Product *product) noe
     cdef const char *next_filters = product.next_filters
     cdef const char *next_values = product.next_values
     cdef ptrdiff_t filter_pace = product.filter_pace, value_pace = product.value_pace
-    cdef ptrdiff_t stride = product.sum_stride
-    cdef ptrdiff_t panel, place
-    cdef real *target
+    cdef ptrdiff_t stride = product.sum_stride if scattered else width * LANES
+    cdef ptrdiff_t panel
+    cdef real *place
     cdef int f, v, term
     for panel in range(product.filter_panels):
-        place = panel * PANEL_FILTERS * stride
+        if product.errand.channels:
+            run_errand(product.errand)
         for f in range(PANEL_FILTERS):
             for v in range(width):
                 sums[f * PANEL_VECTORS + v] = vsplat(0)
-        if product.seeds != NULL:
+        if scattered and product.seeds != NULL:
             for f in range(PANEL_FILTERS):
                 for v in range(width):
                     sums[f * PANEL_VECTORS + v] = vsplat(product.seeds[panel * PANEL_FILTERS + f])
-        elif product.resumed != NULL:
+        elif not scattered and product.resumed != NULL:
+            place = opaque(product.resumed + panel * PANEL_FILTERS * stride)
             for f in range(PANEL_FILTERS):
                 for v in range(width):
-                    sums[f * PANEL_VECTORS + v] = vload(product.resumed + place + f * stride + v * LANES)
+                    sums[f * PANEL_VECTORS + v] = vload(place + f * stride + v * LANES)
 
         values, offsets = product.values, product.offsets
         filters = product.filters + panel * product.panel_stride
         stop = filters + (product.terms & -UNROLL) * PANEL_FILTERS
         while filters != stop:
-            prefetch_far(next_filters)
-            prefetch_far(next_values)
-            next_filters += filter_pace
-            next_values += value_pace
+            if not scattered:
+                prefetch_far(next_filters)
+                prefetch_far(next_values)
+                next_filters += filter_pace
+                next_values += value_pace
             for term in range(UNROLL):
                 add_term(width, values + (offsets[term] if scattered else term * width * LANES), filters, sums)
                 filters += PANEL_FILTERS
@@ -93,15 +102,16 @@ cdef inline void multiply_panel(int width, bint scattered, Product *product) noe
             filters += PANEL_FILTERS
 
         if product.earlier != NULL:
+            place = opaque(product.earlier + panel * PANEL_FILTERS * stride)
             for f in range(PANEL_FILTERS):
                 for v in range(width):
-                    sums[f * PANEL_VECTORS + v] = vadd(
-                        sums[f * PANEL_VECTORS + v], vload(product.earlier + place + f * stride + v * LANES)
-                    )
-        target = product.sums + place
+                    sums[f * PANEL_VECTORS + v] = vadd(sums[f * PANEL_VECTORS + v], vload(place + v * LANES))
+                place += stride
+        place = opaque(product.sums + panel * PANEL_FILTERS * stride)
         for f in range(PANEL_FILTERS):
             for v in range(width):
-                vstore(target + f * stride + v * LANES, sums[f * PANEL_VECTORS + v])
+                vstore(place + v * LANES, sums[f * PANEL_VECTORS + v])
+            place += stride
     product.next_filters = next_filters
     product.next_values = next_values
 
@@ -133,7 +143,7 @@ cdef struct DirectFilters:
 
 cdef void sum_directly(
     const DirectFilters *filters, const real *values, const ptrdiff_t *offsets, ptrdiff_t vectors,
-    real *sums, ptrdiff_t sum_stride,
+    real *sums, ptrdiff_t sum_stride, Errand *errand,
 ) noexcept nogil:
     """sums[f][i] = bias[f] + Σ weights[f][term] · values[offsets[term] + i], for whole vectors of i."""
     cdef Product product
@@ -141,9 +151,7 @@ cdef void sum_directly(
     product.filter_panels = filters.panels
     product.panel_stride = filters.terms * PANEL_FILTERS
     product.sum_stride = sum_stride
-    product.resumed = NULL
-    product.next_filters = product.next_values = <const char *> offsets
-    product.filter_pace = product.value_pace = 0
+    product.errand = errand
     for run in range(ceil_div(filters.terms, RUN)):
         product.terms = min(RUN, filters.terms - run * RUN)
         product.offsets = offsets + run * RUN

@@ -1,128 +1,59 @@
-# The transforms of one vector of tiles, in one channel: a pass per axis, through L1.
+# The transforms of a few vectors of tiles, in one channel: a pass per axis, through [pixel][vector] buffers
+# in L1. Short, separate loops run faster than one fused loop, whose chains outgrow the CPU's window.
 # The generated specialised.pxi compiles each pass for each kind of transform, as `<name>_of[kind]`.
 
 
+cdef struct Side:
+    # Where a pass reads or writes, in values.
+    real *start
+    ptrdiff_t point  # from one point of a line to the next
+    ptrdiff_t run  # from one run of lines to the next
+
+
 cdef struct Pass:
-    # Lines run along the middle axis of [outer][line][inner]. Vectors lie `step` values apart.
-    const real *source
-    real *target
-    ptrdiff_t step  # in I' or O'; the scratch side is dense
-    ptrdiff_t outer, inner
-    ptrdiff_t ahead  # prefetch this many values on
+    Side source, target
+    ptrdiff_t runs, lines  # the lines of a run are neighbouring vectors
     real bias
-    # For load_rows alone.
-    const Sources *sources
-    bint gathers
-    Evidence *evidence
-    const real *shares  # for support and for energy
 
 
 ctypedef void (*PassFunction)(const Pass *job) noexcept nogil
 
 
-cdef inline vec witness(vec value, vec share, vec *magnitude, vec squares) noexcept nogil:
-    """Give the guard its evidence of one pixel. Returns the sum of squares so far."""
-    magnitude[0] = vfma(vabs(value), share, magnitude[0])
-    return vopaque(vfma(value, value, squares))
-
-
-cdef inline void add_energy(const Pass *job, const vec *squares) noexcept nogil:
-    cdef vec share = vsplat(job.shares[1])
-    job.evidence.energy = vfma(vmul(vadd(squares[0], squares[1]), share), share, job.evidence.energy)
-
-
-cdef inline void load_rows_if(bint padded, int kind, const Pass *job) noexcept nogil:
-    cdef int points = points_of(kind)
-    cdef vec x[MAX_POINTS]
-    cdef vec y[MAX_POINTS]
-    cdef vec squares[2]
-    cdef vec share = vsplat(job.shares[0])
-    cdef vec *magnitudes = job.evidence.magnitudes
-    cdef const Sources *sources = job.sources
-    cdef const ptrdiff_t *offsets = &sources.rows[0]
-    cdef const real *channel = job.source
-    cdef const real *later = channel + job.ahead
-    cdef real *target = job.target
-    cdef ptrdiff_t row, step = job.step
-    cdef int piece, i
-    squares[0] = squares[1] = vsplat(0)
-    for row in range(job.outer):
-        for i in range(LANES // 2):
-            prefetch_near(later + offsets[2 * i + 1])
-        for piece in range(ceil_div(points, PIECE)):
-            for i in range(PIECE):
-                x[piece * PIECE + i] = vload_pieces(channel + piece * PIECE, offsets + i)
-            vtranspose_pieces(x + piece * PIECE)
-        for i in range(points):
-            if padded:
-                x[i] = vand(x[i], vand(sources.row_masks[row], sources.column_masks[i]))
-            squares[i % 2] = witness(x[i], share, magnitudes + i, squares[i % 2])
-        transform_line(kind, x, y)
-        for i in range(points):
-            vstore(target, y[i])
-            target += step
-        offsets += LANES
-        magnitudes += points
-    add_energy(job, squares)
-
-
-cdef inline void load_rows(int kind, const Pass *job) noexcept nogil:
-    """Read the tiles' rows into lanes, give the guard its evidence, and transform along x."""
-    if job.sources.padded:
-        load_rows_if(True, kind, job)
-    else:
-        load_rows_if(False, kind, job)
-
-
-cdef inline void transform_lines(int kind, const Pass *job) noexcept nogil:
-    cdef int points = points_of(kind)
-    cdef vec x[MAX_POINTS]
-    cdef vec y[MAX_POINTS]
-    cdef ptrdiff_t inner = job.inner, step = job.step, ahead = job.ahead
-    cdef const real *source
-    cdef real *target
-    cdef ptrdiff_t outer, _line
-    cdef int i
-    for outer in range(job.outer):
-        source = job.source + outer * points * inner * LANES
-        target = job.target + outer * points * inner * step
-        for _line in range(inner):
-            for i in range(points):
-                x[i] = vload(source + i * inner * LANES)
-            transform_line(kind, x, y)
-            for i in range(points):
-                vstore(target + i * inner * step, y[i])
-            if ahead:
-                for i in range(points):
-                    prefetch_near(target + i * inner * step + ahead)
-            source += LANES
-            target += step
-
-
-cdef inline void restore_lines(int kind, const Pass *job) noexcept nogil:
-    cdef int points = points_of(kind), outputs = outputs_of(kind)
+cdef inline void pass_lines(bint restores, int kind, const Pass *job) noexcept nogil:
     cdef vec x[MAX_POINTS]
     cdef vec y[MAX_POINTS]
     cdef vec bias = vsplat(job.bias)
-    cdef ptrdiff_t inner = job.inner, step = job.step, ahead = job.ahead
-    cdef const real *source
-    cdef real *target
-    cdef ptrdiff_t outer, _line
+    cdef Side source = job.source, target = job.target
+    cdef ptrdiff_t length = job.lines * LANES
+    cdef const real *values
+    cdef real *results
+    cdef ptrdiff_t _run, line
     cdef int i
-    for outer in range(job.outer):
-        source = job.source + outer * points * inner * step
-        target = job.target + outer * outputs * inner * LANES
-        for _line in range(inner):
-            for i in range(points):
-                x[i] = vload(source + i * inner * step)
-            if ahead:
-                for i in range(points):
-                    prefetch_near(source + i * inner * step + ahead)
-            restore_line(kind, x, y)
-            for i in range(outputs):
-                vstore(target + i * inner * LANES, vadd(y[i], bias))
-            source += step
-            target += LANES
+    for _run in range(job.runs):
+        line = 0
+        while line != length:
+            values, results = opaque(source.start + line), opaque(target.start + line)
+            for i in range(points_of(kind)):
+                x[i] = vopaque(vload(values + i * source.point))
+            if restores:
+                restore_line(kind, x, y)
+                for i in range(outputs_of(kind)):
+                    vstore(results + i * target.point, vadd(y[i], bias))
+            else:
+                transform_line(kind, x, y)
+                for i in range(points_of(kind)):
+                    vstore(results + i * target.point, y[i])
+            line += LANES
+        source.start += source.run
+        target.start += target.run
+
+
+cdef inline void transform_lines(int kind, const Pass *job) noexcept nogil:
+    pass_lines(False, kind, job)
+
+
+cdef inline void restore_lines(int kind, const Pass *job) noexcept nogil:
+    pass_lines(True, kind, job)
 
 
 include "specialised.pxi"
@@ -133,36 +64,10 @@ cdef struct Buffers:
     real second[MAX_TILE * LANES]
 
 
-cdef void gather_rows(int kind, const Pass *job, real *gathered) noexcept nogil:
-    """The same bits as load_rows, for tiles whose columns are not neighbours in memory."""
-    cdef int points = points_of(kind)
-    cdef const Sources *sources = job.sources
-    cdef ptrdiff_t offsets[LANES]
-    cdef vec squares[2]
-    cdef vec share = vsplat(job.shares[0])
-    cdef vec value
-    cdef Pass lines = job[0]
-    cdef ptrdiff_t row, pixel = 0
-    cdef int i, lane
-    squares[0] = squares[1] = vsplat(0)
-    for row in range(job.outer):
-        for i in range(points):
-            for lane in range(LANES):
-                offsets[lane] = sources.rows[row * LANES + lane] + sources.columns[i * LANES + lane]
-            value = vand(vgather(job.source, offsets), vand(sources.row_masks[row], sources.column_masks[i]))
-            squares[i % 2] = witness(value, share, job.evidence.magnitudes + pixel, squares[i % 2])
-            vstore(gathered + pixel * LANES, value)
-            pixel += 1
-    add_energy(job, squares)
-    lines.source, lines.inner, lines.ahead = gathered, 1, 0
-    transform_lines_of[kind](&lines)
-
-
-cdef inline void read_rows(int kind, const Pass *rows, Buffers *buffers) noexcept nogil:
-    if rows.gathers:
-        gather_rows(kind, rows, buffers.second)
-    else:
-        load_rows_of[kind](rows)
+cdef inline ptrdiff_t vectors_at_once(const Grid *grid) noexcept nogil:
+    """A whole panel of small tiles, which spreads the cost of each pass's start; else what L1 holds."""
+    cdef ptrdiff_t points = grid.points[0] * grid.points[1] * grid.points[2]
+    return PANEL_VECTORS if points * LANES * REAL_BYTES <= 4096 and points * PANEL_VECTORS <= MAX_TILE else 1
 
 
 cdef inline int first_axis(const Grid *grid) noexcept nogil:
@@ -171,39 +76,45 @@ cdef inline int first_axis(const Grid *grid) noexcept nogil:
 
 
 cdef inline void transform_tiles(
-    const Grid *grid, Pass *rows, Buffers *buffers, real *points, ptrdiff_t step, ptrdiff_t ahead
+    const Grid *grid, real *pixels, ptrdiff_t vectors, real *points, ptrdiff_t step
 ) noexcept nogil:
-    """I' = Bᵀ I B. `rows` says where I is; the points of I' go `step` values apart."""
+    """I' = Bᵀ I B, in place but for the last pass, whose points go `step` values apart."""
     cdef int last = first_axis(grid)
+    cdef ptrdiff_t width = vectors * LANES, inner = 1
     cdef Pass lines
     cdef int axis
-    rows.outer = lines.outer = grid.points[0] * grid.points[1]
-    rows.target, rows.step = (points, step) if last == 2 else (<real *> buffers.first, <ptrdiff_t> LANES)
-    read_rows(grid.kinds[2], rows, buffers)
-    lines.source, lines.inner = buffers.first, grid.points[2]
-    for axis in range(1, last - 1, -1):
-        lines.outer = grid.points[0] if axis == 1 else 1
-        if axis == last:
-            lines.target, lines.step, lines.ahead = points, step, ahead
-        else:
-            lines.target, lines.step, lines.ahead = buffers.second, LANES, 0
+    for axis in range(2, last, -1):
+        lines.runs, lines.lines = grid.points[0] * (grid.points[1] if axis == 2 else 1), inner * vectors
+        lines.source = lines.target = Side(pixels, inner * width, grid.points[axis] * inner * width)
         transform_lines_of[grid.kinds[axis]](&lines)
-        lines.source = lines.target
-        lines.inner *= grid.points[axis]
+        inner *= grid.points[axis]
+    lines.runs, lines.lines = inner, vectors
+    lines.source, lines.target = Side(pixels, inner * width, width), Side(points, inner * step, step)
+    transform_lines_of[grid.kinds[last]](&lines)
 
 
 cdef inline real *restore_tiles(
-    const Grid *grid, const real *points, ptrdiff_t step, ptrdiff_t ahead, real bias, Buffers *buffers
+    const Grid *grid, real *points, ptrdiff_t step, ptrdiff_t vectors, real bias, Buffers *buffers
 ) noexcept nogil:
-    """O = Aᵀ O' A + bias, as [output][lane] in one of the buffers."""
+    """O = Aᵀ O' A + bias, as [output][vector] in one of the buffers."""
+    cdef int first = first_axis(grid)
+    cdef ptrdiff_t width = vectors * LANES, outer = 1
+    cdef ptrdiff_t inner
+    cdef real *target
     cdef Pass lines
     cdef int axis
-    lines.source, lines.step, lines.ahead, lines.outer = points, step, ahead, 1
-    for axis in range(first_axis(grid), 3):
-        lines.inner = (grid.points[1] if axis < 1 else 1) * (grid.points[2] if axis < 2 else 1)
-        lines.target = <real *> buffers.second if axis == 1 else <real *> buffers.first
+    for axis in range(first, 3):
+        inner = (grid.points[1] if axis < 1 else 1) * (grid.points[2] if axis < 2 else 1)
+        target = <real *> buffers.second if axis == 1 else <real *> buffers.first
+        if axis == first:
+            lines.runs, lines.lines = inner, vectors
+            lines.source, lines.target = Side(points, inner * step, step), Side(target, inner * width, width)
+        else:
+            lines.runs, lines.lines = outer, inner * vectors
+            lines.source = Side(points, inner * width, grid.points[axis] * inner * width)
+            lines.target = Side(target, inner * width, grid.outputs[axis] * inner * width)
         lines.bias = bias if axis == 2 else 0
         restore_lines_of[grid.kinds[axis]](&lines)
-        lines.source, lines.step, lines.ahead = lines.target, LANES, 0
-        lines.outer *= grid.outputs[axis]
-    return lines.target
+        points = target
+        outer *= grid.outputs[axis]
+    return points

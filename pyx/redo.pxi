@@ -2,23 +2,24 @@
 # failures cost no more each than a failure everywhere.
 
 
-cdef void sort_by_shape(const Grid *grid, ptrdiff_t *tiles, ptrdiff_t count) noexcept nogil:
+cdef void sort_by_shape(const Grid *grid, Place *tiles, ptrdiff_t count) noexcept nogil:
     """Bring together the tiles that the same edges cut short, whose missing outputs can then be skipped."""
     cdef ptrdiff_t i, settled = 0
     cdef int shape, cut, axis
     cdef Place place
     for shape in range(7):
         for i in range(settled, count):
-            place, cut = place_of(grid, tiles[i]), 0
+            place, cut = tiles[i], 0
             for axis in range(3):
                 cut = 2 * cut + (place.outputs[axis] < grid.outputs[axis])
             if cut == shape:
-                tiles[settled], tiles[i] = tiles[i], tiles[settled]
+                tiles[i] = tiles[settled]
+                tiles[settled] = place
                 settled += 1
 
 
 cdef void list_terms(const WinogradPlan *plan, ptrdiff_t *offsets) noexcept nogil:
-    """Raw tiles lie as [row][column][channel][lane], with rows of MAX_POINTS."""
+    """Raw tiles lie as [pixel][channel][lane]."""
     cdef const Axis *axes = &plan.grid.axes[0]
     cdef ptrdiff_t channel, z, y, x
     for channel in range(plan.layout.channels):
@@ -30,22 +31,10 @@ cdef void list_terms(const WinogradPlan *plan, ptrdiff_t *offsets) noexcept nogi
 
 
 cdef inline ptrdiff_t raw_offset(const WinogradPlan *plan, ptrdiff_t z, ptrdiff_t y, ptrdiff_t x) noexcept nogil:
-    return ((z * plan.grid.points[1] + y) * MAX_POINTS + x) * raw_stride(&plan.layout)
+    return ((z * plan.grid.points[1] + y) * plan.grid.points[2] + x) * raw_stride(&plan.layout)
 
 
-cdef void load_raw_tiles(TileWorker *worker, ptrdiff_t width) noexcept nogil:
-    cdef const WinogradPlan *plan = worker.job.plan
-    cdef ptrdiff_t channel, v
-    cdef Pass rows
-    rows.outer, rows.step = plan.grid.points[0] * plan.grid.points[1], raw_stride(&plan.layout)
-    for channel in range(plan.layout.channels):
-        for v in range(width):
-            aim_at_channel(worker, channel, v, &rows)
-            rows.target = worker.tiles + channel * PANEL + v * LANES
-            read_rows(WIDEST_COPY, &rows, &worker.tables.buffers)
-
-
-cdef void redo_panel(TileWorker *worker, const ptrdiff_t *tiles, ptrdiff_t width, ptrdiff_t count) noexcept nogil:
+cdef void redo_panel(TileWorker *worker, const Place *tiles, ptrdiff_t width, ptrdiff_t count) noexcept nogil:
     cdef const WinogradJob *job = worker.job
     cdef const WinogradPlan *plan = job.plan
     cdef const Grid *grid = &plan.grid
@@ -56,17 +45,22 @@ cdef void redo_panel(TileWorker *worker, const ptrdiff_t *tiles, ptrdiff_t width
     cdef ptrdiff_t needed[3]
     cdef ptrdiff_t v, i, z, y, x, filter, start = first - first % PANEL_FILTERS
     cdef DirectFilters filters
-    cdef Place place
+    cdef Errand outputs
+    cdef Errand inputs = input_errand(worker, tiles + width * LANES, min(count - width * LANES, PANEL))
     needed[0] = needed[1] = needed[2] = 0
     for i in range(min(count, width * LANES)):
-        place = place_of(grid, tiles[i])
         for v in range(3):
-            needed[v] = max(needed[v], place.outputs[v])
+            needed[v] = max(needed[v], tiles[i].outputs[v])
     for v in range(width):
         find_sources(grid, &job.x, tiles + v * LANES, count - v * LANES, &tables.sources[v])
-        find_targets(grid, &job.out, tiles + v * LANES, NULL, count - v * LANES, job.post.has_log, &tables.targets[v])
-    load_raw_tiles(worker, width)
+    aim_panel(worker, tiles, width, count, 1)
+    for i in range(plan.layout.channels):
+        for v in range(width):
+            read_channel(worker, i, v, worker.tiles + i * PANEL + v * LANES, raw_stride(&plan.layout))
     filters.terms = plan.layout.channels * taps_of(grid.axes)
+    find_lines(grid, &job.out, True, tiles, min(count, width * LANES), &tables.outputs)
+    outputs = errand_for(&tables.outputs, &job.out, worker.group * plan.layout.filters + first, stop - first)
+    spread_errands(&outputs, &inputs, needed[0] * needed[1] * needed[2] * turns_of(width, stop - first, filters.terms))
     while start < stop:
         filters.bias = group_bias(worker) + start
         filters.weights = job.weights + (filters.bias - job.bias) * filters.terms
@@ -78,6 +72,7 @@ cdef void redo_panel(TileWorker *worker, const ptrdiff_t *tiles, ptrdiff_t width
                     sum_directly(
                         &filters, worker.tiles + i, worker.offsets, width,
                         worker.sums + ((z * grid.outputs[1] + y) * grid.outputs[2] + x) * output_stride, PANEL,
+                        &outputs,
                     )
         for filter in range(max(first, start), min(start + REDO_FILTERS, stop)):
             for v in range(width):
@@ -86,7 +81,7 @@ cdef void redo_panel(TileWorker *worker, const ptrdiff_t *tiles, ptrdiff_t width
                         tables.buffers.first + i * LANES,
                         vload(worker.sums + i * output_stride + (filter - start) * PANEL + v * LANES),
                     )
-                finish_tiles(worker, v, tables.buffers.first, filter)
+                finish_tiles(worker, v, 1, tables.buffers.first, filter)
         start += REDO_FILTERS
 
 

@@ -20,6 +20,7 @@ cdef extern from "simd/simd.h" nogil:
     void vstream(real *target, vec v)  # past the caches; the target is aligned
     void finish_streams()
     vec vopaque(vec v)  # v, which the compiler may neither load again nor copy by a library call
+    real *opaque(const real *address)  # the same, so that the compiler derives no further pointers from it
     vec vgather(const real *base, const ptrdiff_t *offsets)
 
     vec vadd(vec a, vec b)
@@ -27,6 +28,7 @@ cdef extern from "simd/simd.h" nogil:
     vec vmul(vec a, vec b)
     vec vdiv(vec a, vec b)
     vec vfma(vec a, vec b, vec c)  # a * b + c
+    vec vfnma(vec a, vec b, vec c)  # c - a * b
     vec vfma_in_place(vec a, vec b, vec c)  # for a register tile: b is a splat, and the result replaces c
     vec vfused(vec a, vec b, vec c)  # of finite values, without rounding a * b on any ISA
     vec vabs(vec a)

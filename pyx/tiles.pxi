@@ -1,10 +1,9 @@
 # The tile grid. Each lane of a vector holds one tile, from any row of any image; the tables made here
-# say where each lane reads and writes, and serve all channels.
+# say where each lane reads, and serve all channels.
 
 cdef enum:
     MAX_ROWS = MAX_POINTS * MAX_POINTS
     MAX_TILE = MAX_ROWS * MAX_POINTS
-    ROW_PIECES = MAX_POINTS // PIECE
 
 
 cdef struct Grid:
@@ -19,25 +18,50 @@ cdef struct Place:
     ptrdiff_t image
     ptrdiff_t first[3]  # the first output, counted in the whole array
     ptrdiff_t outputs[3]  # how many of its outputs exist
+    bint failed  # the guard's verdict
 
 
-cdef Place place_of(const Grid *grid, ptrdiff_t tile) noexcept nogil:
+cdef inline void place_along(const Grid *grid, int a, ptrdiff_t index, Place *place) noexcept nogil:
     """With a dilation d, a tile takes every d-th value, and d tiles interleave."""
+    cdef const Axis *axis = &grid.axes[a]
+    cdef ptrdiff_t step = axis.dilation
+    if step == 1:
+        place.first[a] = axis.start + index * grid.outputs[a]
+        place.outputs[a] = min(grid.outputs[a], axis.stop - place.first[a])
+    else:
+        place.first[a] = axis.start + index // step * step * grid.outputs[a] + index % step
+        place.outputs[a] = min(grid.outputs[a], ceil_div(axis.stop - place.first[a], step))
+
+
+cdef void list_places(const Grid *grid, ptrdiff_t first, ptrdiff_t count, Place *places) noexcept nogil:
+    """Of so many tiles, numbered along x, y, z and the batch."""
+    cdef ptrdiff_t i, row, column = first % grid.counts[2]
     cdef Place place
-    cdef const Axis *axis
-    cdef ptrdiff_t index, step
-    cdef int a
-    for a in range(2, -1, -1):
-        axis = &grid.axes[a]
-        index, tile, step = tile % grid.counts[a], tile // grid.counts[a], axis.dilation
-        if step == 1:
-            place.first[a] = axis.start + index * grid.outputs[a]
-            place.outputs[a] = min(grid.outputs[a], axis.stop - place.first[a])
-        else:
-            place.first[a] = axis.start + index // step * step * grid.outputs[a] + index % step
-            place.outputs[a] = min(grid.outputs[a], ceil_div(axis.stop - place.first[a], step))
-    place.image = tile
-    return place
+    place.failed = False
+    for i in range(count):
+        if i == 0 or column == 0:
+            row = (first + i) // grid.counts[2]
+            place_along(grid, 1, row % grid.counts[1], &place)
+            place_along(grid, 0, row // grid.counts[1] % grid.counts[0], &place)
+            place.image = row // grid.counts[1] // grid.counts[0]
+        place_along(grid, 2, column, &place)
+        places[i] = place
+        column = column + 1 if column + 1 < grid.counts[2] else 0
+
+
+cdef inline bint share_rows(const Place *a, const Place *b) noexcept nogil:
+    return a.image == b.image and a.first[0] == b.first[0] and a.first[1] == b.first[1]
+
+
+cdef inline bint find_indices(const Grid *grid, const Place *place, int a, ptrdiff_t *indices) noexcept nogil:
+    """The source_index of each point along an axis. Returns whether any is zero padding."""
+    cdef Axis axis = grid.axes[a]
+    cdef ptrdiff_t signs = 0
+    cdef int i
+    for i in range(grid.points[a]):
+        indices[i] = source_index(&axis, place.first[a] * axis.stride + i * axis.dilation)
+        signs |= indices[i]
+    return signs < 0
 
 
 cdef struct Sources:
@@ -52,140 +76,85 @@ cdef struct Sources:
 
 
 cdef void find_sources(
-    const Grid *grid, const View *x, const ptrdiff_t *tiles, ptrdiff_t count, Sources *sources
+    const Grid *grid, const View *x, const Place *places, ptrdiff_t count, Sources *sources
 ) noexcept nogil:
     """Lanes past `count` repeat the last tile."""
     cdef ptrdiff_t indices[3][MAX_POINTS]
+    cdef ptrdiff_t row_offsets[MAX_ROWS]
+    cdef word row_present[MAX_ROWS]
     cdef word *row_masks = <word *> sources.row_masks
     cdef word *column_masks = <word *> sources.column_masks
-    cdef const Axis *axis
-    cdef ptrdiff_t lane, row, start, offset, first_column
-    cdef int a, i, z, y
-    cdef bint present
-    cdef Place place
-    sources.contiguous = x.strides[4] == 1 and grid.axes[2].dilation == 1
-    sources.padded = False
+    cdef const Axis *axis = &grid.axes[2]
+    cdef const Place *place
+    cdef ptrdiff_t rows = grid.points[0] * grid.points[1], step = x.strides[4]
+    cdef ptrdiff_t lane, row, first_column, lowest = 0, highest = 0
+    cdef bint padded = False, contiguous = step == 1 and axis.dilation == 1
+    cdef int i, z, y
     sources.reach = Bounds(0, 0)
     for lane in range(LANES):
-        place = place_of(grid, tiles[min(lane, count - 1)])
-        for a in range(3):
-            axis = &grid.axes[a]
-            (<real *> &sources.outputs[a])[lane] = place.outputs[a]
-            for i in range(grid.points[a]):
-                indices[a][i] = source_index(axis, place.first[a] * axis.stride + i * axis.dilation)
-                sources.padded |= indices[a][i] < 0
-        first_column = place.first[2] * grid.axes[2].stride - grid.axes[2].before - grid.axes[2].origin
-        for i in range(MAX_POINTS):
-            present = i < grid.points[2] and indices[2][i] >= 0
-            column_masks[i * LANES + lane] = -<word> present
-            sources.columns[i * LANES + lane] = ((indices[2][i] if present else 0) - first_column) * x.strides[4]
-            sources.contiguous &= not present or indices[2][i] == first_column + i
-        start, row = place.image * x.strides[0] + first_column * x.strides[4], 0
-        for z in range(grid.points[0]):
-            for y in range(grid.points[1]):
-                offset = start + max(indices[0][z], 0) * x.strides[2] + max(indices[1][y], 0) * x.strides[3]
-                sources.rows[row * LANES + lane] = offset
-                row_masks[row * LANES + lane] = -<word> (indices[0][z] >= 0 and indices[1][y] >= 0)
-                sources.reach.first = min(sources.reach.first, offset)
-                sources.reach.stop = max(sources.reach.stop, offset + MAX_POINTS)
-                row += 1
-
-
-cdef struct Single:
-    ptrdiff_t offset
-    ptrdiff_t index
-
-
-cdef struct Targets:
-    # Rows are stored in pieces, of which the last may overlap its neighbour; what is left, singly.
-    real kept[MAX_TILE * LANES]  # for apply_post
-    ptrdiff_t pieces[MAX_ROWS * ROW_PIECES * LANES]
-    Single singles[MAX_TILE * LANES]
-    ptrdiff_t single_count
-    int row_pieces
-    bint whole  # no piece is NOWHERE
-
-
-cdef inline int piece_start(int piece, int width) noexcept nogil:
-    return min(piece * PIECE, width - PIECE)
-
-
-cdef void find_targets(
-    const Grid *grid, const View *out, const ptrdiff_t *tiles, const unsigned char *skipped, ptrdiff_t count,
-    bint marks_kept, Targets *targets,
-) noexcept nogil:
-    """Lanes past `count`, and those marked in `skipped`, store nothing."""
-    cdef int width = grid.outputs[2]
-    cdef ptrdiff_t steps[3]
-    cdef ptrdiff_t lane, start, offset, row, present, covered, column
-    cdef int a, z, y, piece
-    cdef Place place
-    for a in range(3):
-        steps[a] = out.strides[2 + a] * grid.axes[a].dilation
-    targets.row_pieces = ceil_div(width, PIECE) if width >= PIECE and steps[2] == 1 else 0
-    targets.single_count = 0
-    targets.whole = True
-    for lane in range(LANES):
-        place = place_of(grid, tiles[min(lane, count - 1)])
-        if lane >= count or (skipped != NULL and skipped[lane]):
-            place.outputs[0] = 0
-        start, row = place.image * out.strides[0], 0
-        for a in range(3):
-            start += (place.first[a] - grid.axes[a].start) * out.strides[2 + a]
-        for z in range(grid.outputs[0]):
-            for y in range(grid.outputs[1]):
-                offset = start + z * steps[0] + y * steps[1]
-                present = place.outputs[2] if z < place.outputs[0] and y < place.outputs[1] else 0
-                covered = 0
-                for piece in range(targets.row_pieces):
-                    column = piece_start(piece, width)
-                    if column + PIECE <= present:
-                        targets.pieces[(row * targets.row_pieces + piece) * LANES + lane] = offset + column
-                        covered = column + PIECE
-                    else:
-                        targets.pieces[(row * targets.row_pieces + piece) * LANES + lane] = NOWHERE
-                        targets.whole = False
-                for column in range(covered, present):
-                    targets.singles[targets.single_count] = Single(
-                        offset + column * steps[2], (row * width + column) * LANES + lane
+        place = places + min(lane, count - 1)
+        if lane == 0 or not share_rows(place, places + min(lane - 1, count - 1)):
+            padded |= find_indices(grid, place, 0, indices[0]) | find_indices(grid, place, 1, indices[1])
+            row = 0
+            for z in range(grid.points[0]):
+                for y in range(grid.points[1]):
+                    row_present[row] = -<word> (indices[0][z] >= 0 and indices[1][y] >= 0)
+                    row_offsets[row] = (
+                        place.image * x.strides[0]
+                        + max(indices[0][z], 0) * x.strides[2] + max(indices[1][y], 0) * x.strides[3]
                     )
-                    targets.single_count += 1
-                if marks_kept:
-                    for column in range(width):
-                        targets.kept[(row * width + column) * LANES + lane] = column < present
-                row += 1
+                    lowest, highest = min(lowest, row_offsets[row]), max(highest, row_offsets[row])
+                    row += 1
+        first_column = place.first[2] * axis.stride - axis.before - axis.origin
+        for row in range(rows):
+            sources.rows[row * LANES + lane] = row_offsets[row] + first_column * step
+            row_masks[row * LANES + lane] = row_present[row]
+        sources.reach.first = min(sources.reach.first, lowest + first_column)
+        sources.reach.stop = max(sources.reach.stop, highest + first_column + MAX_POINTS)
+        padded |= find_indices(grid, place, 2, indices[2])
+        for i in range(grid.points[2]):
+            column_masks[i * LANES + lane] = -<word> (indices[2][i] >= 0)
+            sources.columns[i * LANES + lane] = (max(indices[2][i], 0) - first_column) * step
+            contiguous &= indices[2][i] < 0 or indices[2][i] == first_column + i
+        for i in range(3):
+            (<real *> &sources.outputs[i])[lane] = place.outputs[i]
+    sources.padded, sources.contiguous = padded, contiguous
 
 
-cdef inline void store_pieces(
-    bint whole, const Targets *targets, const real *values, int rows, int width, real *out, ptrdiff_t ahead
+cdef void find_lines(
+    const Grid *grid, const View *view, bint outputs, const Place *places, ptrdiff_t count, Lines *lines
 ) noexcept nogil:
-    cdef vec columns[PIECE]
-    cdef const ptrdiff_t *offsets = &targets.pieces[0]
-    cdef int row_pieces = targets.row_pieces
-    cdef int row, piece, i, part
-    for row in range(rows):
-        for piece in range(row_pieces):
-            for i in range(PIECE):
-                columns[i] = vload(values + (row * width + piece_start(piece, width) + i) * LANES)
-            vtranspose_pieces(columns)
-            for part in range(LANES // PIECE):
-                for i in range(PIECE):
-                    if whole or offsets[part * PIECE + i] != NOWHERE:
-                        vstore_piece(out + offsets[part * PIECE + i], columns[i], part)
-                        if piece == 0 and i % 2 == 0:
-                            prefetch_near(out + offsets[part * PIECE + i] + ahead)
-            offsets += LANES
-
-
-cdef void store_tiles(
-    const Grid *grid, const Targets *targets, const real *values, real *out, ptrdiff_t ahead
-) noexcept nogil:
-    """Store one channel's [output][lane] values, and prefetch the same places `ahead` values on."""
-    cdef int rows = grid.outputs[0] * grid.outputs[1]
-    cdef ptrdiff_t i
-    if targets.whole:
-        store_pieces(True, targets, values, rows, grid.outputs[2], out, ahead)
-    else:
-        store_pieces(False, targets, values, rows, grid.outputs[2], out, ahead)
-    for i in range(targets.single_count):
-        out[targets.singles[i].offset] = values[targets.singles[i].index]
+    """The lines that these tiles read or, for `outputs`, write."""
+    cdef ptrdiff_t indices[2][MAX_POINTS]
+    cdef int sides[2]
+    cdef const Axis *axis = &grid.axes[2]
+    cdef const Place *end = places + count
+    cdef const Place *last
+    cdef ptrdiff_t first, stop, start
+    cdef int a, i, z, y
+    lines.count = 0
+    while places < end and view.strides[4] == 1:
+        last = places
+        while last + 1 < end and share_rows(places, last + 1) and (
+            0 < last[1].first[2] - last.first[2] <= grid.outputs[2] * axis.dilation
+        ):
+            last += 1
+        first, stop = places.first[2], last.first[2] + (last.outputs[2] - 1) * axis.dilation + 1
+        if outputs:
+            first, stop = first - axis.start, stop - axis.start
+        else:
+            first = max(0, first * axis.stride - axis.before - axis.origin)
+            stop = min(view.shape[4], (stop - 1) * axis.stride + axis.taps - axis.before - axis.origin)
+        for a in range(2):
+            sides[a] = places.outputs[a] if outputs else grid.points[a]
+            if outputs:
+                for i in range(sides[a]):
+                    indices[a][i] = places.first[a] - grid.axes[a].start + i * grid.axes[a].dilation
+            else:
+                find_indices(grid, places, a, indices[a])
+        for z in range(sides[0] if first < stop else 0):
+            for y in range(sides[1]):
+                if indices[0][z] >= 0 and indices[1][y] >= 0:
+                    start = indices[0][z] * view.strides[2] + indices[1][y] * view.strides[3] + first
+                    add_lines(lines, places.image * view.strides[0] + start, stop - first)
+        places = last + 1

@@ -95,7 +95,7 @@ def combination(terms: list[tuple[Fraction, str]]) -> str:
         if abs(weight) == 1:
             text = f"{'vadd' if weight > 0 else 'vsub'}({text}, {name})"
         else:
-            text = f"vfma(vsplat({float(weight)!r}), {name}, {text})"
+            text = f"{'vfma' if weight > 0 else 'vfnma'}(vsplat({float(abs(weight))!r}), {name}, {text})"
     return text
 
 
@@ -161,7 +161,7 @@ def described(transform: Transform) -> str:
 def specialised_source() -> str:
     """For each pass, a table of copies, each compiled with the kind of transform as a constant."""
     kinds, lines = range(len(catalogue())), []
-    for name in ("load_rows", "transform_lines", "restore_lines"):
+    for name in ("transform_lines", "restore_lines"):
         lines.append(f"cdef PassFunction {name}_of[{len(kinds)}]")
         for kind in kinds:
             lines += [f"cdef void {name}_{kind}(const Pass *job) noexcept nogil:", f"    {name}({kind}, job)"]
@@ -171,10 +171,9 @@ def specialised_source() -> str:
 
 def source() -> str:
     transforms = catalogue()
-    widest_copy = [transform[:2] for transform in transforms].index((MAX_POINTS, 1))
     signature = "(int kind, const vec *x, vec *y)"
     parts = [
-        f"cdef enum:\n    MAX_POINTS = {MAX_POINTS}\n    WIDEST_COPY = {widest_copy}",
+        f"cdef enum:\n    MAX_POINTS = {MAX_POINTS}",
         f"transforms = [{', '.join(map(described, transforms))}]",
         switch("int points_of(int kind)", [[f"return {len(t.tiles)}"] for t in transforms]),
         switch("int outputs_of(int kind)", [[f"return {t.outputs}"] for t in transforms]),

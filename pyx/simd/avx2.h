@@ -9,6 +9,7 @@
 #define AVX(name) BY_PRECISION(_mm256_##name##_ps, _mm256_##name##_pd)
 
 PRIMITIVE vec vfma(vec a, vec b, vec c) { return AVX(fmadd)(a, b, c); }
+#define vfnma AVX(fnmadd)
 PRIMITIVE vec vmax(vec a, vec b) { return AVX(max)(a, b); }
 PRIMITIVE vec vmin(vec a, vec b) { return AVX(min)(a, b); }
 PRIMITIVE void vstream(real *to, vec v) { AVX(stream)(to, v); }

@@ -11,6 +11,7 @@
 #define PIECE_OF(i) _mm512_extractf32x4_ps((__m512)v, i)
 
 PRIMITIVE vec vfma(vec a, vec b, vec c) { return AVX(fmadd)(a, b, c); }
+#define vfnma AVX(fnmadd)
 PRIMITIVE vec vmax(vec a, vec b) { return AVX(max)(a, b); }
 PRIMITIVE vec vmin(vec a, vec b) { return AVX(min)(a, b); }
 PRIMITIVE void vstream(real *to, vec v) { AVX(stream)(to, v); }

@@ -31,14 +31,28 @@ typedef uint64_t uword;
 
 #if defined(__x86_64__) && defined(__AVX__) && !defined(__clang__) && (VECTOR_BYTES < 64 || defined(__AVX512F__))
 PRIMITIVE vec vopaque(vec v) { __asm__("" : "+v"(v)); return v; }
+#define vfma_in_place vfma_in_place
+PRIMITIVE vec vfma_in_place(vec a, vec b, vec c) {
+    __asm__(BY_PRECISION("vfmadd231ps", "vfmadd231pd") " %2, %1, %0" : "+v"(c) : "v"(a), "v"(b));
+    return c;
+}
 #elif defined(__aarch64__) && !defined(__clang__) && !defined(__FUJITSU)
 PRIMITIVE vec vopaque(vec v) { __asm__("" : "+w"(v)); return v; }
 #else
 #define vopaque(v) (v)
 #endif
 
+#if defined(__FUJITSU)
+#define opaque(address) ((real *)(address))
+#else
+PRIMITIVE real *opaque(const real *address) { __asm__("" : "+r"(address)); return (real *)address; }
+#endif
+
 #ifndef vfma_in_place
 #define vfma_in_place vfma
+#endif
+#ifndef vfnma
+#define vfnma(a, b, c) vfma(vmul(a, vsplat(-1)), b, c)
 #endif
 #ifndef vfused
 #define vfused vfma
