@@ -39,7 +39,8 @@ ISAS_BY_FAMILY = {
 }
 # Only the kernels' own vfma may fuse, so that the bits do not depend on how a loop was unrolled.
 FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing", "-fno-wrapv"]
-STORES_STAY = "-fno-move-loop-stores"
+# A register tile stays in registers only if all of its loops are unrolled.
+GCC_FLAGS = ["--param=max-completely-peeled-insns=2000", "--param=max-completely-peel-times=32"]
 # Only trad mode obeys the sector pragmas, and it has neither vector types nor intrinsics.
 FUJITSU = Toolchain(
     isas={"sve512": Isa("plain.h", ("-KSVE,simd_reg_size=512",))},
@@ -149,10 +150,9 @@ class BuildEngines(build_ext):  # type: ignore[misc]
                     module.extra_link_args.append(tools.openmp_flag)
         else:
             self.warn("this compiler has no OpenMP: hpcwino will use one thread per rank")
-        # GCC otherwise keeps copies of a loop's stores, to repeat after it, and runs out of registers.
-        if tools is not FUJITSU and self.builds("int main(void) { return 0; }\n", ["-Werror", STORES_STAY]):
+        if tools is not FUJITSU and self.builds("int main(void) { return 0; }\n", ["-Werror", *GCC_FLAGS]):
             for module in self.extensions:
-                module.extra_compile_args.insert(0, STORES_STAY)
+                module.extra_compile_args[:0] = GCC_FLAGS
         super().build_extensions()
 
     def builds_sve(self) -> bool:

@@ -12,7 +12,6 @@ cdef struct DirectPlan:
     ptrdiff_t parts  # where blocks are few, so many threads share the filters of one
     ptrdiff_t slack  # how far past a buffer's end the kernels may reach
     bint flat  # computing across the gaps between planes wastes less than rounding each up to vectors
-    bint streams
     int sweep_count  # zero for panels
     Sweep sweeps[3]
     bint renormalizes
@@ -38,6 +37,8 @@ cdef struct BlockWorker:
     DirectJob *job
     Block block
     Errand errand
+    Lines *input_lines
+    Lines *output_lines
     ptrdiff_t *rows
     real *staged
     real *sums
@@ -65,6 +66,8 @@ cdef ptrdiff_t equip_block_worker(const DirectPlan *plan, char *scratch, BlockWo
     worker.presence = <real *> claim(scratch, &used, staged * plan.renormalizes)
     worker.coverage = <real *> claim(scratch, &used, sums * plan.renormalizes)
     worker.rows = <ptrdiff_t *> claim(scratch, &used, staged_rows(staging) * sizeof(ptrdiff_t))
+    worker.input_lines = <Lines *> claim(scratch, &used, sizeof(Lines))
+    worker.output_lines = <Lines *> claim(scratch, &used, sizeof(Lines))
     return used
 
 
@@ -92,7 +95,7 @@ cdef void finish_block(BlockWorker *worker, real *sums, ptrdiff_t channel) noexc
     cdef const Staging *staging = &job.plan.staging
     if job.post.count:
         worker.spoiled += apply_post(job.post, sums, ceil_div(flat_length(staging, &worker.block), LANES), worker.kept)
-    store_block(staging, &worker.block, sums, &job.out, channel, job.plan.streams)
+    store_block(staging, &worker.block, sums, &job.out, channel)
 
 
 cdef void apply_panels(BlockWorker *worker, ptrdiff_t group, ptrdiff_t first) noexcept nogil:
@@ -121,19 +124,24 @@ cdef void apply_panels(BlockWorker *worker, ptrdiff_t group, ptrdiff_t first) no
         finish_block(worker, worker.sums + filter * stride, group * plan.filters + first + filter)
 
 
-cdef void run_sweeps(BlockWorker *worker, ptrdiff_t filter, const real *values, real *sums) noexcept nogil:
+cdef void run_sweeps(
+    BlockWorker *worker, ptrdiff_t filter, const real *values, real *sums, const View *out
+) noexcept nogil:
+    """The last sweep writes `sums`: in scratch or, if `out` is given, the block's corner there."""
     cdef const DirectJob *job = worker.job
     cdef const DirectPlan *plan = job.plan
-    cdef real *target
-    cdef int sweep, left
-    for sweep in range(plan.sweep_count):
-        left = plan.sweep_count - 1 - sweep
-        target = worker.between if left % 2 else sums
-        sweep_block(
-            &plan.staging, &worker.block, &plan.sweeps[sweep], <const Column *> job.terms,
-            job.weights + filter * plan.terms, 0 if left else job.bias[filter], values, target,
-        )
-        values = target
+    cdef const Sweep *sweep
+    cdef Band band
+    cdef int left
+    band.errand = &worker.errand
+    for left in range(plan.sweep_count - 1, -1, -1):
+        sweep = &plan.sweeps[plan.sweep_count - 1 - left]
+        band.columns, band.count = <const Column *> job.terms + sweep.first_column, sweep.columns
+        band.weights, band.bias = job.weights + filter * plan.terms + sweep.first_weight, 0 if left else job.bias[filter]
+        band.values = values
+        band.target = worker.between if left % 2 else sums
+        sweep_block(&plan.staging, &worker.block, sweep, &band, out)
+        values = worker.between if left % 2 else sums
 
 
 cdef void sweep_around_holes(BlockWorker *worker) noexcept nogil:
@@ -146,57 +154,112 @@ cdef void sweep_around_holes(BlockWorker *worker) noexcept nogil:
         present = vequal(value, value)
         vstore(worker.staged + i * LANES, vand(present, value))
         vstore(worker.presence + i * LANES, vand(present, vsplat(1)))
-    run_sweeps(worker, 0, worker.staged, worker.sums)
-    run_sweeps(worker, 0, worker.presence, worker.coverage)
+    run_sweeps(worker, 0, worker.staged, worker.sums, NULL)
+    run_sweeps(worker, 0, worker.presence, worker.coverage, NULL)
     for i in range(ceil_div(flat_length(&plan.staging, &worker.block), LANES)):
         value = vdiv(vload(worker.sums + i * LANES), vload(worker.coverage + i * LANES))
         present = vless(vsplat(0), vload(worker.presence + plan.centre + i * LANES))
         vstore(worker.sums + i * LANES, vselect(present, vmul(value, vsplat(plan.kernel_sum)), vsplat(NAN)))
 
 
-cdef void convolve_block(BlockWorker *worker, ptrdiff_t group, ptrdiff_t part) noexcept nogil:
+cdef inline bint sweeps_to_output(const BlockWorker *worker) noexcept nogil:
+    cdef const DirectPlan *plan = worker.job.plan
+    return (
+        plan.sweep_count == 1 and not plan.renormalizes and not worker.job.post.count
+        and fits_output(&worker.block, &plan.sweeps[0])
+    )
+
+
+cdef void apply_sweeps(BlockWorker *worker, ptrdiff_t filter) noexcept nogil:
+    cdef const DirectJob *job = worker.job
+    if sweeps_to_output(worker):
+        run_sweeps(
+            worker, filter, worker.staged, block_corner(&job.plan.staging, &worker.block, &job.out, filter), &job.out
+        )
+        return
+    if job.plan.renormalizes:
+        sweep_around_holes(worker)
+    else:
+        run_sweeps(worker, filter, worker.staged, worker.sums, NULL)
+    finish_block(worker, worker.sums, filter)
+
+
+cdef struct Task:
+    ptrdiff_t block, group, part
+
+
+cdef Task task_at(const DirectPlan *plan, ptrdiff_t number) noexcept nogil:
+    """Groups come between images and their blocks, so that memory is read in order."""
+    cdef ptrdiff_t per_image = plan.counts[1] * plan.counts[2] * plan.counts[3]
+    cdef ptrdiff_t index = number // plan.parts
+    return Task(
+        index // (per_image * plan.groups) * per_image + index % per_image,
+        index // per_image % plan.groups,
+        number % plan.parts,
+    )
+
+
+cdef void convolve_block(BlockWorker *worker, Task task, Errand *next_inputs) noexcept nogil:
+    """While it is summed, its outputs are fetched, and then the next block's inputs."""
     cdef const DirectJob *job = worker.job
     cdef const DirectPlan *plan = job.plan
     cdef const Staging *staging = &plan.staging
     cdef ptrdiff_t p_groups = ceil_div(plan.filters, plan.group_filters)
-    cdef ptrdiff_t channel, copy, p
+    cdef ptrdiff_t first = task.part * p_groups // plan.parts * plan.group_filters
+    cdef ptrdiff_t stop = min(plan.filters, (task.part + 1) * p_groups // plan.parts * plan.group_filters)
+    cdef ptrdiff_t vectors = ceil_div(flat_length(staging, &worker.block), LANES)
+    cdef ptrdiff_t channel, copy, turns
     for channel in range(plan.channels):
         for copy in range(staging.copies[2]):
             stage_copy(
-                staging, &worker.block, copy, &job.x, job.bounds, group * plan.channels + channel, worker.rows,
+                staging, &worker.block, copy, &job.x, job.bounds, task.group * plan.channels + channel, worker.rows,
                 worker.staged + channel * staging.channel_stride + copy * staged_rows(staging) * staging.pitch,
             )
-    for p in range(part * p_groups // plan.parts, (part + 1) * p_groups // plan.parts):
-        if plan.sweep_count == 0:
-            apply_panels(worker, group, p * plan.group_filters)
-            continue
-        if plan.renormalizes:
-            sweep_around_holes(worker)
+    if plan.sweep_count:
+        turns = (stop - first) * plan.sweep_count * ceil_div(vectors, SWEEP_ROWS * SWEEP_VECTORS * PATCHES_PER_TURN)
+    else:
+        turns = turns_of(vectors, stop - first, plan.terms)
+    worker.errand = errand_for(
+        worker.output_lines, &job.out, task.group * plan.filters + first,
+        0 if sweeps_to_output(worker) else stop - first,
+    )
+    spread_errands(&worker.errand, next_inputs, turns)
+    while first < stop:
+        if plan.sweep_count:
+            apply_sweeps(worker, task.group * plan.filters + first)
         else:
-            run_sweeps(worker, group * plan.filters + p, worker.staged, worker.sums)
-        finish_block(worker, worker.sums, group * plan.filters + p)
+            apply_panels(worker, task.group, first)
+        first += plan.group_filters
 
 
 cdef void convolve_blocks(void *shared, int thread) noexcept nogil:
     cdef DirectJob *job = <DirectJob *> shared
     cdef const DirectPlan *plan = job.plan
-    # Groups come between images and their blocks, so that memory is read in order.
-    cdef ptrdiff_t per_image = plan.counts[1] * plan.counts[2] * plan.counts[3]
-    cdef ptrdiff_t task, index, current = -1
+    cdef ptrdiff_t current = -1, upcoming = -1
     cdef Share share = Share(0, 0)
+    cdef Task task, following
+    cdef Block block
+    cdef Errand inputs
     cdef BlockWorker worker
-    worker.job, worker.spoiled, worker.errand.channels = job, 0, 0
+    worker.job, worker.spoiled = job, 0
     equip_block_worker(plan, job.scratch + thread * job.scratch_bytes, &worker)
     while next_task(&job.tasks, &share):
-        task = share.task // plan.parts
-        index = task // (per_image * plan.groups) * per_image + task % per_image
-        if index != current:
-            current, worker.block = index, block_at(plan, index)
+        task = task_at(plan, share.task)
+        if task.block != current:
+            current, worker.block = task.block, block_at(plan, task.block)
             find_rows(&plan.staging, &worker.block, &job.x, worker.rows)
+            find_block_lines(&plan.staging, &worker.block, &job.out, True, worker.output_lines)
             if job.post.has_log:
                 mark_outputs(&plan.staging, &worker.block, worker.kept)
-        convolve_block(&worker, task // per_image % plan.groups, share.task % plan.parts)
-    finish_streams()
+        following = task_at(plan, min(share.task + 1, job.tasks.count - 1))
+        if following.block != upcoming:
+            upcoming, block = following.block, block_at(plan, following.block)
+            find_block_lines(&plan.staging, &block, &job.x, False, worker.input_lines)
+        inputs = errand_for(
+            worker.input_lines, &job.x, following.group * plan.channels,
+            plan.channels if share.task + 1 < job.tasks.count else 0,
+        )
+        convolve_block(&worker, task, &inputs)
     fetch_add(&job.spoiled, worker.spoiled)
 
 

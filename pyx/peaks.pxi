@@ -16,12 +16,13 @@ cdef void spin_chains(void *shared, int thread) noexcept nogil:
     cdef vec factor = vsplat(spin.factor)
     cdef ptrdiff_t _round
     cdef int f, v
-    for f in range(CHAINS):
-        sums[f] = vsplat(f)
+    for f in range(PANEL_FILTERS):
+        for v in range(PANEL_VECTORS):
+            sums[f * PANEL_VECTORS + v] = vopaque(factor)
     for _round in range(spin.rounds):
         for f in range(PANEL_FILTERS):
             for v in range(PANEL_VECTORS):
-                sums[f * PANEL_VECTORS + v] = vfma(sums[f * PANEL_VECTORS + v], factor, sums[f * PANEL_VECTORS + v])
+                sums[f * PANEL_VECTORS + v] = vfma_in_place(factor, factor, sums[f * PANEL_VECTORS + v])
     for f in range(PANEL_FILTERS):
         for v in range(PANEL_VECTORS):
             factor = vadd(factor, sums[f * PANEL_VECTORS + v])

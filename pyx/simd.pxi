@@ -16,9 +16,8 @@ cdef extern from "simd/simd.h" nogil:
 
     vec vsplat(real value)
     vec vload(const real *source)
+    vec vload_even(const real *source)  # every other value of two vectors
     void vstore(real *target, vec v)
-    void vstream(real *target, vec v)  # past the caches; the target is aligned
-    void finish_streams()
     vec vopaque(vec v)  # v, which the compiler may neither load again nor copy by a library call
     real *opaque(const real *address)  # the same, so that the compiler derives no further pointers from it
     vec vgather(const real *base, const ptrdiff_t *offsets)

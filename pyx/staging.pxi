@@ -62,14 +62,23 @@ cdef inline void copy_vectors(real *target, const real *source, ptrdiff_t count)
         i += LANES
 
 
+cdef inline void copy_even(real *target, const real *source, ptrdiff_t count) noexcept nogil:
+    """In whole vectors."""
+    cdef ptrdiff_t i = 0
+    while i < count:
+        vstore(target + i, vload_even(source + 2 * i))
+        i += LANES
+
+
 cdef inline void copy_strided(real *target, const real *source, ptrdiff_t count, ptrdiff_t step) noexcept nogil:
+    cdef ptrdiff_t offsets[LANES]
     cdef ptrdiff_t i
-    if step == 2:  # a constant lets the compiler load whole vectors
-        for i in range(count):
-            target[i] = source[2 * i]
-    else:
-        for i in range(count):
-            target[i] = source[step * i]
+    for i in range(LANES):
+        offsets[i] = i * step
+    for i in range(count // LANES):
+        vstore(target + i * LANES, vgather(source + i * LANES * step, offsets))
+    for i in range(count - count % LANES, count):
+        target[i] = source[step * i]
 
 
 cdef void stage_copy(
@@ -86,29 +95,74 @@ cdef void stage_copy(
     cdef ptrdiff_t right = max(left, min(extent, ceil_div(axis.before + axis.size - start, axis.stride)))
     cdef ptrdiff_t step = axis.stride * x.strides[4], pitch = staging.pitch
     cdef ptrdiff_t base = channel * x.strides[1]
-    cdef ptrdiff_t last_safe = bounds.stop - (right - left) - LANES - first
+    cdef ptrdiff_t last_safe = bounds.stop - base - first - (right - left + LANES) * step
+    cdef ptrdiff_t count = staged_rows(staging)
     cdef bint zeros_outside = axis.boundary == CONSTANT
-    cdef const real *source
-    cdef ptrdiff_t row, i
-    for row in range(staged_rows(staging)):
-        if rows[row] == NOWHERE:
-            fill_zeros(target, extent)
+    cdef const real *values = x.data + base
+    cdef const real *inside = values + first * x.strides[4]
+    cdef ptrdiff_t row, i, offset
+    for row in range(count):
+        offset = rows[row]
+        if offset == NOWHERE:
+            fill_zeros(target + row * pitch, extent)
+            continue
+        if zeros_outside:
+            fill_zeros(target + row * pitch, left)
+        if step == 1 and offset <= last_safe:
+            copy_vectors(target + row * pitch + left, inside + offset, right - left)
+        elif step == 2 and offset + first <= last_safe:
+            copy_even(target + row * pitch + left, inside + offset, right - left)
         else:
-            source = x.data + base + rows[row]
-            if zeros_outside:
-                fill_zeros(target, left)
-            if step == 1 and base + rows[row] <= last_safe:
-                copy_vectors(target + left, source + first, right - left)
-            else:
-                copy_strided(target + left, source + first * x.strides[4], right - left, step)
-            if zeros_outside:
-                fill_zeros(target + right, extent - right)
-            else:
-                for i in range(left):
-                    target[i] = source[source_index(axis, start + i * axis.stride) * x.strides[4]]
-                for i in range(right, extent):
-                    target[i] = source[source_index(axis, start + i * axis.stride) * x.strides[4]]
-        target += pitch
+            copy_strided(target + row * pitch + left, inside + offset, right - left, step)
+        if zeros_outside:
+            fill_zeros(target + row * pitch + right, extent - right)
+    i = 0 if left else right
+    while i < extent and not zeros_outside:
+        offset = source_index(axis, start + i * axis.stride) * x.strides[4]
+        for row in range(count):
+            if rows[row] != NOWHERE:
+                target[row * pitch + i] = values[rows[row] + offset]
+        i = right if i + 1 == left else i + 1
+
+
+cdef void find_block_lines(
+    const Staging *staging, const Block *block, const View *view, bint outputs, Lines *lines
+) noexcept nogil:
+    """The lines that a block reads, short of its padding, or, for `outputs`, writes."""
+    cdef ptrdiff_t first[3]
+    cdef ptrdiff_t counts[3]
+    cdef ptrdiff_t steps[3]
+    cdef const Axis *axis
+    cdef ptrdiff_t image, z, y, start = block.image * view.strides[0]
+    cdef int a
+    for a in range(3):
+        axis = &staging.axes[a]
+        steps[a] = view.strides[2 + a]
+        first[a], counts[a] = block.first[a] - axis.start, block.outputs[a]
+        if not outputs:
+            first[a] = block.first[a] * axis.stride - axis.before - axis.origin
+            counts[a] = (counts[a] - 1) * axis.stride + (axis.taps - 1) * axis.dilation + 1
+            counts[a] = min(first[a] + counts[a], view.shape[2 + a]) - max(first[a], 0)
+            if axis.taps == 1 and a < 2:  # the rows between are skipped
+                counts[a], steps[a] = ceil_div(counts[a], axis.stride), steps[a] * axis.stride
+        start += max(first[a], 0) * view.strides[2 + a]
+    if counts[2] == steps[1]:
+        counts[1], counts[2] = 1, counts[1] * counts[2]
+    lines.count = 0
+    for image in range(block.images if steps[2] == 1 and counts[2] > 0 else 0):
+        for z in range(counts[0]):
+            for y in range(min(counts[1], MAX_LINES)):
+                add_lines(lines, start + image * view.strides[0] + z * steps[0] + y * steps[1], counts[2])
+
+
+cdef inline real *block_corner(
+    const Staging *staging, const Block *block, const View *out, ptrdiff_t channel
+) noexcept nogil:
+    cdef real *corner = out.data + block.image * out.strides[0] + channel * out.strides[1]
+    cdef int axis
+    for axis in range(3):
+        corner += (block.first[axis] - staging.axes[axis].start) * out.strides[2 + axis]
+    return corner
 
 
 cdef inline void copy_row(real *target, const real *source, ptrdiff_t count) noexcept nogil:
@@ -125,42 +179,23 @@ cdef inline void copy_row(real *target, const real *source, ptrdiff_t count) noe
             target[i] = source[i]
 
 
-cdef inline void stream_row(real *target, const real *source, ptrdiff_t count) noexcept nogil:
-    """Whole cache lines go past the caches, which saves reading them first."""
-    cdef ptrdiff_t head = (-<size_t> target) % LINE_BYTES // REAL_BYTES
-    cdef ptrdiff_t stop = count - (count - head) % LINE
-    cdef ptrdiff_t i = head
-    copy_row(target, source, head)
-    while i < stop:
-        vstream(target + i, vload(source + i))
-        i += LANES
-    copy_row(target + stop, source + stop, count - stop)
-
-
 cdef void store_block(
-    const Staging *staging, const Block *block, const real *sums, const View *out, ptrdiff_t channel, bint streams
+    const Staging *staging, const Block *block, const real *sums, const View *out, ptrdiff_t channel
 ) noexcept nogil:
     cdef ptrdiff_t rows = block.outputs[1], count = block.outputs[2], pitch = staging.pitch
     cdef ptrdiff_t row_stride = out.strides[3]
-    cdef real *corner = out.data + block.image * out.strides[0] + channel * out.strides[1]
+    cdef real *corner = block_corner(staging, block, out, channel)
     cdef real *target
     cdef const real *source
     cdef ptrdiff_t image, z, y
-    cdef int axis
-    for axis in range(3):
-        corner += (block.first[axis] - staging.axes[axis].start) * out.strides[2 + axis]
     if count == pitch == row_stride:
         rows, count = 1, rows * count
-    streams &= count >= 8 * LINE
     for image in range(block.images):
         for z in range(block.outputs[0]):
             source = sums + (image * staging.extents[0] + z) * staging.extents[1] * pitch
             target = corner + image * out.strides[0] + z * out.strides[2]
             for y in range(rows):
-                if streams:
-                    stream_row(target + y * row_stride, source + y * pitch, count)
-                else:
-                    copy_row(target + y * row_stride, source + y * pitch, count)
+                copy_row(target + y * row_stride, source + y * pitch, count)
 
 
 cdef void mark_outputs(const Staging *staging, const Block *block, real *kept) noexcept nogil:

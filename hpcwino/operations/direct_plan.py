@@ -13,7 +13,8 @@ from hpcwino.planning.groups import thread_parts
 from hpcwino.planning.staging import Staging, stage_for_panels, stage_for_sweeps
 from hpcwino.planning.sweeps import Sweep, engine_sweeps
 
-NO_SWEEP = {"first_column": 0, "columns": 0, "first_weight": 0, "axis": 0, "halos": (0, 0, 0)}
+SWEEP_FIELDS = ("first_column", "columns", "first_weight", "one_run", "all_taps", "axis")
+NO_SWEEP = {**dict.fromkeys(SWEEP_FIELDS, 0), "halos": (0, 0, 0)}
 
 
 class Holes(NamedTuple):
@@ -61,7 +62,6 @@ class DirectPlan(WindowPlan):
         layer = self.layer
         counts = [ceil_div(batch, staging.images), *map(ceil_div, map(len, region), staging.block)]
         axes = [axis.engine_values(outputs) for axis, outputs in zip(layer.axes, region, strict=True)]
-        output_bytes = batch * self.output_shape[1] * math.prod(map(len, region)) * layer.itemsize
         return {
             "staging": {**staging.engine_values(), "axes": axes},
             "batch": batch,
@@ -76,7 +76,6 @@ class DirectPlan(WindowPlan):
             ),
             "slack": 4 * self.machine.lanes(layer.itemsize),
             "flat": staging.axes[0].halo == staging.axes[1].halo == 0,
-            "streams": output_bytes >= self.machine.l3 // 2 > 0,
             "sweep_count": 0,
             "sweeps": [NO_SWEEP] * 3,
             "renormalizes": False,

@@ -13,20 +13,23 @@ from hpcwino.planning.geometry import Axis, Layer, ceil_div, round_up
 from hpcwino.planning.machine import MIB, Machine
 from hpcwino.planning.transforms import Tile, Transform, transforms_for
 
-# Cycles for one vector.
+# Cycles for one vector, as measured on Zen 3.
 MULTIPLY_ADD = 0.55
 SWEEP_MULTIPLY_ADD = 0.75
-COPY = 3.0
-LINE_PASS = 1.5  # per point that a pass along y or z takes
-ROW_LOAD = 12.0  # per 128-bit piece of a row: transposing, the guard, and the pass along x
-ROW_STORE = 9.0
+COPY = 7.0
+LINE_PASS = 2.4  # per point that a pass takes
+ROW_LOAD = 32.0  # per 128-bit piece of a row: fetching and transposing it, the guard, and the pass along x
+ROW_STORE = 20.0
 SINGLE_MOVE = 1.2  # per lane, where values are gathered or scattered
-TABLES = 25.0  # per row and lane
+TABLES = 60.0  # per row and lane
+CALLS = 30.0  # per channel or filter
+EMPTY_TERMS = 3  # a register tile's start and end, in terms
 # Transformed filters beyond this size come from memory, at this many bytes a cycle.
 CACHED_FILTERS = 16 * MIB
-MEMORY_PACE = 4.0
-# Real data must pass the guard with room to spare.
-LEAST_HEADROOM = 5.0
+MEMORY_PACE = 6.0
+# Real data must pass the guard with room to spare: by the axes with taps, since each adds edges, where
+# padding thins out the windows.
+LEAST_HEADROOM = {1: 4.0, 2: 5.0, 3: 8.0}
 
 
 def tiles_along(axis: Axis, transform: Transform, outputs: int) -> int:
@@ -74,7 +77,9 @@ def tiles_worth_trying(layer: Layer, machine: Machine) -> list[Tile]:
 
 def first_safe_tile(tiles: list[Tile], layer: Layer, profile: risk.BankProfile, forced: bool) -> Tile | None:
     """A tile that the user asked for is kept unless even a flat image would fail the guard."""
-    least = 1 if forced else LEAST_HEADROOM
+    axes = sum(axis.taps > 1 for axis in layer.axes)
+    # The windows of a few channels differ more from each other.
+    least = 1 if forced else LEAST_HEADROOM.get(axes, 1) * (1 + 2 / layer.channels)
     return next((tile for tile in tiles if risk.headroom(tile, layer.itemsize, profile) >= least), None)
 
 
@@ -92,7 +97,7 @@ def direct_cycles(layer: Layer, machine: Machine) -> float:
     else:
         per_term = round_up(layer.filters, machine.panel_filters) * MULTIPLY_ADD
     copies = layer.channels * math.prod(min(axis.stride, axis.taps) for axis in layer.axes) + layer.filters
-    return layer.groups * vectors * (layer.channels * layer.taps * per_term + copies * COPY)
+    return layer.groups * vectors * ((layer.channels * layer.taps + EMPTY_TERMS) * per_term + copies * COPY)
 
 
 def winograd_cycles(layer: Layer, tile: Tile, machine: Machine) -> float:
@@ -110,10 +115,12 @@ def winograd_cycles(layer: Layer, tile: Tile, machine: Machine) -> float:
         store += output_rows * x.outputs * lanes * SINGLE_MOVE
     else:
         store += output_rows * ceil_div(x.outputs, piece) * ROW_STORE
-    transforms = vectors * (layer.channels * load + layer.filters * store + rows * lanes * TABLES)
+    transforms = (
+        layer.channels * (load + CALLS) + layer.filters * (store + CALLS) + (rows + 1) * lanes * TABLES
+    )
 
     pairs = points * layer.channels * round_up(layer.filters, machine.panel_filters)
-    multiply = pairs * MULTIPLY_ADD * max(vectors, 2)
+    multiply = pairs * (1 + EMPTY_TERMS / layer.channels) * MULTIPLY_ADD * max(vectors, 2)
     if layer.groups * pairs * layer.itemsize > CACHED_FILTERS:
         multiply = math.hypot(multiply, pairs * layer.itemsize / MEMORY_PACE)
-    return layer.groups * (transforms + multiply)
+    return layer.groups * (vectors * transforms + multiply)

@@ -18,7 +18,7 @@ from hpcwino.planning.machine import Machine
 # What a cut across z, y or x costs beyond its halo, in positions: short rows stream badly.
 CUT_COSTS = (0.5, 1.0, 96.0)
 # The multiply-adds that take as long as staging one more copy.
-COPY_COST = 6
+COPY_COST = 20
 
 
 class StagedAxis(NamedTuple):
@@ -114,13 +114,15 @@ def stage_for_panels(
         x = unfolded(layer.axes[2])
     if (
         outputs[1] * outputs[2] < 4 * panel
-        and work > layer.axes[1].taps * x.copies * z.copies * 8 * COPY_COST
+        and work > layer.axes[1].taps * x.copies * z.copies * 2 * COPY_COST
     ):
         y = unfolded(layer.axes[1])
     axes = (z, y, x)
     # Enough positions to pay for the filters' passage, and no more than L2 holds.
-    fitting = machine.l2 // 3 // (layer.itemsize * (layer.channels * _copies(axes) + min(layer.filters, 16)))
-    positions = max(fitting, 8 * panel)
+    fitting = int(0.6 * machine.l2) // (
+        layer.itemsize * (layer.channels * _copies(axes) + min(layer.filters, 16))
+    )
+    positions = max(fitting, 16 * panel)
     images, block = _cut(axes, batch, outputs, positions, (1, 1, panel), ceil_div(threads, layer.groups))
     return Staging(axes, images, block, block[2] + x.halo, machine.line // layer.itemsize)
 

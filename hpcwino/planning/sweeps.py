@@ -70,11 +70,14 @@ def engine_sweeps(
     tables: list[NDArray[np.intp]] = []
     for number, sweep in enumerate(sweeps):
         table = _columns(offsets[sweep.terms], staging.steps[sweep.axis] if sweep.axis < 2 else 0)
+        lengths = set(table[:, 1].tolist())
         described.append(
             {
                 "first_column": sum(map(len, tables)),
                 "columns": len(table),
                 "first_weight": sum(len(earlier.terms) for earlier in sweeps[:number]),
+                "one_run": len(sweep.terms) <= RUN,
+                "all_taps": lengths.pop() if len(lengths) == 1 and len(sweep.terms) <= RUN else 0,
                 "axis": sweep.axis,
                 "halos": sweep.halos,
             }

@@ -12,8 +12,6 @@ PRIMITIVE vec vfma(vec a, vec b, vec c) { return AVX(fmadd)(a, b, c); }
 #define vfnma AVX(fnmadd)
 PRIMITIVE vec vmax(vec a, vec b) { return AVX(max)(a, b); }
 PRIMITIVE vec vmin(vec a, vec b) { return AVX(min)(a, b); }
-PRIMITIVE void vstream(real *to, vec v) { AVX(stream)(to, v); }
-PRIMITIVE void finish_streams(void) { _mm_sfence(); }
 PRIMITIVE void vtranspose_pieces(vec *rows) { TRANSPOSE_BY_ZIPS(rows, AVX(unpacklo), AVX(unpackhi)) }
 PRIMITIVE vec vload_pieces(const real *base, const ptrdiff_t *offsets) {
     __m256 low = _mm256_castps128_ps256(_mm_loadu_ps((const float *)(base + offsets[0])));

@@ -14,8 +14,6 @@ PRIMITIVE vec vfma(vec a, vec b, vec c) { return AVX(fmadd)(a, b, c); }
 #define vfnma AVX(fnmadd)
 PRIMITIVE vec vmax(vec a, vec b) { return AVX(max)(a, b); }
 PRIMITIVE vec vmin(vec a, vec b) { return AVX(min)(a, b); }
-PRIMITIVE void vstream(real *to, vec v) { AVX(stream)(to, v); }
-PRIMITIVE void finish_streams(void) { _mm_sfence(); }
 PRIMITIVE void vtranspose_pieces(vec *rows) { TRANSPOSE_BY_ZIPS(rows, AVX(unpacklo), AVX(unpackhi)) }
 PRIMITIVE vec vload_pieces(const real *base, const ptrdiff_t *offsets) {
     __m512 half = _mm512_insertf32x4(_mm512_castps128_ps512(LOAD_PIECE(0)), LOAD_PIECE(1), 1);

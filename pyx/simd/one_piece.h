@@ -4,7 +4,5 @@
 
 PRIMITIVE vec vmax(vec a, vec b) { return vselect(vless(b, a), a, b); }
 PRIMITIVE vec vmin(vec a, vec b) { return vselect(vless(a, b), a, b); }
-PRIMITIVE void vstream(real *to, vec v) { vstore(to, v); }
-PRIMITIVE void finish_streams(void) {}
 PRIMITIVE vec vload_pieces(const real *base, const ptrdiff_t *offsets) { return vload(base + offsets[0]); }
 PRIMITIVE void vstore_piece(real *to, vec v, int piece) { vstore(to, v); }

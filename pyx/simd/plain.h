@@ -15,9 +15,8 @@ typedef union {
 
 PRIMITIVE vec vsplat(real value) { RETURN_EACH(lane, value) }
 PRIMITIVE vec vload(const real *from) { RETURN_EACH(lane, from[i]) }
+PRIMITIVE vec vload_even(const real *from) { RETURN_EACH(lane, from[2 * i]) }
 PRIMITIVE void vstore(real *to, vec v) { EACH_LANE to[i] = v.lane[i]; }
-PRIMITIVE void vstream(real *to, vec v) { vstore(to, v); }
-PRIMITIVE void finish_streams(void) {}
 PRIMITIVE vec vgather(const real *base, const ptrdiff_t *offsets) { RETURN_EACH(lane, base[offsets[i]]) }
 
 PRIMITIVE vec vadd(vec a, vec b) { RETURN_EACH(lane, a.lane[i] + b.lane[i]) }

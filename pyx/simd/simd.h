@@ -33,7 +33,7 @@ typedef uint64_t uword;
 PRIMITIVE vec vopaque(vec v) { __asm__("" : "+v"(v)); return v; }
 #define vfma_in_place vfma_in_place
 PRIMITIVE vec vfma_in_place(vec a, vec b, vec c) {
-    __asm__(BY_PRECISION("vfmadd231ps", "vfmadd231pd") " %2, %1, %0" : "+v"(c) : "v"(a), "v"(b));
+    __asm__ volatile(BY_PRECISION("vfmadd231ps", "vfmadd231pd") " %2, %1, %0" : "+v"(c) : "v"(a), "v"(b));
     return c;
 }
 #elif defined(__aarch64__) && !defined(__clang__) && !defined(__FUJITSU)

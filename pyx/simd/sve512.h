@@ -29,8 +29,6 @@ PRIMITIVE vec vfma_in_place(vec a, vec b, vec c) {
 #endif
 PRIMITIVE vec vmax(vec a, vec b) { return SVE(sel)(SVE(cmpgt)(ALL, a, b), a, b); }
 PRIMITIVE vec vmin(vec a, vec b) { return SVE(sel)(SVE(cmplt)(ALL, a, b), a, b); }
-PRIMITIVE void vstream(real *to, vec v) { SVE(stnt1)(ALL, to, v); }
-PRIMITIVE void finish_streams(void) {}
 PRIMITIVE int vany(vec a, vec bits) {
     return svptest_any(ALL, svcmpne_n_u32(ALL, SVE(reinterpret_u32)(vand(a, bits)), 0));
 }

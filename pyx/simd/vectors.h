@@ -16,6 +16,17 @@ PRIMITIVE vec vabs(vec a) { return (vec)((ivec)a & BY_PRECISION(INT32_MAX, INT64
 PRIMITIVE vec vless(vec a, vec b) { return (vec)(a < b); }
 PRIMITIVE vec vequal(vec a, vec b) { return (vec)(a == b); }
 PRIMITIVE vec vselect(vec mask, vec a, vec b) { return (vec)(((ivec)mask & (ivec)a) | (~(ivec)mask & (ivec)b)); }
+PRIMITIVE vec vload_even(const real *from) {
+    vec low = vload(from), high = vload(from + LANES), v;
+#ifdef __clang__
+    for (int lane = 0; lane < LANES; lane++) v[lane] = 2 * lane < LANES ? low[2 * lane] : high[2 * lane - LANES];
+#else
+    ivec places;
+    for (int lane = 0; lane < LANES; lane++) places[lane] = 2 * lane;
+    v = __builtin_shuffle(low, high, places);
+#endif
+    return v;
+}
 PRIMITIVE vec vgather(const real *base, const ptrdiff_t *offsets) {
     vec v = {0};
     for (int lane = 0; lane < LANES; lane++) v[lane] = base[offsets[lane]];
