@@ -15,7 +15,8 @@ from hpcwino.planning.transforms import Tile, Transform, transforms_for
 
 # Cycles for one vector, as measured on Zen 3.
 MULTIPLY_ADD = 0.55
-SWEEP_MULTIPLY_ADD = 0.75
+PANEL_MULTIPLY_ADD = 0.62
+SWEEP_MULTIPLY_ADD = 0.8
 COPY = 7.0
 LINE_PASS = 2.4  # per point that a pass takes
 ROW_LOAD = 32.0  # per 128-bit piece of a row: fetching and transposing it, the guard, and the pass along x
@@ -87,7 +88,7 @@ def uses_sweeps(layer: Layer, machine: Machine) -> bool:
     """Whether the direct sum takes filters one by one, because a panel of them would be mostly empty."""
     return layer.filters * SWEEP_MULTIPLY_ADD < round_up(
         layer.filters, machine.panel_filters
-    ) * MULTIPLY_ADD and (layer.filters < machine.panel_filters)
+    ) * PANEL_MULTIPLY_ADD and (layer.filters < machine.panel_filters)
 
 
 def direct_cycles(layer: Layer, machine: Machine) -> float:
@@ -95,7 +96,7 @@ def direct_cycles(layer: Layer, machine: Machine) -> float:
     if uses_sweeps(layer, machine):
         per_term = layer.filters * SWEEP_MULTIPLY_ADD
     else:
-        per_term = round_up(layer.filters, machine.panel_filters) * MULTIPLY_ADD
+        per_term = round_up(layer.filters, machine.panel_filters) * PANEL_MULTIPLY_ADD
     copies = layer.channels * math.prod(min(axis.stride, axis.taps) for axis in layer.axes) + layer.filters
     return layer.groups * vectors * ((layer.channels * layer.taps + EMPTY_TERMS) * per_term + copies * COPY)
 
