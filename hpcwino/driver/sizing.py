@@ -9,11 +9,11 @@ from hpcwino.driver.units import format_bytes, format_shape
 from hpcwino.operations.protocol import Shape
 from hpcwino.storage.boxes import round_up, run_values
 
-GOOD_BYTES = 2**25  # of a block's input and output: beyond this, size gains nothing
+GOOD_BYTES = 2**27  # of a block's input and output: beyond this, size gains nothing
 HUGE_BYTES = 2**29
 OVERLAP_BYTES = 2**22  # below this, more blocks cost more than their overlap gains
 TINY_BYTES = 2**18
-OVERLAP_BLOCKS = 16  # per rank
+OVERLAP_BLOCKS = 8  # per rank
 GROUPS_PER_THREAD = 4  # so that a block's last, ragged Q groups weigh little
 WASTE_PER_CUT = 1.03
 IMBALANCE = 1.04

@@ -8,8 +8,3 @@
 #include <simde/x86/avx512.h>
 
 #define __builtin_cpu_supports(feature) 1
-
-/* SIMDe has no streaming stores. The real ones fault on an address that is not aligned. */
-#define ALIGNED(address) ((uintptr_t)(address) % 64 ? __builtin_trap() : (void)0, address)
-#define _mm512_stream_ps(to, v) simde_mm512_storeu_ps(ALIGNED(to), v)
-#define _mm512_stream_pd(to, v) simde_mm512_storeu_pd(ALIGNED(to), v)
