@@ -67,7 +67,7 @@ cdef struct Buffers:
 cdef inline ptrdiff_t vectors_at_once(const Grid *grid) noexcept nogil:
     """A whole panel of small tiles, which spreads the cost of each pass's start; else what L1 holds."""
     cdef ptrdiff_t points = grid.points[0] * grid.points[1] * grid.points[2]
-    return PANEL_VECTORS if points * LANES * REAL_BYTES <= 4096 and points * PANEL_VECTORS <= MAX_TILE else 1
+    return PANEL_VECTORS if points * LANES * REAL_BYTES <= 5120 and points * PANEL_VECTORS <= MAX_TILE else 1
 
 
 cdef inline int first_axis(const Grid *grid) noexcept nogil:

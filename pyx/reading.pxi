@@ -14,7 +14,7 @@ cdef struct Reading:
 
 
 cdef inline void read_rows_by(int columns, bint gathers, bint padded, const Reading *job) noexcept nogil:
-    cdef vec x[MAX_POINTS]
+    cdef vec x[MAX_POINTS + PIECE]
     cdef vec even = vsplat(0), odd = vsplat(0), share = vsplat(job.shares[0])
     cdef real *magnitudes = <real *> job.evidence.magnitudes
     cdef const Sources *sources = job.sources
@@ -63,6 +63,8 @@ cdef void read_rows(const Reading *job) noexcept nogil:
         read_rows_by(job.columns, True, True, job)
     elif job.columns == 8:
         load_rows(8, job)
+    elif job.columns == 9:
+        load_rows(9, job)
     elif job.columns == 7:
         load_rows(7, job)
     elif job.columns == 6:

@@ -110,7 +110,7 @@ cdef void find_sources(
             sources.rows[row * LANES + lane] = row_offsets[row] + first_column * step
             row_masks[row * LANES + lane] = row_present[row]
         sources.reach.first = min(sources.reach.first, lowest + first_column)
-        sources.reach.stop = max(sources.reach.stop, highest + first_column + MAX_POINTS)
+        sources.reach.stop = max(sources.reach.stop, highest + first_column + grid.points[2] + PIECE)
         padded |= find_indices(grid, place, 2, indices[2])
         for i in range(grid.points[2]):
             column_masks[i * LANES + lane] = -<word> (indices[2][i] >= 0)

@@ -1,7 +1,7 @@
 # Writes one channel of a vector of tiles from lanes to rows, by tables that serve all channels.
 
 cdef enum:
-    MAX_PIECES = MAX_TILE // PIECE
+    MAX_PIECES = MAX_ROWS * (MAX_POINTS // PIECE + 1)
 
 
 cdef struct Single:

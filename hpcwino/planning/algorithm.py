@@ -18,7 +18,7 @@ MULTIPLY_ADD = 0.55
 PANEL_MULTIPLY_ADD = 0.62
 SWEEP_MULTIPLY_ADD = 0.8
 COPY = 7.0
-LINE_PASS = 2.4  # per point that a pass takes
+LINE_PASS = 0.3  # per point that a pass takes, times the points of its line
 ROW_LOAD = 32.0  # per 128-bit piece of a row: fetching and transposing it, the guard, and the pass along x
 ROW_STORE = 20.0
 SINGLE_MOVE = 1.2  # per lane, where values are gathered or scattered
@@ -30,7 +30,7 @@ CACHED_FILTERS = 16 * MIB
 MEMORY_PACE = 6.0
 # Real data must pass the guard with room to spare: by the axes with taps, since each adds edges, where
 # padding thins out the windows.
-LEAST_HEADROOM = {1: 4.0, 2: 5.0, 3: 8.0}
+LEAST_HEADROOM = {1: 4.0, 2: 6.5, 3: 8.0}
 
 
 def tiles_along(axis: Axis, transform: Transform, outputs: int) -> int:
@@ -110,8 +110,9 @@ def winograd_cycles(layer: Layer, tile: Tile, machine: Machine) -> float:
     gathers = layer.axes[2].dilation > 1
 
     load = rows * ceil_div(x.points, piece) * ROW_LOAD + gathers * points * lanes * SINGLE_MOVE
-    load += points * LINE_PASS * max(1, (z.points > 1) + (y.points > 1))
-    store = (points + (z.points > 1) * z.outputs * y.points * x.points + output_rows * x.points) * LINE_PASS
+    z_pass, y_pass, x_pass = (LINE_PASS * max(6, t.points) * (t.points > 1) for t in tile)
+    load += points * max(z_pass + y_pass, x_pass)
+    store = points * z_pass + (z.outputs * y.points * y_pass + output_rows * x_pass) * x.points
     if gathers or x.outputs < piece:
         store += output_rows * x.outputs * lanes * SINGLE_MOVE
     else:

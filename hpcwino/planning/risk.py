@@ -15,8 +15,6 @@ from hpcwino.planning.transforms import Tile
 BUDGET = {4: 1100.0, 8: 1900.0}
 # Small tiles amplify so little that a faint tap, not the transform, would decide their error.
 LEAST_AMPLIFICATION = 12.0
-# The transforms round too, as if there were this many more channels.
-TRANSFORM_CHANNELS = 16
 # Larger weights could overflow in the transformed domain before the guard sees it in the data.
 LARGEST_WEIGHT = 2.0**32
 # The budget allows for filters that weigh a channel this much more or less than the average filter does,
@@ -51,7 +49,7 @@ def profile_bank(weights: NDArray[Any]) -> BankProfile:
     support = np.clip(np.minimum(weakest_kernel, weakest_tap), LEAST_SUPPORT * mean, mean)
     energy = np.maximum(mean, sizes.max(axis=1) / SPREAD)
     shares = np.stack([support, energy], axis=2) / np.maximum(energy.max(axis=1), 1 / channels)[:, None, None]
-    risks = np.sqrt((channels + TRANSFORM_CHANNELS) * (energy**2).sum(axis=1))
+    risks = np.sqrt(_roundings(channels) * (energy**2).sum(axis=1))
     risks /= np.maximum(support.sum(axis=1), LEAST_SUPPORT)
     return BankProfile(
         shares.astype(weights.dtype), _caution(float(alignment.max()), channels), float(risks.max())
@@ -66,7 +64,7 @@ def threshold(tile: Tile, itemsize: int, profile: BankProfile) -> float:
 
 def tolerance(tile: Tile, itemsize: int, profile: BankProfile) -> float:
     """The threshold as the engine's guard applies it, to the root of the energy over the weakest support."""
-    return threshold(tile, itemsize, profile) / math.sqrt(profile.shares.shape[1] + TRANSFORM_CHANNELS)
+    return threshold(tile, itemsize, profile) / math.sqrt(_roundings(profile.shares.shape[1]))
 
 
 def headroom(tile: Tile, itemsize: int, profile: BankProfile) -> float:
@@ -74,6 +72,11 @@ def headroom(tile: Tile, itemsize: int, profile: BankProfile) -> float:
     points = math.prod(transform.points for transform in tile)
     support = math.prod(transform.taps for transform in tile) - 1
     return threshold(tile, itemsize, profile) * support / math.sqrt(points) / max(profile.flat_risk, 1)
+
+
+def _roundings(channels: int) -> float:
+    """One per channel and some in the transforms; and a margin where a few weights decide an output."""
+    return channels + 16 + 48 / channels
 
 
 def _caution(alignment: float, channels: int) -> float:

@@ -6,16 +6,18 @@ from typing import NamedTuple
 
 Matrix = list[list[Fraction]]
 
-MAX_POINTS = 8
-# Finite interpolation points by the number of all points, which includes infinity.
+MAX_POINTS = 9
+# Finite interpolation points by the number of all points, which includes infinity. Searches over
+# eighths found them to amplify errors least, or nearly so at less cost.
 NODES = {
     2: "0",
     3: "1 -1",
     4: "0 1 -1",
-    5: "5/8 -5/8 3/2 -3/2",
+    5: "1/2 -1/2 1 -1",
     6: "0 5/8 -5/8 3/2 -3/2",
-    7: "1/2 -1/2 1 -1 2 -2",
+    7: "1/4 -1/4 1 -1 3/2 -3/2",
     8: "0 1/2 -1/2 1 -1 2 -2",
+    9: "1/4 -1/4 3/4 -3/4 1 -1 2 -2",
 }
 
 
@@ -79,7 +81,7 @@ def strided(outputs: int, taps: int, stride: int) -> Transform:
 def catalogue() -> list[Transform]:
     """Every transform that the engine has. Those of one tap are plain copies."""
     sides = range(2, MAX_POINTS + 1)
-    kinds = [(outputs, 1, 1) for outputs in (1, 4, MAX_POINTS)]
+    kinds = [(outputs, 1, 1) for outputs in (1, 4, 8)]
     kinds += [
         (m, r, s) for s in (1, 2) for r in sides for m in sides if r > s and (m - 1) * s + r <= MAX_POINTS
     ]

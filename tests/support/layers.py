@@ -16,9 +16,9 @@ def random_layer(rng):
     algorithm = pick(rng, "auto", "direct", "winograd", "winograd")
     most_taps = (12, 7, 4)[axes - 1]
     if algorithm == "winograd":
-        side = int(rng.integers(2, 5 if axes == 3 else 7))
-        stride = [pick(rng, 1, 1, 1, 2) if side <= 3 else 1 for _ in range(axes)]
-        taps = [int(rng.integers(1 + s, min(most_taps, 8 - (side - 1) * s) + 1)) for s in stride]
+        side = int(rng.integers(2, 5 if axes == 3 else 8))
+        stride = [pick(rng, 1, 1, 1, 2) if side <= 4 else 1 for _ in range(axes)]
+        taps = [int(rng.integers(1 + s, min(most_taps, 9 - (side - 1) * s) + 1)) for s in stride]
         taps = [1 if rng.random() < 0.1 else t for t in taps]
         dilation = [pick(rng, 1, 1, 1, 2, 3) if s == 1 else 1 for s in stride]
         algorithm = f"winograd:{side}"
