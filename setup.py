@@ -83,9 +83,7 @@ def generate() -> None:
 def translate(source: Path) -> Path:
     extension = Extension(f"hpcwino.kernels.{source.stem}", [str(source)])
     paths = ["pyx", str(GENERATED)]
-    done = cythonize(
-        [extension], build_dir=str(GENERATED), include_path=paths, compiler_directives=DIRECTIVES
-    )
+    done = cythonize([extension], build_dir=str(GENERATED), include_path=paths, compiler_directives=DIRECTIVES)
     return Path(done[0].sources[0])
 
 

@@ -13,16 +13,11 @@ from support.spikes import BANKS, strained_error
 
 CHANNELS = (1, 4, 16, 64, 256, 1024)
 # Taps, tile side and stride.
-SHAPES = [((taps, taps), side, 1) for taps in range(2, 8) for side in range(2, 10 - taps)]
-SHAPES += [((taps, taps), side, 2) for taps, side in ((3, 2), (3, 3), (4, 2), (4, 3), (5, 2), (6, 2))]
+SHAPES = [((taps, taps), side, 1) for taps in range(2, 8) for side in range(2, 11 - taps)]
 SHAPES += [
-    ((3,), 6, 1),
-    ((5,), 4, 1),
-    ((3, 3, 3), 2, 1),
-    ((3, 3, 3), 3, 1),
-    ((3, 3, 3), 4, 1),
-    ((3, 3, 3), 6, 1),
+    ((taps, taps), side, 2) for taps, side in ((3, 2), (3, 3), (3, 4), (4, 2), (4, 3), (5, 2), (5, 3), (6, 2), (7, 2))
 ]
+SHAPES += [((3,), 6, 1), ((3,), 7, 1), ((5,), 5, 1), *(((3, 3, 3), side, 1) for side in (2, 3, 4, 5))]
 
 
 def main() -> int:

@@ -113,7 +113,8 @@ def placed_turns(problem: Problem, blocking: Blocking, core: int) -> Iterator[Tu
     sizes = (ITEMSIZE, POINTS, problem.channels, problem.filters)
     groups = choose_groups(blocking, A64FX, *sizes)
     if blocking == "auto":
-        groups = groups._replace(tiles=share_tiles(problem.tiles, groups.tiles, A64FX.lanes(ITEMSIZE), CORES))
+        p_groups = ceil_div(problem.filters, groups.filters)
+        groups = groups._replace(tiles=share_tiles(problem.tiles, groups.tiles, A64FX.lanes(ITEMSIZE), p_groups, CORES))
     layout = layout_on(A64FX, *sizes, groups)
     q_groups = ceil_div(problem.tiles, groups.tiles)
     parts = thread_parts(q_groups, layout.p_groups, CORES)
@@ -123,9 +124,7 @@ def placed_turns(problem: Problem, blocking: Blocking, core: int) -> Iterator[Tu
         part, q = divmod(task, q_groups)
         tiles = min(groups.tiles, problem.tiles - q * groups.tiles)
         image = groups.tiles * OUTPUTS * ITEMSIZE
-        channels = [
-            min(groups.channels, problem.channels - c) for c in range(0, problem.channels, groups.channels)
-        ]
+        channels = [min(groups.channels, problem.channels - c) for c in range(0, problem.channels, groups.channels)]
         for c, count in enumerate(channels):
             source = INPUT_AREA + (q * problem.channels + c * groups.channels) * image
             target = own_tiles + c * layout.tile_block * ITEMSIZE
@@ -157,9 +156,7 @@ def summing_turns(runs: Any, bases: tuple[int, int], sums: int, layout: Layout, 
 def plain_turns(problem: Problem, core: int) -> Iterator[Turn]:
     """For each tile, for each filter, for each channel; I' and f' lie in that order too."""
     row, image = problem.channels * TILE_BYTES, OUTPUTS * ITEMSIZE
-    product = rows(
-        [(FILTERS, 0, TILE_BYTES, 0), (TILES, 0, TILE_BYTES, 0)], (TILE_BYTES,) * 2, problem.channels
-    )
+    product = rows([(FILTERS, 0, TILE_BYTES, 0), (TILES, 0, TILE_BYTES, 0)], (TILE_BYTES,) * 2, problem.channels)
     product = np.vstack([product, [(SUMS, 0, image, 1)]])
     transform = np.array([(0, 0, problem.channels * image, 0), (1, 0, row, 1)], np.int64)
     for tile in range(core, problem.tiles, CORES):
@@ -212,9 +209,7 @@ def search(problems: list[Problem]) -> None:
     """L1's ways hardly change L2's traffic, nor the reverse, so one sweep serves both."""
     l1_choices = [(1, 1, 1, 1), (2, 2, 2, 2), (4, 1, 1, 1), (4, 1, 2, 1), (4, 2, 2, 2), (4, 4, 4, 4)]
     candidates = {f"pragma L2={l2} L1={l2 % 3 + 1}": pragma(l2, l2 % 3 + 1) for l2 in (6, 8, 10, 11, 12, 13)}
-    candidates |= {
-        f"tags L2={l2} L1={l1}": tags(l2, l1) for l2, l1 in zip(range(2, 13, 2), l1_choices, strict=True)
-    }
+    candidates |= {f"tags L2={l2} L1={l1}": tags(l2, l1) for l2, l1 in zip(range(2, 13, 2), l1_choices, strict=True)}
     all_streams = [streams_of(problem, "auto") for problem in problems]
     baselines = [traffic(streams, Mode(), drift(streams)) for streams in all_streams]
     print("Traffic against sectors off, cores drifted, as memory / L1, for", "; ".join(map(str, problems)))

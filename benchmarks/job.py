@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from pathlib import Path
 
 import h5py
@@ -39,39 +40,25 @@ def write_source(images, side):
 
 
 def script(comm, source, share):
-    """What a careful user would write: reused buffers, and all ranks writing one file at once."""
+    """script.py, in the faster of PyTorch's layouts."""
     import torch
+    from script import convolve_file
 
     torch.set_num_threads(1)
     filters, bias = map(torch.from_numpy, weights())
-    x = np.zeros((1, *source.shape[1:]), np.float32)
-    y = np.zeros_like(x)
+    y = np.zeros((1, *source.shape[1:]), np.float32)
 
-    def layer(memory_format):
-        start = time.perf_counter()
+    def layer(x, memory_format):
         with torch.inference_mode():
             images = torch.from_numpy(x).contiguous(memory_format=memory_format)
             sums = torch.nn.functional.conv2d(images, filters, bias, padding=1)
             torch.clamp_min(sums, 1e-6, out=torch.from_numpy(y))
-        np.log(y, out=y)
-        return time.perf_counter() - start
+        return np.log(y, out=y)
 
-    best = min([torch.contiguous_format, torch.channels_last] * 2, key=layer)
+    x, formats = source[:1], [torch.contiguous_format, torch.channels_last] * 2
+    best = min(formats, key=lambda memory_format: timeit.timeit(lambda: layer(x, memory_format), number=1))
     yield
-    offset = None
-    if comm.rank == 0:
-        plist = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
-        plist.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-        plist.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
-        with h5py.File("script.h5", "w") as file:
-            offset = file.create_dataset("data", source.shape, "f4", dcpl=plist).id.get_offset()
-    offset = comm.bcast(offset)
-    with open("script.h5", "r+b", buffering=0) as out:
-        for index in share:
-            source.read_direct(x, np.s_[index : index + 1])
-            layer(best)
-            os.pwrite(out.fileno(), y, offset + index * y.nbytes)
-        os.fdatasync(out.fileno())
+    convolve_file(source, "script.h5", y.shape[1:], lambda images: layer(images, best))
 
 
 def kernel(comm, source, share):
@@ -154,9 +141,7 @@ def compare(arguments):
             os.remove(f"{name}.h5")
         write_source(10 * images, side)
         seconds = timed("job")
-        print(
-            f"tenfold {seconds:8.2f} s; peak memory {memory / 1e6:.0f} MB, then {peak_memory() / 1e6:.0f} MB"
-        )
+        print(f"tenfold {seconds:8.2f} s; peak memory {memory / 1e6:.0f} MB, then {peak_memory() / 1e6:.0f} MB")
         met.append(verdict("10 × time / time at ten times the size", 10 * best["job"] / seconds, 1 / 1.1))
         met.append(verdict("memory / memory at ten times the size", memory / peak_memory(), 1 / 1.1))
     return all(met)
@@ -164,9 +149,7 @@ def compare(arguments):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--gigabytes", type=float, default=2.0, help="of the input; the disk needs 20 times this"
-    )
+    parser.add_argument("--gigabytes", type=float, default=2.0, help="of the input; the disk needs 20 times this")
     parser.add_argument("--side", type=int, default=512)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--tenfold", action=argparse.BooleanOptionalAction, default=True)

@@ -45,9 +45,7 @@ def main() -> int:
         times = {}
         for name, kernel in kernels.items():
             row = times[name] = measure(x, kernel, threads)
-            cells = [
-                f"{1e3 * row[n]:.1f}" if n in row else "" for n in ("hpcwino", "OpenCV", "SciPy", "copy")
-            ]
+            cells = [f"{1e3 * row[n]:.1f}" if n in row else "" for n in ("hpcwino", "OpenCV", "SciPy", "copy")]
             print(f"| {name} | {' | '.join(cells)} | {row['OpenCV'] / row['hpcwino']:.2f} |", flush=True)
         print()
         for peer, names, least in (

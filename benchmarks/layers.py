@@ -50,9 +50,7 @@ def run_suite(name: str, layers: list[shapes.Shape], threads: int) -> tuple[list
     rows = []
     for shape in layers:
         rows.append(row := measure(shape, threads))
-        rates = " | ".join(
-            f"{row['rates'][peer]:.0f}" if peer in row["rates"] else "" for peer in (*PEERS, "hpcwino")
-        )
+        rates = " | ".join(f"{row['rates'][peer]:.0f}" if peer in row["rates"] else "" for peer in (*PEERS, "hpcwino"))
         tile = "×".join(map(str, row["tile"] or ["direct"]))
         print(f"| {shape} | {tile} | {rates} | {row['ratio']:.2f} | {row['share']:.0%} |", flush=True)
     print()
@@ -62,9 +60,7 @@ def run_suite(name: str, layers: list[shapes.Shape], threads: int) -> tuple[list
     if name in ("nine", "random"):
         to_pytorch = timing.geometric_mean(row["rates"]["hpcwino"] / row["rates"]["PyTorch"] for row in rows)
         met.append(timing.verdict("mean to PyTorch", to_pytorch, 3.5))
-        met.append(
-            timing.verdict("mean to the best peer", timing.geometric_mean(row["ratio"] for row in rows), 2.25)
-        )
+        met.append(timing.verdict("mean to the best peer", timing.geometric_mean(row["ratio"] for row in rows), 2.25))
     return rows, all(met)
 
 

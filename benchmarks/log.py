@@ -28,9 +28,7 @@ def against_numpy(x: Any, rounds: int) -> None:
     data = {"positive": x, "half zeros": np.maximum(signed, 0), "half negative": signed}
     cases = [(name, "positive") for name in ("log", "log2", "log10", "log1p")]
     for name, kind in [*cases, ("log1p", "half zeros"), ("log", "half zeros"), ("log", "half negative")]:
-        calls = {
-            owner.__name__: partial(getattr(owner, name), data[kind], out=out) for owner in (hpcwino, np)
-        }
+        calls = {owner.__name__: partial(getattr(owner, name), data[kind], out=out) for owner in (hpcwino, np)}
         with np.errstate(all="ignore"):
             ours, theirs = nanoseconds(calls, x.size, rounds).values()
         has_target = current_isa() == "avx512" and (name, kind) == cases[0]

@@ -80,9 +80,7 @@ def print_layers(path: str, x: np.ndarray, threads: int) -> None:
         network(x, out=out)
     for layer, calls in seconds.items():
         best, counts = min(calls, key=lambda call: call[0])
-        guard = (
-            f"  {counts.redone_tiles / counts.tiles:.0%} of tiles redone" if counts and counts.tiles else ""
-        )
+        guard = f"  {counts.redone_tiles / counts.tiles:.0%} of tiles redone" if counts and counts.tiles else ""
         shapes = f"{layer.source.channels} → {layer.result.shape[1:]}"
         print(f"{best * 1e3:9.2f} ms  {type(layer).__name__} {shapes}{guard}")
 
@@ -118,11 +116,7 @@ def main() -> int:
     print()
     if arguments.json:
         arguments.json.write_text(json.dumps(rows, indent=1))
-    met = [
-        timing.verdict(key, row["ratio"], LEAST_RATIO)
-        for key, row in rows.items()
-        if row["network"] in TARGETED
-    ]
+    met = [timing.verdict(key, row["ratio"], LEAST_RATIO) for key, row in rows.items() if row["network"] in TARGETED]
     return 0 if all(met) else 1
 
 

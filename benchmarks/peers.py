@@ -81,9 +81,7 @@ def onnx_model(case: Case) -> bytes:
         [helper.make_tensor_value_info("y", TensorProto.FLOAT, None)],
         [numpy_helper.from_array(case.filters, "w"), numpy_helper.from_array(case.bias, "b")],
     )
-    return helper.make_model(
-        graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8
-    ).SerializeToString()
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8).SerializeToString()
 
 
 def ncnn_call(case: Case, threads: int) -> Call:

@@ -43,9 +43,7 @@ def main() -> None:
         call()
         np.testing.assert_allclose(out[-2:], expected, rtol=0, atol=1e-6 * channels + 1e-5)
     for name, rule in RULES.items():
-        calls[f"{name}, placing f' too"] = partial(
-            hpcwino.accumulate, tiles, filters, blocking=rule, threads=1
-        )
+        calls[f"{name}, placing f' too"] = partial(hpcwino.accumulate, tiles, filters, blocking=rule, threads=1)
 
     seconds = race(calls)
     print(f"K = {count}, M = {channels}, N = {filter_count}, float32, {current_isa()}, one thread")

@@ -48,9 +48,7 @@ def main() -> None:
     convolve = getattr(torch.nn.functional, f"conv{filters.ndim - 2}d")
 
     def layer(x: np.ndarray) -> np.ndarray:
-        return convolve(
-            torch.from_numpy(x), filters, **{name: getattr(arguments, name) for name in names}
-        ).numpy()
+        return convolve(torch.from_numpy(x), filters, **{name: getattr(arguments, name) for name in names}).numpy()
 
     with h5py.File(arguments.source) as file:
         source = file[arguments.dataset]

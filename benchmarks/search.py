@@ -26,7 +26,7 @@ def search(shape: shapes.Shape) -> float:
     x, filters, bias = shape.arrays()
     conv, machine = Conv(filters, bias, threads=1, **shape.options), this_machine()
     default, out = conv.plan(x.shape, x.dtype), conv(x)
-    setting, forms = conv._setting(x.shape, x.dtype, machine), default._forms
+    setting, forms = conv._setting(x.shape, x.dtype, machine, conv._options["padding"]), default._forms
     whole = tuple(map(range, out.shape[2:]))
 
     def call_of(plan):
@@ -38,9 +38,7 @@ def search(shape: shapes.Shape) -> float:
         return choices[int(np.argmin(seconds))]
 
     layer = setting.layer
-    tiles = sorted(
-        algorithm.possible_tiles(layer), key=lambda t: algorithm.winograd_cycles(layer, t, machine)
-    )
+    tiles = sorted(algorithm.possible_tiles(layer), key=lambda t: algorithm.winograd_cycles(layer, t, machine))
     safe = [tile for tile in tiles if algorithm.first_safe_tile([tile], layer, forms.profile, forced=False)]
     tile, _ = fastest([(tile, "auto") for tile in safe[:TILES_TRIED]])
     groups = WinogradPlan(setting, tile, "auto", forms, None).layout.groups
@@ -51,15 +49,11 @@ def search(shape: shapes.Shape) -> float:
         "channels": {min(layer.channels, 64 << power) for power in range(4)},
     }
     for _, name in itertools.product(range(2), Groups._fields):
-        _, groups = fastest(
-            [(tile, groups._replace(**{name: n})) for n in {*sizes[name], getattr(groups, name)}]
-        )
+        _, groups = fastest([(tile, groups._replace(**{name: n})) for n in {*sizes[name], getattr(groups, name)}])
 
     direct = Conv(filters, bias, threads=1, algorithm="direct", **shape.options).plan(x.shape, x.dtype)
     plans = {"default": default, "found/winograd": WinogradPlan(setting, tile, groups, forms, None)}
-    times = timing.race(
-        {name: call_of(plan) for name, plan in (plans | {"found/direct": direct}).items()}, rounds=5
-    )
+    times = timing.race({name: call_of(plan) for name, plan in (plans | {"found/direct": direct}).items()}, rounds=5)
     described = [f"{plan.facts()['tile']}, {tuple(plan.layout.groups)}" for plan in plans.values()]
     print(f"| {shape} | {' | '.join(described)} | {times['default'] / times['found']:.2f} |", flush=True)
     return times["found"] / times["default"]

@@ -20,9 +20,7 @@ class Shape(NamedTuple):
     def __str__(self) -> str:
         words = [f"{self.batch}, {self.channels}→{self.filters}, {'×'.join(map(str, self.space))}"]
         words += [f"{self.taps} taps"] * (self.taps != 3)
-        words += [
-            f"{name} {size}" for name in ("stride", "dilation", "groups") if (size := getattr(self, name)) > 1
-        ]
+        words += [f"{name} {size}" for name in ("stride", "dilation", "groups") if (size := getattr(self, name)) > 1]
         return ", ".join(words + ["float64"] * (self.dtype == "float64"))
 
     @property
@@ -35,15 +33,7 @@ class Shape(NamedTuple):
     def flops(self) -> float:
         """Of the direct sum."""
         outputs = math.prod(-(-side // self.stride) for side in self.space)
-        return (
-            2.0
-            * self.batch
-            * outputs
-            * self.filters
-            * self.channels
-            // self.groups
-            * self.taps ** len(self.space)
-        )
+        return 2.0 * self.batch * outputs * self.filters * self.channels // self.groups * self.taps ** len(self.space)
 
     def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Rectified Gaussian data, as a network's layers see it, with Gaussian filters and bias."""
@@ -69,9 +59,7 @@ def random_layers(seed: int, count: int) -> list[Shape]:
     while len(layers) < count:
         channels, side = draw(32, 1024), draw(12, 600)
         filters = min(1024, max(32, draw(channels / 2, channels * 2)))
-        layer = Shape(
-            draw(1, 300) if len(layers) % 2 else 1, channels, filters, (side, draw(side / 1.5, side * 1.5))
-        )
+        layer = Shape(draw(1, 300) if len(layers) % 2 else 1, channels, filters, (side, draw(side / 1.5, side * 1.5)))
         if 2e9 <= layer.flops <= 30e9:
             layers.append(layer)
     return layers

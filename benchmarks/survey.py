@@ -91,9 +91,7 @@ def jobs(shape: Shape, folder: Path) -> Iterator[Row]:
     np.save(folder / "w.npy", filters)
     with h5py.File(folder / "in.h5", "w") as file:
         file["plain"] = x
-        file.create_dataset(
-            "gzip", data=x, chunks=(1, 1, *x.shape[2:]), compression="gzip", compression_opts=1
-        )
+        file.create_dataset("gzip", data=x, chunks=(1, 1, *x.shape[2:]), compression="gzip", compression_opts=1)
     options = [f"--{name}={value}" for name, value in shape.options.items()]
     axes = "--axes=nc" + "zyx"[-len(shape.space) :]
     script = Path(__file__).with_name("script.py").resolve()
@@ -116,7 +114,7 @@ def jobs(shape: Shape, folder: Path) -> Iterator[Row]:
         ]
         commands = {"hpcwino": ours, "script": [script, "in.h5", dataset, "script.h5", "w.npy"]}
         contenders = {
-            name: lambda words=[*launch, *words, *options]: subprocess.run(words, cwd=folder, check=True)  # noqa: B006
+            name: lambda words=[*launch, *words, *options]: subprocess.run(words, cwd=folder, check=True)
             for name, words in commands.items()
         }
         yield route, str(shape), timing.race(contenders, rounds=1)

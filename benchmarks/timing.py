@@ -20,9 +20,7 @@ if any(os.environ.get(name) != value for name, value in SETTINGS.items()):
     os.execve(sys.executable, sys.orig_argv, kept | SETTINGS)
 
 
-def race(
-    contenders: Mapping[str, Callable[[], object]], rounds: int = 3, turn: float = 0.1
-) -> dict[str, float]:
+def race(contenders: Mapping[str, Callable[[], object]], rounds: int = 3, turn: float = 0.1) -> dict[str, float]:
     """The best seconds per call of each, over `rounds` turns each of about `turn` seconds, taken in rotation.
 
     "name/mode" marks the modes of one contender, which is credited with its best. Any that has taken
@@ -55,6 +53,4 @@ def verdict(label: str, value: float, least: float) -> bool:
 
 
 def _best_mode(best: Mapping[str, float], name: str) -> float:
-    return min(
-        seconds for other, seconds in best.items() if other.partition("/")[0] == name.partition("/")[0]
-    )
+    return min(seconds for other, seconds in best.items() if other.partition("/")[0] == name.partition("/")[0])

@@ -134,9 +134,7 @@ def main() -> int:
     modes = [mode for mode, obstacle in obstacles.items() if not obstacle]
     size, count = ((8, 12), 500) if options.small else ((70, 40), 50_000)
     failures = 0
-    for label, passed in itertools.chain(
-        check_convolutions(*size, modes), check_logs(count), check_job(*size)
-    ):
+    for label, passed in itertools.chain(check_convolutions(*size, modes), check_logs(count), check_job(*size)):
         failed = not all(WORLD.allgather(passed))
         failures += failed
         say(f"{'FAILED' if failed else 'ok':7}{label}")

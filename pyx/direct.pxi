@@ -119,7 +119,9 @@ cdef void apply_panels(BlockWorker *worker, ptrdiff_t group, ptrdiff_t first) no
         for image in range(block.images):
             for z in range(block.outputs[0]):
                 offset = (image * staging.extents[0] + z) * staging.extents[1] * staging.pitch
-                sum_directly(&filters, worker.staged + offset, offsets, vectors, worker.sums + offset, stride, &worker.errand)
+                sum_directly(
+                    &filters, worker.staged + offset, offsets, vectors, worker.sums + offset, stride, &worker.errand
+                )
     for filter in range(count):
         finish_block(worker, worker.sums + filter * stride, group * plan.filters + first + filter)
 
@@ -137,7 +139,8 @@ cdef void run_sweeps(
     for left in range(plan.sweep_count - 1, -1, -1):
         sweep = &plan.sweeps[plan.sweep_count - 1 - left]
         band.columns, band.count = <const Column *> job.terms + sweep.first_column, sweep.columns
-        band.weights, band.bias = job.weights + filter * plan.terms + sweep.first_weight, 0 if left else job.bias[filter]
+        band.weights = job.weights + filter * plan.terms + sweep.first_weight
+        band.bias = 0 if left else job.bias[filter]
         band.values = values
         band.target = worker.between if left % 2 else sums
         sweep_block(&plan.staging, &worker.block, sweep, &band, out)

@@ -8,6 +8,7 @@ cdef extern from "simd/simd.h" nogil:
 
     enum:
         REAL_BYTES
+        LINE_BYTES  # of the caches
         LANES
         PIECE  # the lanes in 128 bits
         # The register tile: this many vectors of tiles times this many filters.

@@ -14,9 +14,8 @@ cdef extern from * nogil:
     ptrdiff_t fetch_add(ptrdiff_t *counter, ptrdiff_t amount)
 
 cdef enum:
-    LINE_BYTES = 64  # the smallest cache line
     LINE = LINE_BYTES // REAL_BYTES
-    SCRATCH_ALIGNMENT = 256  # the largest
+    SCRATCH_ALIGNMENT = 256  # the longest cache line
 
 ctypedef void (*ThreadFunction)(void *job, int thread) noexcept nogil
 

@@ -29,9 +29,7 @@ def add_site_options(parser: argparse.ArgumentParser) -> None:
     add("--scheduler", choices=SCHEDULERS, help="default: the site's, else local")
     add("--threads", type=count, metavar="N", help="per rank")
     add("--time", metavar="HH:MM:SS", help="the limit of one job")
-    parser.add_argument(
-        "run_arguments", nargs="+", metavar="-- RUN-ARGUMENTS", help="see `hpcwino run --help`"
-    )
+    parser.add_argument("run_arguments", nargs="+", metavar="-- RUN-ARGUMENTS", help="see `hpcwino run --help`")
 
 
 def site_for(arguments: argparse.Namespace, job: argparse.Namespace) -> Site:

@@ -27,10 +27,7 @@ def main(arguments: argparse.Namespace) -> int:
         print(json.dumps(facts, indent=2))
         return 0
     print(f"ISA {isa}, threads {threads}. A copy reads and writes {bandwidth / 1e9:.1f} GB/s. In GFLOP/s:\n")
-    print(
-        f"{'layer':<29}{'algorithm':<10}"
-        f"{'direct-equivalent':>18}{'executed':>10}{'FMA peak':>10}{'of peak':>9}"
-    )
+    print(f"{'layer':<29}{'algorithm':<10}{'direct-equivalent':>18}{'executed':>10}{'FMA peak':>10}{'of peak':>9}")
     for name, algorithm, equivalent, executed, peak in measure_speeds(threads):
         figures = f"{equivalent:>18.0f}{executed:>10.0f}{peak:>10.0f}{executed / peak:>9.0%}"
         print(f"{name:<29}{algorithm:<10}{figures}", flush=True)

@@ -14,9 +14,7 @@ from hpcwino.scaling.study import load_study
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("study", type=Path)
-    parser.add_argument(
-        "--ranks", type=count, required=True, help="the point; the launcher must start as many"
-    )
+    parser.add_argument("--ranks", type=count, required=True, help="the point; the launcher must start as many")
     parser.add_argument("--repeat", type=count, required=True, help="counted from 1")
 
 

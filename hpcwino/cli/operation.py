@@ -68,9 +68,7 @@ def _blocking(text: str) -> Any:
 
 def add_choice(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("what to apply").add_mutually_exclusive_group(required=True).add_argument
-    add(
-        "--filters", metavar="WEIGHTS", help="a filter bank, or a dataset or .npy file of shape (N, M, *taps)"
-    )
+    add("--filters", metavar="WEIGHTS", help="a filter bank, or a dataset or .npy file of shape (N, M, *taps)")
     add("--kernel", help="a dataset, a .npy file, gaussian:S, box:W, laplace or sobel:x")
     add("--model", metavar="FILE", help="a trained, fully convolutional network, as an ONNX file")
 

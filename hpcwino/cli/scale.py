@@ -53,9 +53,7 @@ def main(arguments: argparse.Namespace) -> int:
     report = f"`hpcwino report {shlex.quote(str(arguments.study))}`"
     if not arguments.submit:
         scripts = counted(len(study.ranks), "script")
-        print(
-            f"Wrote {scripts} as {arguments.study}/ranks-N/job.sh. Add --submit to start, then run {report}."
-        )
+        print(f"Wrote {scripts} as {arguments.study}/ranks-N/job.sh. Add --submit to start, then run {report}.")
         return 0
     for news in submit(study):
         print(news, file=sys.stderr, flush=True)

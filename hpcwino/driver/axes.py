@@ -84,8 +84,7 @@ def resolve_axes(
     axes = Axes(letters)
     if not axes.channel and channels != 1:
         raise ValueError(
-            f"{label} has the shape {shape} and no channel axis (c), "
-            f"but the operation takes {channels} channels."
+            f"{label} has the shape {shape} and no channel axis (c), but the operation takes {channels} channels."
         )
     if (found := axes.operation_shape(shape)[1]) != channels:
         space = SPACE_LETTERS[-space_axes:]
@@ -95,8 +94,7 @@ def resolve_axes(
         elif channels == 1:
             hint = f"To treat each alike, pass --axes {space.rjust(len(shape), 'n')}."
         raise ValueError(
-            f"{label} has {found} channels (axis {axes.channel[0]}), "
-            f"but the operation takes {channels}. {hint}"
+            f"{label} has {found} channels (axis {axes.channel[0]}), but the operation takes {channels}. {hint}"
         )
     return axes, axes.with_channel()
 
@@ -124,6 +122,5 @@ def _check_letters(label: str, shape: Shape, letters: str, space_axes: int) -> N
         raise ValueError(f"--axes {letters} names {len(letters)} axes, but {label} has the shape {shape}.")
     if count_space_axes(letters) != space_axes:
         raise ValueError(
-            f"--axes {letters} names {count_space_axes(letters)} space axes, "
-            f"but the operation has {space_axes}."
+            f"--axes {letters} names {count_space_axes(letters)} space axes, but the operation has {space_axes}."
         )

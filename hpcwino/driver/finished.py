@@ -49,6 +49,4 @@ def _find(recorded: dict[str, Any], result: Path) -> Path:
     for path in (Path(recorded["file"]), result.parent / recorded["relative_file"]):
         if path.is_file():
             return path
-    raise FileNotFoundError(
-        f"the source, {recorded['file']}, is gone. If it has moved, name it with --source."
-    )
+    raise FileNotFoundError(f"the source, {recorded['file']}, is gone. If it has moved, name it with --source.")

@@ -34,9 +34,7 @@ class Footprint:
         task, grid = self.task, Grid(self.task.shape, extents)
         shapes = []
         for fraction in (0, 0.5, 1):
-            starts = (
-                int(fraction * (count - 1)) * side for count, side in zip(grid.counts, extents, strict=True)
-            )
+            starts = (int(fraction * (count - 1)) * side for count, side in zip(grid.counts, extents, strict=True))
             sides = zip(starts, extents, task.shape, strict=True)
             shapes.append(task.input_shape(tuple(range(at, min(at + side, end)) for at, side, end in sides)))
         space = [max(1, *lengths) for lengths in zip(*shapes, strict=True)][2:]
@@ -62,9 +60,7 @@ class Footprint:
     def source_chunks(self) -> Shape:
         """The source's chunks, in values of the output."""
         chunks = self.source.chunks or (1,) * len(self.source.shape)
-        return tuple(
-            max(1, int(chunks[origin.axis] / origin.step)) if origin else 1 for origin in self.task.origins
-        )
+        return tuple(max(1, int(chunks[origin.axis] / origin.step)) if origin else 1 for origin in self.task.origins)
 
     def _decoded(self, extents: Shape) -> tuple[list[int], int | None]:
         """The extents of the chunks that a block touches, and the first axis where neighbours share some."""

@@ -1,28 +1,15 @@
 """The values that a correct output may have, carried through the post steps and into the output's type."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from hpcwino.operations.post import Step
+from hpcwino.operations.post import IN_NUMPY, Step
 from hpcwino.operations.protocol import Array
 
 STEP_ULPS = 4  # the log's 2, and the rounding of a step's constant
 
-FUNCTIONS: dict[str, Callable[[Array, float], Array]] = {
-    "relu": lambda x, _: np.maximum(x, 0),
-    "leaky": lambda x, slope: np.where(x < 0, x * slope, x),
-    "abs": lambda x, _: np.abs(x),
-    "square": lambda x, _: x * x,
-    "floor": np.maximum,
-    "add": np.add,
-    "mul": np.multiply,
-    "log": lambda x, _: np.log(x),
-    "log2": lambda x, _: np.log2(x),
-    "log10": lambda x, _: np.log10(x),
-    "log1p": lambda x, _: np.log1p(x),
-}
 DOMAIN_STARTS = {"log": 0.0, "log2": 0.0, "log10": 0.0, "log1p": -1.0}
 
 
@@ -59,7 +46,7 @@ def through_steps(interval: Interval, steps: Sequence[Step], dtype: np.dtype[Any
 
 def _through_step(interval: Interval, step: Step, dtype: np.dtype[Any]) -> Interval:
     exact, low, high, may_be_nan = interval
-    function, value = FUNCTIONS[step.name], float(dtype.type(step.value))
+    function, value = IN_NUMPY[step.name], float(dtype.type(step.value))
     if (start := DOMAIN_STARTS.get(step.name)) is not None:
         may_be_nan = may_be_nan | (low < start)
         low = np.where(high >= start, np.maximum(low, start), low)

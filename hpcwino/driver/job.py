@@ -95,7 +95,7 @@ def lay_out(source: Source, operation: Operation, options: Options) -> Task:
         str(source.address), source.shape, options.axes, operation.space_axes, operation.channels
     )
     shape, dtype = source_axes.operation_shape(source.shape), options.dtype or compute_dtype(source.dtype)
-    plan = operation.plan(shape, dtype, **({"machine": options.machine} if options.machine else {}))
+    plan = operation.plan(shape, dtype, options.machine)
     return Task(plan, source.shape, source_axes, axes)
 
 
@@ -145,9 +145,7 @@ def _footprint(task: Task, source: Source, options: Options) -> Footprint:
     if options.chunks is None:
         return footprint
     if len(options.chunks) != len(task.shape):
-        raise ValueError(
-            f"--chunks has {len(options.chunks)} sides, but the output has the shape {task.shape}."
-        )
+        raise ValueError(f"--chunks has {len(options.chunks)} sides, but the output has the shape {task.shape}.")
     return replace(footprint, chunks=tuple(map(min, options.chunks, task.shape)))
 
 
@@ -203,9 +201,7 @@ def _fixed_grid(footprint: Footprint, operation: Operation, options: Options) ->
         operation.threads = threads
 
 
-def _with_space_checked(
-    schedule: Schedule, workspace: Workspace, copied_bytes: int, dry_run: bool
-) -> Schedule:
+def _with_space_checked(schedule: Schedule, workspace: Workspace, copied_bytes: int, dry_run: bool) -> Schedule:
     if schedule.found.finished:
         return schedule
     layout, is_begun = schedule.layout, schedule.found.record is not None
@@ -216,8 +212,7 @@ def _with_space_checked(
     if needed <= free or needed * left <= workspace.free_bytes(with_partial=False):
         return schedule
     message = (
-        f"the output takes {format_bytes(needed)}, "
-        f"but the disk of {workspace.target} has {format_bytes(free)} free."
+        f"the output takes {format_bytes(needed)}, but the disk of {workspace.target} has {format_bytes(free)} free."
     )
     if layout.compression and needed < BEST_COMPRESSION * free:
         message = f"before compression, {message}"

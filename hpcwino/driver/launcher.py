@@ -5,11 +5,6 @@ import os
 SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 RANK_VARIABLES = ("PMI_RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PALS_RANKID", "ALPS_APP_PE")
 
-# Taken early: once OpenMP is loaded, it may bind this thread to one of the rank's cores.
-STARTING_CORES = frozenset(
-    os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
-)
-
 
 def _first_number(names: tuple[str, ...]) -> int | None:
     values = (os.environ.get(name, "") for name in names)

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import os
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -11,8 +10,8 @@ from typing import Any, TypeVar
 
 from hpcwino.driver.clock import Clock
 from hpcwino.driver.job import Job
-from hpcwino.driver.launcher import STARTING_CORES
 from hpcwino.operations.protocol import Array, Counts
+from hpcwino.planning.machine import use_all_cores
 from hpcwino.storage.boxes import Buffer, shape_of
 from hpcwino.storage.ledger import Entry, Ledger
 from hpcwino.storage.reader import Reader
@@ -41,12 +40,6 @@ class Helper:
     def close(self) -> None:
         if self._pool:
             self._pool.shutdown()
-
-
-def use_all_cores() -> None:
-    """A new thread inherits the one core that OpenMP may have bound its parent to."""
-    with contextlib.suppress(AttributeError, OSError):
-        os.sched_setaffinity(0, STARTING_CORES)
 
 
 class Keeper:

@@ -28,9 +28,7 @@ def planes(result: Finished, index: Sequence[int] | None) -> tuple[list[int | No
     index = index or [0 if axis in axes.channel else shape[axis] // 2 for axis in fixed]
     lengths = [shape[axis] for axis in fixed]
     if len(index) != len(fixed) or not all(0 <= at < end for at, end in zip(index, lengths, strict=False)):
-        raise ValueError(
-            f"--index needs one number below each of {lengths}, for the axes {fixed} of {shape}."
-        )
+        raise ValueError(f"--index needs one number below each of {lengths}, for the axes {fixed} of {shape}.")
     chosen = dict(zip(fixed, index, strict=True))
     output = [chosen.get(axis) for axis in range(len(shape))]
     ratios = np.divide(result.source_axes.of_space(result.source.shape), axes.of_space(shape))
@@ -40,9 +38,7 @@ def planes(result: Finished, index: Sequence[int] | None) -> tuple[list[int | No
 
 def read_plane(source: Source, axes: Axes, plane: Sequence[int | None]) -> Array:
     """Every so many values of a plane, however large it is."""
-    box = tuple(
-        range(end) if at is None else range(at, at + 1) for at, end in zip(plane, source.shape, strict=True)
-    )
+    box = tuple(range(end) if at is None else range(at, at + 1) for at, end in zip(plane, source.shape, strict=True))
     steps = [math.ceil(len(span) / (IMAGE_SIDE if len(axes.space) > 1 else LINE_POINTS)) for span in box]
     kept = np.empty([len(span[::step]) for span, step in zip(box, steps, strict=True)])
     with Reader(source, CACHE_BYTES) as reader:
@@ -50,9 +46,7 @@ def read_plane(source: Source, axes: Axes, plane: Sequence[int | None]) -> Array
             values = np.empty(shape_of(piece))
             reader.read(piece, values)
             values = values[tuple(slice(None, None, step) for step in steps)]
-            starts = [
-                (part.start - span.start) // step for part, span, step in zip(piece, box, steps, strict=True)
-            ]
+            starts = [(part.start - span.start) // step for part, span, step in zip(piece, box, steps, strict=True)]
             kept[tuple(map(slice, starts, np.add(starts, values.shape)))] = values
     drawn = axes.as_operand(kept)
     return drawn.reshape(drawn.shape[-min(2, len(axes.space)) :])

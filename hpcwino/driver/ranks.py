@@ -79,8 +79,10 @@ class MpiRanks(Ranks):
     def from_leader(self, action: Callable[[], T]) -> T:
         outcome = _attempt(action) if self.rank == 0 else None
         self._wait(self._comm.Ibarrier())
-        shared = self._large.bcast(outcome)
-        result, error = outcome or shared
+        shared, lost = _attempt(lambda: self._large.bcast(outcome))
+        if lost is not None:  # the other ranks may still be inside the broadcast, where no message reaches them
+            self._abort(f"rank {self.rank} failed in a broadcast: {lost!r}")
+        result, error = outcome or shared or (None, None)
         if error is not None:
             raise error
         return result  # type: ignore[return-value]
@@ -134,10 +136,13 @@ class MpiRanks(Ranks):
         """A failed job must not wait for a rank that hangs. Rank 0 speaks, unless it is that one."""
         patience = PATIENCE_SECONDS * (1 if self.rank == 0 else 2 + self.rank / self.size)
         if self.is_halted() and time.monotonic() - self._halted_at > patience:
-            sys.stderr.write(f"error: {self._failure}\n")
-            sys.stderr.flush()
-            time.sleep(0.2)  # a launcher drops the output that it has not forwarded yet
-            self._mpi.COMM_WORLD.Abort(1)  # on any other communicator, MPICH waits for ranks on other hosts
+            self._abort(str(self._failure))
+
+    def _abort(self, message: str) -> None:
+        sys.stderr.write(f"error: {message}\n")
+        sys.stderr.flush()
+        time.sleep(0.2)  # a launcher drops the output that it has not forwarded yet
+        self._mpi.COMM_WORLD.Abort(1)  # on any other communicator, MPICH waits for ranks on other hosts
 
     @staticmethod
     def _wait(request: Any, meanwhile: Callable[[], None] = lambda: None) -> None:
@@ -200,6 +205,4 @@ def connect(comm: Any = None) -> Ranks:
 def _would_abort(mpi: Any) -> bool:
     """Under Open MPI's launcher, an MPICH that was built without PMIx ends the process as it starts."""
     is_mpich = mpi.get_vendor()[0] == "MPICH"
-    return (
-        "OMPI_COMM_WORLD_SIZE" in os.environ and is_mpich and "pmix" not in mpi.Get_library_version().lower()
-    )
+    return "OMPI_COMM_WORLD_SIZE" in os.environ and is_mpich and "pmix" not in mpi.Get_library_version().lower()

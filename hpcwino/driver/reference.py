@@ -116,9 +116,7 @@ class DirectSum:
         """The padded input under each tap of each output: (batch, channel, *taps, *space)."""
         wanted = [
             np.arange(outputs.start * stride, outputs[-1] * stride + span) - before
-            for outputs, stride, span, before in zip(
-                region, self._strides, self._spans, self._before, strict=True
-            )
+            for outputs, stride, span, before in zip(region, self._strides, self._spans, self._before, strict=True)
         ]
         x = fetch(tuple(map(folded, wanted, self._space, self._boundaries)))
         for axis, (indices, length) in enumerate(zip(wanted, self._space, strict=True)):

@@ -31,9 +31,7 @@ def versions(mpi: str | None) -> dict[str, str | None]:
 
 def work_of(job: Job, share: Sequence[range], grid: Grid | None = None) -> dict[str, int]:
     def total(field: str) -> int:
-        return Tally(grid or job.schedule.grid, lambda sides: getattr(job.task.work(sides), field)).over(
-            share
-        )
+        return Tally(grid or job.schedule.grid, lambda sides: getattr(job.task.work(sides), field)).over(share)
 
     return {field: total(field) for field in Work._fields}
 
@@ -62,18 +60,14 @@ def build_report(
         "peak": peak_resident_bytes(),
     }
     rows = dict(zip(own, ranks.spread([*own.values()]).T.tolist(), strict=True))
-    spread = {
-        key: {"min": low, "mean": total / ranks.size, "max": high} for key, (low, total, high) in rows.items()
-    }
+    spread = {key: {"min": low, "mean": total / ranks.size, "max": high} for key, (low, total, high) in rows.items()}
     totals = {key: round(total) for key, (_, total, _) in rows.items()}
     record, schedule, resources = job.record(), job.schedule, job.resources
     part = totals["values"] / math.prod(schedule.layout.shape)
     return {
         **HEADING,
         "status": status,
-        "source": {
-            key: value for key, value in record["source"].items() if key not in ("files", "relative_file")
-        },
+        "source": {key: value for key, value in record["source"].items() if key not in ("files", "relative_file")},
         "output": {"file": os.path.abspath(job.target.file), **record["output"]},
         "operation": record["operation"],
         "plan": {**record["plan"], "sector_mode": job.sectors.mode, "sector_caches": [*job.sectors.caches]},
@@ -109,18 +103,14 @@ def build_report(
 def check_report_path(path: Path, workspace: Workspace) -> None:
     """A report may replace only an earlier report."""
     if path.resolve() in (workspace.target.resolve(), workspace.partial.resolve()) or path.is_dir():
-        raise ValueError(
-            f"--report {path} names the target or a folder; expected a new file such as run.json."
-        )
+        raise ValueError(f"--report {path} names the target or a folder; expected a new file such as run.json.")
     if not path.exists():
         check_folder(path)
     elif path.is_file():
         with open(path, "rb") as stream:
             start = stream.read(64)
         if start and b'"hpcwino_format": "report"' not in start:
-            raise FileExistsError(
-                f"--report {path} exists and is not a report of hpcwino. Choose another name."
-            )
+            raise FileExistsError(f"--report {path} exists and is not a report of hpcwino. Choose another name.")
 
 
 def write_report(path: Path, report: Report, *, keep_measured: bool) -> None:

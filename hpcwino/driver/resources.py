@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from hpcwino.driver.launcher import STARTING_CORES
 from hpcwino.driver.ranks import Ranks
 from hpcwino.driver.units import counted
+from hpcwino.kernels import STARTING_CORES
 from hpcwino.kernels.sectors import CORES_PER_L2
 from hpcwino.planning.machine import default_threads
 

@@ -104,9 +104,7 @@ class Run:
             self._warn(f"warning: {warning}")
         if schedule.found.finished:
             return self._acknowledge()
-        shares = share_out(
-            job.task.effort(schedule.grid), schedule.remaining, job.options.ranks or ranks.size
-        )
+        shares = share_out(job.task.effort(schedule.grid), schedule.remaining, job.options.ranks or ranks.size)
         if job.options.dry_run:
             report = self._report("planned")
             if ranks.rank == 0:
@@ -145,9 +143,7 @@ class Run:
         if job.schedule.found.record:
             workspace.resume()
         else:
-            heritage = Heritage(
-                job.source.address, job.task.origins, job.operation.keeps_units, job.options.copy
-            )
+            heritage = Heritage(job.source.address, job.task.origins, job.operation.keeps_units, job.options.copy)
             weights = job.operation.recipe().arrays
             try:
                 workspace.begin(lambda path: create_result(path, layout, heritage, job.record(), weights))
@@ -186,9 +182,7 @@ class Run:
     def _writer(self, offset: int) -> Writer:
         job, layout = self._job, self._job.schedule.layout
         if layout.compression:
-            return SpoolWriter(
-                self._workspace.folder, layout, job.resources.threads if job.options.io_threads else 1
-            )
+            return SpoolWriter(self._workspace.folder, layout, job.resources.threads if job.options.io_threads else 1)
         return InPlaceWriter(self._workspace.partial, layout, offset)
 
     def _finish(self, signal: int) -> int:
@@ -209,9 +203,7 @@ class Run:
     def _publish_compressed(self) -> int:
         """Returns the signal that prevented this, or 0."""
         workspace, schedule = self._workspace, self._job.schedule
-        steps = assemble(
-            workspace.partial, workspace.draft, schedule.layout, workspace.ledger, schedule.grid.box
-        )
+        steps = assemble(workspace.partial, workspace.draft, schedule.layout, workspace.ledger, schedule.grid.box)
         try:
             self._drive(steps, Progress("storing chunks", schedule.grid.blocks, shown=self._is_talkative))
             if signal := self._stop.signal:
@@ -238,9 +230,7 @@ class Run:
             reason = f"cannot write {self._workspace.partial}: {os.strerror(error.errno)}"
         if isinstance(error, OverflowError):
             return reason
-        return (
-            f"{reason.rstrip('.')}. Finished blocks are kept: once this is put right, run the same command."
-        )
+        return f"{reason.rstrip('.')}. Finished blocks are kept: once this is put right, run the same command."
 
     def _report(self, status: str, computed: Sequence[range] = (), counts: Counts | None = None) -> Report:
         report = build_report(self._job, self._ranks, status, computed, counts or Counts(), self._clock)

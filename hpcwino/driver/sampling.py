@@ -36,9 +36,7 @@ def select(
     if total <= affordable:
         return Selection(in_pieces(iter([whole(grid.shape)])), "every value")
     count = max(FEWEST_SAMPLES, int(min(SAMPLES, affordable / max(halo, 1)))) if halo else SAMPLES
-    samples = _samples(
-        grid, axes, count, max(1, min(positions, int(affordable / count))), random.Random(seed)
-    )
+    samples = _samples(grid, axes, count, max(1, min(positions, int(affordable / count))), random.Random(seed))
     on_seams = sum(2 * grid.counts[axis] * total // grid.shape[axis] for axis in axes.space)
     # A thin slab needs more input for each output than a compact box does.
     if all_seams or on_seams * (1 + halo ** (1 / len(axes.space))) <= affordable / 2:
@@ -63,8 +61,7 @@ def _samples(grid: Grid, axes: Axes, count: int, positions: int, chance: random.
 
     def around(point: list[int]) -> Box:
         starts = (
-            min(max(at - size // 2, 0), end - size)
-            for at, size, end in zip(point, sides, grid.shape, strict=True)
+            min(max(at - size // 2, 0), end - size) for at, size, end in zip(point, sides, grid.shape, strict=True)
         )
         return tuple(range(start, start + size) for start, size in zip(starts, sides, strict=True))
 

@@ -50,9 +50,7 @@ def _start(footprint: Footprint) -> tuple[Shape, Shape]:
     units = list(map(math.lcm, task.alignment, footprint.chunks or task.alignment))
     for axis, side in zip(task.axes.space, task.plan.fixed_extents or (), strict=False):
         if footprint.chunks and side < extents[axis] and side % footprint.chunks[axis]:
-            raise ValueError(
-                f"--chunks has the side {footprint.chunks[axis]}, which must divide --block's {side}."
-            )
+            raise ValueError(f"--chunks has the side {footprint.chunks[axis]}, which must divide --block's {side}.")
         extents[axis] = units[axis] = min(side, extents[axis])
     return tuple(extents), tuple(units)
 
@@ -99,9 +97,7 @@ def choose_chunks(footprint: Footprint, extents: Shape) -> Shape | None:
     """Chunks that each lie within one block, or None where the output is best left contiguous."""
     shape, size = footprint.task.shape, footprint.out_dtype.itemsize
     run = run_values(extents, shape)
-    writes_well = (
-        run * size >= SHORT_RUN_BYTES or math.prod(shape) <= FEW_RUNS * run or run == math.prod(extents)
-    )
+    writes_well = run * size >= SHORT_RUN_BYTES or math.prod(shape) <= FEW_RUNS * run or run == math.prod(extents)
     if footprint.chunks or (writes_well and not footprint.is_compressed):
         return footprint.chunks
     chunks = list(extents)

@@ -63,14 +63,10 @@ def summary_text(job: Job, report: Report) -> str:
     lines = list(_job_lines(job, report))
     if counts["tiles"]:
         redone = counts["redone_tiles"]
-        lines.append(
-            f"guard    redid {redone:,} of {counts['tiles']:,} tiles ({redone / counts['tiles']:.2%})"
-        )
+        lines.append(f"guard    redid {redone:,} of {counts['tiles']:,} tiles ({redone / counts['tiles']:.2%})")
     lines.append(f"memory   {format_bytes(report['memory']['peak_resident']['max'])} at the peak, per rank")
     lines.append(f"seconds  {'':8}{'min':>10}{'mean':>10}{'max':>10}")
-    lines += (
-        f"{'':9}{name:8}" + "".join(f"{time:10.3f}" for time in row.values()) for name, row in phases.items()
-    )
+    lines += (f"{'':9}{name:8}" + "".join(f"{time:10.3f}" for time in row.values()) for name, row in phases.items())
     seconds = phases["total"]["max"]
     if report["status"] == "done":
         rates = (

@@ -63,9 +63,7 @@ def verify(result: Finished, coverage: Coverage = "samples", seed: int = 0) -> V
     affordable = math.inf if coverage == "all" else BUDGET_SECONDS / reference.seconds_per_position
     grid = Grid(output.shape, tuple(result.record["block"]))
     halo = reference.seconds_per_box / reference.seconds_per_position
-    selection = select(
-        grid, axes, reference.positions, affordable, seed, all_seams=coverage == "seams", halo=halo
-    )
+    selection = select(grid, axes, reference.positions, affordable, seed, all_seams=coverage == "seams", halo=halo)
     verdict = Verdict(selection.description)
     channels = result.source_axes.operation_shape(result.source.shape)[1]
     with Reader(result.source, CACHE_BYTES) as source, Reader(output, CACHE_BYTES) as stored:

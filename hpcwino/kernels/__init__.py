@@ -10,9 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 # Read before any engine loads: under OMP_PROC_BIND, loading OpenMP pins this thread to one core.
-STARTING_CORES = sorted(
-    os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
-)
+STARTING_CORES = frozenset(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1))
 
 probe = importlib.import_module("hpcwino.kernels.probe")
 

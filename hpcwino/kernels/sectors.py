@@ -104,11 +104,11 @@ def _refusal(mode: str, obstacle: str) -> ValueError:
 def _divide_caches(undo: contextlib.ExitStack) -> tuple[str, ...]:
     """Each core has a register for its L1. The one for L2 binds all of a CMG, so only its owner writes it."""
     groups: dict[str, list[int]] = {}
-    for core in STARTING_CORES:
+    for core in sorted(STARTING_CORES):
         node = next((CPUS / f"cpu{core}").glob("node*"), None)
         groups.setdefault(node.name if node else f"cpu{core}", []).append(core)
     owned = [(cores[0], L2) for cores in groups.values() if len(cores) >= CORES_PER_L2]
-    for core, register in [*((core, L1) for core in STARTING_CORES), *owned]:
+    for core, register in [*((core, L1) for core in sorted(STARTING_CORES)), *owned]:
         try:
             before, after = _swap_on(core, register.level, register.value)
         except OSError as error:

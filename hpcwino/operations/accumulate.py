@@ -26,9 +26,7 @@ class ProductPlan(TiledPlan):
 
     filters: Array  # (N, M, points), set before each `apply`
 
-    def __init__(
-        self, shape: tuple[int, ...], dtype: np.dtype[Any], blocking: Blocking, threads: int | None
-    ) -> None:
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any], blocking: Blocking, threads: int | None) -> None:
         count, filters, channels, rows, columns = shape
         self.threads = threads
         layer = Layer(count, 1, channels, filters, (Axis(), Axis(rows), Axis(columns)), dtype.itemsize)
@@ -46,9 +44,7 @@ class ProductPlan(TiledPlan):
         return 2 * self.layout.filter_values * self.layer.itemsize
 
 
-def accumulate(
-    tiles: ArrayLike, filters: ArrayLike, *, blocking: Any = "auto", threads: int | None = None
-) -> Array:
+def accumulate(tiles: ArrayLike, filters: ArrayLike, *, blocking: Any = "auto", threads: int | None = None) -> Array:
     """numpy.einsum("im...,jm...->ij...", tiles, filters), in Q groups, P groups and channel groups."""
     tiles, filters = np.asarray(tiles), np.asarray(filters)
     dtype = np.result_type(compute_dtype(tiles.dtype, "tiles"), compute_dtype(filters.dtype, "filters"))

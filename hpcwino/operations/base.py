@@ -82,9 +82,7 @@ def check_out(out: Array, shape: Shape, dtype: np.dtype[Any], *inputs: Array) ->
         raise ValueError("out is read-only.")
     for x in inputs:
         if np.may_share_memory(x, out) and np.shares_memory(x, out):
-            raise ValueError(
-                "out overlaps the input. A convolution cannot work in place: pass another array."
-            )
+            raise ValueError("out overlaps the input. A convolution cannot work in place: pass another array.")
 
 
 def checked_dtype(shape: Shape, dtype: DTypeLike, space_axes: int) -> np.dtype[Any]:

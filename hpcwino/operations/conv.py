@@ -110,13 +110,9 @@ class Conv(BaseOperation):
 
     def recipe(self) -> Recipe:
         arrays = {"filters": self.filters} | ({} if self.bias is None else {"bias": self.bias})
-        return Recipe(
-            "conv", {name: arguments.as_json(value) for name, value in self._options.items()}, arrays
-        )
+        return Recipe("conv", {name: arguments.as_json(value) for name, value in self._options.items()}, arrays)
 
-    def save(
-        self, path: str | os.PathLike[str], like: Shape | None = None, dtype: DTypeLike = np.float32
-    ) -> None:
+    def save(self, path: str | os.PathLike[str], like: Shape | None = None, dtype: DTypeLike = np.float32) -> None:
         """Write a filter bank, with the filters transformed for data of the shape `like` (default: large)."""
         from hpcwino.storage.bank import Bank, write_bank
 
@@ -172,9 +168,7 @@ class Conv(BaseOperation):
         plan.has_bank = self._stored is not None
         return plan
 
-    def _setting(
-        self, shape: Shape, data_dtype: DTypeLike, machine: Machine, padding: arguments.Padding
-    ) -> Setting:
+    def _setting(self, shape: Shape, data_dtype: DTypeLike, machine: Machine, padding: arguments.Padding) -> Setting:
         axes, channels = self.space_axes, self.channels
         if len(shape) not in (axes + 1, axes + 2):
             raise ValueError(
@@ -183,9 +177,7 @@ class Conv(BaseOperation):
             )
         shape = tuple(arguments.whole_number(size, "a size in the shape", 0, 2**62) for size in shape)
         if shape[-axes - 1] != channels:
-            hint = " If the channels come last, move them: numpy.moveaxis copies nothing." * (
-                shape[-1] == channels
-            )
+            hint = " If the channels come last, move them: numpy.moveaxis copies nothing." * (shape[-1] == channels)
             raise ValueError(
                 f"the data of shape {shape} has {shape[-axes - 1]} channels (axis {len(shape) - axes - 1}), "
                 f"but the filters take {channels}.{hint}"

@@ -71,9 +71,7 @@ class DirectPlan(WindowPlan):
             "terms": self._terms,
             "counts": counts,
             "group_filters": group_filters,
-            "parts": thread_parts(
-                layer.groups * math.prod(counts), ceil_div(layer.filters, group_filters), threads
-            ),
+            "parts": thread_parts(layer.groups * math.prod(counts), ceil_div(layer.filters, group_filters), threads),
             "slack": 4 * self.machine.lanes(layer.itemsize),
             "flat": staging.axes[0].halo == staging.axes[1].halo == 0,
             "sweep_count": 0,

@@ -64,6 +64,4 @@ class FilterForms:
     def transformed(self, engine: Any, tile: Tile, layout: Layout, threads: int | None) -> Array:
         matrices = [transform.filter_matrix if transform.points > 1 else None for transform in tile]
         key = (tile, layout.filter_placement)
-        return self._transformed.get(
-            key, lambda: place_filters(engine, self.weights, matrices, layout, threads)
-        )
+        return self._transformed.get(key, lambda: place_filters(engine, self.weights, matrices, layout, threads))

@@ -91,9 +91,7 @@ class Kernel(BaseOperation):
         padding = self._options["padding"]
         if padding == "same":
             padding = tuple((tap, size - 1 - tap) for tap, size in zip(centre, taps, strict=True))
-        windows = tuple(
-            Axis(taps=n, boundary=mode) for n, mode in zip(taps, self._options["boundary"], strict=True)
-        )
+        windows = tuple(Axis(taps=n, boundary=mode) for n, mode in zip(taps, self._options["boundary"], strict=True))
         batch = math.prod(shape[:-axes])
         layer = Layer(batch, 1, 1, 1, space_axes(shape[-axes:], padding, windows), dtype.itemsize)
 

@@ -35,13 +35,9 @@ def named_kernel(text: str, space_axes: int) -> NDArray[np.float64]:
     letters = list("zyx"[-space_axes:])
     if name == "sobel":
         if argument not in letters:
-            raise ValueError(
-                f"the kernel {text!r} needs an axis, one of {', '.join(letters)}, as in 'sobel:x'."
-            )
+            raise ValueError(f"the kernel {text!r} needs an axis, one of {', '.join(letters)}, as in 'sobel:x'.")
         return _along(letters.index(argument), [1, 0, -1], [1, 2, 1], space_axes)
-    raise ValueError(
-        f"unknown kernel {text!r}. The named kernels are gaussian:S, box:W, laplace and sobel:x."
-    )
+    raise ValueError(f"unknown kernel {text!r}. The named kernels are gaussian:S, box:W, laplace and sobel:x.")
 
 
 def _sizes(text: str, space_axes: int, expected: str) -> list[float]:
@@ -56,9 +52,7 @@ def _sizes(text: str, space_axes: int, expected: str) -> list[float]:
 
 def _check_taps(text: str, sides: list[float]) -> None:
     if math.prod(sides) > MAX_TAPS:
-        raise ValueError(
-            f"the kernel {text!r} would have {math.prod(sides):.3g} taps; the limit is {MAX_TAPS}."
-        )
+        raise ValueError(f"the kernel {text!r} would have {math.prod(sides):.3g} taps; the limit is {MAX_TAPS}.")
 
 
 def _gaussian(sigma: float) -> NDArray[np.float64]:

@@ -1,10 +1,28 @@
 """Post steps: element-wise functions that the kernels apply while the output is still in cache."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-# In the order of the engine's StepCode.
-STEP_NAMES = ("relu", "leaky", "abs", "square", "floor", "add", "mul", "log", "log2", "log10", "log1p")
+import numpy as np
+
+from hpcwino.operations.protocol import Array
+
+# In the order of the engine's StepCode. The functions are for checking the kernels, which never call them.
+IN_NUMPY: dict[str, Callable[[Array, Any], Array]] = {
+    "relu": lambda x, _: np.maximum(x, 0),
+    "leaky": lambda x, slope: np.where(x < 0, x * slope, x),
+    "abs": lambda x, _: np.abs(x),
+    "square": lambda x, _: x * x,
+    "floor": np.maximum,
+    "add": np.add,
+    "mul": np.multiply,
+    "log": lambda x, _: np.log(x),
+    "log2": lambda x, _: np.log2(x),
+    "log10": lambda x, _: np.log10(x),
+    "log1p": lambda x, _: np.log1p(x),
+}
+STEP_NAMES = tuple(IN_NUMPY)
 TAKES_VALUE = ("leaky", "floor", "add", "mul")
 MAX_STEPS = 32
 

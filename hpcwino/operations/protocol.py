@@ -10,6 +10,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from hpcwino.planning.machine import Machine
+
 Array = NDArray[Any]
 Shape = tuple[int, ...]
 Region = tuple[range, ...]
@@ -107,6 +109,6 @@ class Operation(Protocol):
     def keeps_units(self) -> bool:
         """Whether the output is a weighted mean of the input, so that units and value ranges hold."""
 
-    def plan(self, shape: Shape, dtype: DTypeLike = np.float32) -> Plan: ...
+    def plan(self, shape: Shape, dtype: DTypeLike = np.float32, machine: Machine | None = None) -> Plan: ...
 
     def recipe(self) -> Recipe: ...

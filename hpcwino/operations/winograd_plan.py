@@ -26,9 +26,7 @@ class TiledPlan(WindowPlan):
         super().__init__(setting, winograd_cycles(layer, tile, setting.machine))
         self.tile, self._blocking = tile, blocking
         self._own_tile = tile[-self._space_axes :]
-        self.alignment = tuple(
-            t.outputs * axis.dilation for t, axis in zip(self._own_tile, self._axes, strict=True)
-        )
+        self.alignment = tuple(t.outputs * axis.dilation for t, axis in zip(self._own_tile, self._axes, strict=True))
         sizes = (
             layer.itemsize,
             math.prod(transform.points for transform in tile),
@@ -79,7 +77,9 @@ class TiledPlan(WindowPlan):
         layout, tiles = self._widest, max(1, tiles)
         size = min(layout.groups.tiles, tiles)
         if self._blocking == "auto":
-            size = share_tiles(tiles, layout.groups.tiles, layout.lanes, ceil_div(threads, self.layer.groups))
+            size = share_tiles(
+                tiles, layout.groups.tiles, layout.lanes, layout.p_groups, ceil_div(threads, self.layer.groups)
+            )
         return layout._replace(groups=layout.groups._replace(tiles=size))
 
     def _program(self, batch: int, region: Region, threads: int) -> Any:
@@ -99,9 +99,7 @@ class TiledPlan(WindowPlan):
             "layout": layout.engine_values(),
             "groups": layer.groups,
             "tiles": tiles,
-            "parts": thread_parts(
-                layer.groups * ceil_div(tiles, layout.groups.tiles), layout.p_groups, threads
-            ),
+            "parts": thread_parts(layer.groups * ceil_div(tiles, layout.groups.tiles), layout.p_groups, threads),
             "tolerance": self.tolerance,
         }
         return self.engine.WinogradProgram(plan, self._steps)
@@ -122,12 +120,9 @@ class WinogradPlan(TiledPlan):
         self._has_bank = stored is not None
         self._stored = stored[1] if stored is not None and stored[0] == self.placement else None
         if self._stored is not None and (
-            self._stored.shape != (self.layer.groups * self.layout.filter_values,)
-            or self._stored.dtype != self.dtype
+            self._stored.shape != (self.layer.groups * self.layout.filter_values,) or self._stored.dtype != self.dtype
         ):
-            raise ValueError(
-                "the bank is damaged: its transformed filters do not fit its plan. Make it again."
-            )
+            raise ValueError("the bank is damaged: its transformed filters do not fit its plan. Make it again.")
 
     @property
     def placement(self) -> dict[str, Any]:
@@ -159,7 +154,4 @@ class WinogradPlan(TiledPlan):
         )
 
     def _weight_bytes(self) -> int:
-        return (
-            self.layer.groups * self.layout.filter_values * self.layer.itemsize
-            + 3 * self._forms.weights.nbytes
-        )
+        return self.layer.groups * self.layout.filter_values * self.layer.itemsize + 3 * self._forms.weights.nbytes

@@ -62,8 +62,7 @@ def named_tile(axes: Sequence[Axis], side: int) -> Tile:
             sides = ", ".join(str(transform.outputs) for transform in choices)
             raise ValueError(
                 f"algorithm 'winograd:{side}' does not exist for {axis.taps} taps with stride {axis.stride} "
-                f"and dilation {axis.dilation}. "
-                + (f"Its tile sides are {sides}." if sides else "Use 'auto'.")
+                f"and dilation {axis.dilation}. " + (f"Its tile sides are {sides}." if sides else "Use 'auto'.")
             )
         tile.append(next(transform for transform in choices if transform.outputs == side))
     return tuple(tile)
@@ -117,9 +116,7 @@ def winograd_cycles(layer: Layer, tile: Tile, machine: Machine) -> float:
         store += output_rows * x.outputs * lanes * SINGLE_MOVE
     else:
         store += output_rows * ceil_div(x.outputs, piece) * ROW_STORE
-    transforms = (
-        layer.channels * (load + CALLS) + layer.filters * (store + CALLS) + (rows + 1) * lanes * TABLES
-    )
+    transforms = layer.channels * (load + CALLS) + layer.filters * (store + CALLS) + (rows + 1) * lanes * TABLES
 
     pairs = points * layer.channels * round_up(layer.filters, machine.panel_filters)
     multiply = pairs * (1 + EMPTY_TERMS / layer.channels) * MULTIPLY_ADD * max(vectors, 2)

@@ -61,11 +61,12 @@ def choose_groups(
     return Groups(sizes.tiles, min(sizes.filters, filters), min(sizes.channels, channels))
 
 
-def share_tiles(tiles: int, most: int, lanes: int, threads: int) -> int:
+def share_tiles(tiles: int, most: int, lanes: int, p_groups: int, threads: int) -> int:
     """The size of Q groups that are nearly equal and, where they are few, come out even over the threads."""
     vectors = ceil_div(tiles, lanes)
     count = ceil_div(vectors, max(1, most // lanes))
-    if 1 < count < 8 * threads:
+    # One Q group passes over the filters only once, so it stays whole if the threads can share its P groups.
+    if count < 8 * threads and (count > 1 or p_groups < 2 * threads):
         count = round_up(count, threads)
     return ceil_div(vectors, count) * lanes
 

@@ -87,8 +87,6 @@ class Layout(NamedTuple):
         return (ceil_div(values, self.line) | 1) * self.line if self.line else values
 
 
-def layout_on(
-    machine: Machine, itemsize: int, points: int, channels: int, filters: int, groups: Groups
-) -> Layout:
+def layout_on(machine: Machine, itemsize: int, points: int, channels: int, filters: int, groups: Groups) -> Layout:
     lanes = machine.lanes(itemsize)
     return Layout(points, channels, filters, groups, lanes, machine.panel_filters, machine.line // itemsize)

@@ -1,8 +1,8 @@
 """Facts about the CPU that plans depend on."""
 
+import contextlib
 import functools
 import os
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from hpcwino.kernels import STARTING_CORES, current_isa, load_engine, probe
 
 KIB = 1024
 MIB = 1024 * KIB
-CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
+FIRST_CPU = "/sys/devices/system/cpu/cpu0"
 
 
 class Machine(NamedTuple):
@@ -49,6 +49,12 @@ def usable_cores() -> int:
     return len(STARTING_CORES)
 
 
+def use_all_cores() -> None:
+    """A new thread inherits the one core that OpenMP may have bound its parent to."""
+    with contextlib.suppress(AttributeError, OSError):
+        os.sched_setaffinity(0, STARTING_CORES)
+
+
 def default_threads(ranks_sharing_cores: int = 1) -> int:
     """OMP_NUM_THREADS, else this rank's share of its cores."""
     # The variable may list one number for each level of nesting.
@@ -68,18 +74,22 @@ def _machine_with(isa: str) -> Machine:
 
 
 def _reported_caches() -> dict[str, int]:
-    def cpus_in(path: Path) -> int:
-        return int(path.read_text().replace(",", ""), 16).bit_count()
+    def text(name: str) -> str:
+        with open(f"{FIRST_CPU}/{name}") as file:
+            return file.read().strip()
+
+    def cpus_in(name: str) -> int:
+        return int(text(name).replace(",", ""), 16).bit_count()
 
     caches = {"l3": 0}
     try:
-        threads_per_core = cpus_in(CACHES.parent / "topology/thread_siblings")
-        for cache in CACHES.glob("index*"):
-            level = int((cache / "level").read_text())
-            if level <= 3 and (cache / "type").read_text().strip() != "Instruction":
-                cores = max(1, cpus_in(cache / "shared_cpu_map") // threads_per_core) if level == 2 else 1
-                caches[f"l{level}"] = int((cache / "size").read_text().strip().rstrip("K")) * KIB // cores
-                caches["line"] = max(64, int((cache / "coherency_line_size").read_text()))
+        threads_per_core = cpus_in("topology/thread_siblings")
+        for cache in (f"cache/{name}" for name in os.listdir(f"{FIRST_CPU}/cache") if name.startswith("index")):
+            level = int(text(f"{cache}/level"))
+            if level <= 3 and text(f"{cache}/type") != "Instruction":
+                cores = max(1, cpus_in(f"{cache}/shared_cpu_map") // threads_per_core) if level == 2 else 1
+                caches[f"l{level}"] = int(text(f"{cache}/size").rstrip("K")) * KIB // cores
+                caches["line"] = max(64, int(text(f"{cache}/coherency_line_size")))
     except (OSError, ValueError):
         return {}
     return caches if caches.get("l1") and caches.get("l2") else {}

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from hpcwino.kernels import load_engine
-from hpcwino.planning.machine import MIB, this_machine
+from hpcwino.planning.machine import MIB, this_machine, use_all_cores
 
 ROUNDS = 2_000_000
 REPEATS = 8
@@ -33,7 +33,7 @@ def memory_bandwidth(threads: int) -> float:
     """Bytes read and written per second by copies that no cache holds."""
     share = max(64 * MIB, min(2 * this_machine().l3, 256 * MIB)) // threads
     source, target = np.ones((2, threads, share), np.uint8)
-    with ThreadPoolExecutor(threads) as pool:
+    with ThreadPoolExecutor(threads, initializer=use_all_cores) as pool:
 
         def copy() -> float:
             list(pool.map(np.copyto, target, source))

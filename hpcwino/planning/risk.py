@@ -51,9 +51,7 @@ def profile_bank(weights: NDArray[Any]) -> BankProfile:
     shares = np.stack([support, energy], axis=2) / np.maximum(energy.max(axis=1), 1 / channels)[:, None, None]
     risks = np.sqrt(_roundings(channels) * (energy**2).sum(axis=1))
     risks /= np.maximum(support.sum(axis=1), LEAST_SUPPORT)
-    return BankProfile(
-        shares.astype(weights.dtype), _caution(float(alignment.max()), channels), float(risks.max())
-    )
+    return BankProfile(shares.astype(weights.dtype), _caution(float(alignment.max()), channels), float(risks.max()))
 
 
 def threshold(tile: Tile, itemsize: int, profile: BankProfile) -> float:

@@ -35,9 +35,7 @@ class StagedAxis(NamedTuple):
 
 def folded(axis: Axis) -> StagedAxis:
     step = math.gcd(axis.stride, axis.dilation)
-    return StagedAxis(
-        min(axis.stride, axis.window + step - 1) // step, step, (axis.window - 1) // axis.stride
-    )
+    return StagedAxis(min(axis.stride, axis.window + step - 1) // step, step, (axis.window - 1) // axis.stride)
 
 
 def unfolded(axis: Axis) -> StagedAxis:
@@ -67,17 +65,13 @@ class Staging(NamedTuple):
     @property
     def channel_stride(self) -> int:
         """An odd number of lines, so that channels fall in different cache sets."""
-        return (
-            ceil_div(self.volume * math.prod(axis.copies for axis in self.axes), self.line) | 1
-        ) * self.line
+        return (ceil_div(self.volume * math.prod(axis.copies for axis in self.axes), self.line) | 1) * self.line
 
     def offsets(self, layer: Layer) -> NDArray[np.intp]:
         """Of each term from its output, as (channel, z, y, x)."""
         z, y, _ = (axis.copies for axis in self.axes)
         offsets = np.arange(layer.channels, dtype=np.intp) * self.channel_stride
-        for staged, axis, step, copy_stride in zip(
-            self.axes, layer.axes, self.steps, (y, 1, z * y), strict=True
-        ):
+        for staged, axis, step, copy_stride in zip(self.axes, layer.axes, self.steps, (y, 1, z * y), strict=True):
             copy, index = staged.place(axis)
             offsets = offsets[..., None] + (copy * copy_stride * self.volume + index * step)
         return offsets
@@ -91,9 +85,7 @@ class Staging(NamedTuple):
         }
 
 
-def stage_for_sweeps(
-    layer: Layer, batch: int, outputs: Sequence[int], machine: Machine, threads: int
-) -> Staging:
+def stage_for_sweeps(layer: Layer, batch: int, outputs: Sequence[int], machine: Machine, threads: int) -> Staging:
     axes = tuple(_compact(axis) for axis in layer.axes)
     positions = machine.l2 // 3 // (layer.itemsize * (layer.channels * _copies(axes) + 1))
     lanes = machine.lanes(layer.itemsize)
@@ -103,25 +95,18 @@ def stage_for_sweeps(
     return Staging(axes, images, block, pitch, machine.line // layer.itemsize)
 
 
-def stage_for_panels(
-    layer: Layer, batch: int, outputs: Sequence[int], machine: Machine, threads: int
-) -> Staging:
+def stage_for_panels(layer: Layer, batch: int, outputs: Sequence[int], machine: Machine, threads: int) -> Staging:
     """Panels run across rows, halos and all, so an axis is unfolded where its halo would waste more."""
     panel = machine.panel_vectors * machine.lanes(layer.itemsize)
     z, y, x = (_compact(axis) for axis in layer.axes)
     work = layer.taps * layer.filters
     if x.halo * work > outputs[2] * (layer.axes[2].taps - x.copies) * z.copies * y.copies * COPY_COST:
         x = unfolded(layer.axes[2])
-    if (
-        outputs[1] * outputs[2] < 4 * panel
-        and work > layer.axes[1].taps * x.copies * z.copies * 2 * COPY_COST
-    ):
+    if outputs[1] * outputs[2] < 4 * panel and work > layer.axes[1].taps * x.copies * z.copies * 2 * COPY_COST:
         y = unfolded(layer.axes[1])
     axes = (z, y, x)
     # Enough positions to pay for the filters' passage, and no more than L2 holds.
-    fitting = int(0.6 * machine.l2) // (
-        layer.itemsize * (layer.channels * _copies(axes) + min(layer.filters, 16))
-    )
+    fitting = int(0.6 * machine.l2) // (layer.itemsize * (layer.channels * _copies(axes) + min(layer.filters, 16)))
     positions = max(fitting, 16 * panel)
     images, block = _cut(axes, batch, outputs, positions, (1, 1, panel), ceil_div(threads, layer.groups))
     return Staging(axes, images, block, block[2] + x.halo, machine.line // layer.itemsize)

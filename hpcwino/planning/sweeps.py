@@ -27,9 +27,7 @@ class Sweep(NamedTuple):
 def whole_sweep(layer: Layer, used: NDArray[np.bool_] | None = None) -> Sweep:
     """One sweep over all terms, or over the `used` ones, down each column of taps."""
     z, y, x = layer.axes
-    terms = np.arange(layer.channels * layer.taps, dtype=np.intp).reshape(
-        layer.channels, z.taps, y.taps, x.taps
-    )
+    terms = np.arange(layer.channels * layer.taps, dtype=np.intp).reshape(layer.channels, z.taps, y.taps, x.taps)
     # With a stride, the taps of one phase are the neighbours in scratch.
     by_phase = sorted(range(y.taps), key=lambda tap: tap * y.dilation % y.stride)
     order = terms[:, :, by_phase].swapaxes(2, 3).ravel()

@@ -105,9 +105,7 @@ class Chart:
         self._text(x.label, (LEFT + RIGHT) / 2, BOTTOM + 37)
         self._text(y.label, -(TOP + BOTTOM) / 2, 16, transform="rotate(-90)")
 
-    def line(
-        self, label: str, points: Iterable[tuple[float, float]], colour: str, dashes: str = "none"
-    ) -> None:
+    def line(self, label: str, points: Iterable[tuple[float, float]], colour: str, dashes: str = "none") -> None:
         style: dict[str, str | float] = {"stroke_width": 1.8, "stroke_dasharray": dashes}
         self._path([(self._x(x), self._y(y)) for x, y in points], colour, **style)
         if label:
@@ -140,9 +138,7 @@ class Chart:
         width = min(56, 0.7 * (self._x(1) - self._x(0)))
         for place, (low, high) in spans.items():
             top, left = self._y(high), self._x(place) - width / 2
-            self.parts.append(
-                _element("rect", x=left, y=top, width=width, height=self._y(low) - top, fill=colour)
-            )
+            self.parts.append(_element("rect", x=left, y=top, width=width, height=self._y(low) - top, fill=colour))
         x, y = self._legend(label)
         self.parts.append(_element("rect", x=x - 3, y=y - 5, width=11, height=11, fill=colour))
 

@@ -34,9 +34,7 @@ class Request:
 def define_study(request: Request, source: str, target: str, operation: Operation, options: Options) -> Study:
     """The source and the target count only where no dataset is generated."""
     if options.dry_run:
-        raise ValueError(
-            "--dry-run leaves nothing to measure. To write only the scripts, leave out --submit."
-        )
+        raise ValueError("--dry-run leaves nothing to measure. To write only the scripts, leave out --submit.")
     path = request.path.absolute()
     if request.shape:
         if options.copy:
@@ -64,9 +62,7 @@ def define_study(request: Request, source: str, target: str, operation: Operatio
         threads=request.site.threads or 1,
     )
     name = f"hpcwino-{secrets.token_hex(3)}"
-    return join_stored(
-        Study(path, name, experiment, request.site, request.ranks, request.repeats, str(scratch))
-    )
+    return join_stored(Study(path, name, experiment, request.site, request.ranks, request.repeats, str(scratch)))
 
 
 def _growing_axis(task: Task, parts: int) -> int:

@@ -23,9 +23,7 @@ def describe_run(report: Report) -> dict[str, str]:
         "Node": f"{_cpu_name()} ({report['machine']}), {os.cpu_count()} logical CPUs, {format_bytes(memory)}",
         "System": f"{platform.system()} {platform.release()}",
         "MPI": mpi or "none",
-        "Versions": ", ".join(
-            f"{LIBRARY_NAMES.get(name, name)} {number}" for name, number in versions.items()
-        ),
+        "Versions": ", ".join(f"{LIBRARY_NAMES.get(name, name)} {number}" for name, number in versions.items()),
     }
 
 

@@ -93,17 +93,11 @@ def roofline(series: Series) -> Chart:
     for point in series.trusted:
         run, seconds = point.runs[0], point.phase("compute", "max")
         note = counted(point.ranks, "rank") if point in ends else ""
-        executed.append(
-            Dot(run.executed_flops / run.array_bytes, run.executed_flops / seconds / 1e9, note=note)
-        )
-        direct.append(
-            Dot(run.direct_flops / run.array_bytes, run.direct_flops / seconds / 1e9, is_hollow=True)
-        )
+        executed.append(Dot(run.executed_flops / run.array_bytes, run.executed_flops / seconds / 1e9, note=note))
+        direct.append(Dot(run.direct_flops / run.array_bytes, run.direct_flops / seconds / 1e9, is_hollow=True))
     places = [dot.x for dot in executed + direct] + [peak / bandwidth for peak, bandwidth in roofs]
     x = charts.log_axis("FLOP per byte of input and output", [min(places) / 4, max(places) * 4])
-    lines = [
-        [(at, min(peak, at * rate) / 1e9) for at in (x.low, peak / rate, x.high)] for peak, rate in roofs
-    ]
+    lines = [[(at, min(peak, at * rate) / 1e9) for at in (x.low, peak / rate, x.high)] for peak, rate in roofs]
     heights = [dot.y for dot in executed + direct] + [y for line in lines for _, y in line]
     chart = Chart("Roofline", "The kernels under the measured peaks", x, charts.log_axis("GFLOP/s", heights))
     for point, line, colour in zip(ends, lines, (GREY, INK), strict=False):
@@ -119,15 +113,9 @@ def projected(series: Series, projection: Projection) -> Chart:
     ranks = sorted({*(point.ranks for point in series.trusted), *(count for count, _ in model)})
     x = charts.rank_axis(f"{_rank_axis(series).label}, {projection.ranks_per_node} to a node", ranks)
     base = series.baseline
-    ideal = [
-        (count, base.seconds * series.efficiency(count, base.seconds)) for count in (base.ranks, ranks[-1])
-    ]
-    y = charts.log_axis(
-        "Seconds", [y for _, y in model + ideal] + [y for dot in measured for y in dot.spread]
-    )
-    chart = Chart(
-        "Projection: a model, not a measurement", f"{kind(series)}; {file_system(projection)}", x, y
-    )
+    ideal = [(count, base.seconds * series.efficiency(count, base.seconds)) for count in (base.ranks, ranks[-1])]
+    y = charts.log_axis("Seconds", [y for _, y in model + ideal] + [y for dot in measured for y in dot.spread])
+    chart = Chart("Projection: a model, not a measurement", f"{kind(series)}; {file_system(projection)}", x, y)
     chart.line("ideal", ideal, GREY, "2 3")
     chart.line("modelled", model, RED, "5 4")
     chart.dots("measured", measured, BLUE)
@@ -140,9 +128,7 @@ def file_system(projection: Projection) -> str:
 
 
 def _rank_axis(series: Series) -> Axis:
-    return charts.rank_axis(
-        f"Ranks of {counted(series.study.experiment.threads, 'thread')}", series.study.ranks
-    )
+    return charts.rank_axis(f"Ranks of {counted(series.study.experiment.threads, 'thread')}", series.study.ranks)
 
 
 def _with_points(chart: Chart, series: Series, values: Callable[[Point], Sequence[float]]) -> Chart:

@@ -50,9 +50,7 @@ class NoiseReader(Reader):
 
 def imagined_source(shape: Shape, dtype: DTypeLike) -> Source:
     """What the dataset will be like, for checks before any file is made."""
-    return Source(
-        Address(Path("--shape"), None), shape, np.dtype(dtype), None, False, False, Packing(), (), None
-    )
+    return Source(Address(Path("--shape"), None), shape, np.dtype(dtype), None, False, False, Packing(), (), None)
 
 
 def own_pieces(ranks: Ranks, shape: Shape, chunks: Shape | None = None) -> Iterator[Box]:

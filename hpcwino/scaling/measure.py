@@ -13,7 +13,7 @@ from hpcwino.driver.clock import Clock
 from hpcwino.driver.errors import Stopped
 from hpcwino.driver.grid import share_out
 from hpcwino.driver.job import Job
-from hpcwino.driver.loop import use_all_cores, work_through
+from hpcwino.driver.loop import work_through
 from hpcwino.driver.ranks import Ranks
 from hpcwino.driver.report import Report, build_report
 from hpcwino.driver.signals import StopRequest
@@ -52,8 +52,7 @@ def measure(
         found = describe_source(address)
         sides = enumerate(zip(shape, found.shape, strict=False))
         if len(shape) != len(found.shape) or not all(
-            ours <= theirs if axis == experiment.growing_axis else ours == theirs
-            for axis, (ours, theirs) in sides
+            ours <= theirs if axis == experiment.growing_axis else ours == theirs for axis, (ours, theirs) in sides
         ):
             raise ValueError(f"{address} now has the shape {found.shape}, but this point needs {shape}.")
         return replace(found, shape=shape)
@@ -68,9 +67,7 @@ def measure(
     clock = Clock()
     with driver.prepared(ranks, source, target, operation, keywords, describe) as (job, workspace):
         if experiment.compute_only:
-            report, own = _compute_only(
-                job, ranks, stop, clock, NoiseReader if experiment.generated else Reader
-            )
+            report, own = _compute_only(job, ranks, stop, clock, NoiseReader if experiment.generated else Reader)
         else:
             report = driver.Run(job, ranks, workspace, stop, clock).carry_out()
             result = ranks.from_leader(lambda: describe_source(job.target))
@@ -112,9 +109,7 @@ class Sink(Writer, Ledger):
         pass
 
 
-def _compute_only(
-    job: Job, ranks: Ranks, stop: StopRequest, clock: Clock, reader: type[Reader]
-) -> tuple[Report, int]:
+def _compute_only(job: Job, ranks: Ranks, stop: StopRequest, clock: Clock, reader: type[Reader]) -> tuple[Report, int]:
     """The job's own blocks and loop. With no I/O thread, nothing runs beside the kernels."""
     share = share_out(job.task.effort(job.schedule.grid), job.schedule.remaining, ranks.size)[ranks.rank]
     sink = Sink()
@@ -145,12 +140,9 @@ def _checksum_of(result: Source, ranks: Ranks) -> int:
 def _summarise(job: Job, ranks: Ranks, report: Report, own_checksum: int, compute_only: bool) -> Run:
     plan, threads, work = job.task.plan, job.resources.threads, report["work"]
     peak = ranks.everywhere(lambda: fma_peak(plan.facts()["isa"], plan.dtype, threads))
-    use_all_cores()  # the copies' threads inherit this one's cores
     bandwidth = ranks.everywhere(lambda: memory_bandwidth(threads))
     # Halves of a checksum add up exactly in float64.
-    high, low, peak, bandwidth = ranks.spread([*divmod(own_checksum % MODULUS, 2**32), peak, bandwidth])[
-        1
-    ].tolist()
+    high, low, peak, bandwidth = ranks.spread([*divmod(own_checksum % MODULUS, 2**32), peak, bandwidth])[1].tolist()
     phases = dict(report["phases"])
     seconds = phases.pop("total")["max"]
     if compute_only:

@@ -55,6 +55,4 @@ def project(series: Series, stated_bandwidth: float | None) -> Projection:
     first = (point.ranks // ranks_per_node).bit_length()
     last = max(MOST_NODES.bit_length(), first + 2)
     estimates = [estimate(2**power) for power in range(first, last)]
-    return Projection(
-        bandwidth, bool(stated_bandwidth), point.ranks, ranks_per_node, fixed, shared, estimates
-    )
+    return Projection(bandwidth, bool(stated_bandwidth), point.ranks, ranks_per_node, fixed, shared, estimates)

@@ -33,9 +33,7 @@ def write_report(series: Series, least_efficiency: float, bandwidth: float | Non
                 _pair(drawn["phases"], drawn["imbalance"]),
                 _pair(drawn["roofline"], _template("roofline.html")),
             ),
-            _section(
-                "Projection (a model)", _paragraph(statement), _pair(drawn["projection"], _table(model))
-            ),
+            _section("Projection (a model)", _paragraph(statement), _pair(drawn["projection"], _table(model))),
         ]
     sections.append(_section("The job and the machine", _facts(series)))
     page = Template(_template("report.html")).substitute(

@@ -23,9 +23,7 @@ def run_script(site: Site, ranks: int, arguments: Sequence[str], output: Path) -
     return script(site, ranks, "run", "hpcwino", output, None, arguments=shlex.join(arguments))
 
 
-def script(
-    site: Site, ranks: int, body: str, name: str, output: Path, folder: Path | None, **body_fields: str
-) -> str:
+def script(site: Site, ranks: int, body: str, name: str, output: Path, folder: Path | None, **body_fields: str) -> str:
     """The fields of the body are shell text."""
     threads = site.threads or 1
     chunks = site.nodes(ranks)
@@ -41,8 +39,7 @@ def script(
         "threads": threads,
         "nodes": chunks if site.ranks_per_node else None,
         # PJM derives a rank's cores from this, so it must not shrink with the job.
-        "ranks_per_node": site.ranks_per_node
-        and (site.ranks_per_node if site.scheduler == "pjm" else chunk_ranks),
+        "ranks_per_node": site.ranks_per_node and (site.ranks_per_node if site.scheduler == "pjm" else chunk_ranks),
         "whole_nodes": _switch(site.ranks_per_node is not None),
         "chunks": chunks,
         "chunk_ranks": chunk_ranks,

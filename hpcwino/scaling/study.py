@@ -110,15 +110,13 @@ def join_stored(study: Study) -> Study:
         raise ValueError(f"{study.path} holds other files, and no study. Name a new or empty folder.")
     stored = load_study(study.path)
     old, new = (
-        asdict(each.experiment)
-        | {"scheduler": each.site.scheduler, "ranks_per_node": each.site.ranks_per_node}
+        asdict(each.experiment) | {"scheduler": each.site.scheduler, "ranks_per_node": each.site.ranks_per_node}
         for each in (stored, study)
     )
     for key in old:
         if old[key] != new[key]:
             raise ValueError(
-                f"{study.path} holds another study: its {key} is {old[key]!r}, not {new[key]!r}. "
-                "Name a new folder."
+                f"{study.path} holds another study: its {key} is {old[key]!r}, not {new[key]!r}. Name a new folder."
             )
     ranks = sorted({*stored.ranks, *study.ranks})
     return replace(study, name=stored.name, ranks=ranks, repeats=max(stored.repeats, study.repeats))

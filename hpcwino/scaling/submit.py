@@ -11,7 +11,7 @@ from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 
-from hpcwino.driver.launcher import STARTING_CORES
+from hpcwino.kernels import STARTING_CORES
 from hpcwino.scaling.scripts import quote, script
 from hpcwino.scaling.site import Site
 from hpcwino.scaling.study import Study, load_study

@@ -148,9 +148,7 @@ def remarks(series: Series) -> list[str]:
 def model_statement(series: Series, projection: Projection) -> str:
     experiment = series.study.experiment
     if experiment.compute_only:
-        fixed = (
-            "Set-up, finish and the ranks' own cost of reading and writing were not timed, and are left out."
-        )
+        fixed = "Set-up, finish and the ranks' own cost of reading and writing were not timed, and are left out."
     else:
         fixed = f"Set-up and finish took {number(projection.fixed_seconds)} s, which it holds fixed"
         grows = experiment.mode == "weak" and series.baseline.runs[0].compressed

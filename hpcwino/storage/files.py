@@ -39,9 +39,7 @@ def open_file(path: PathLike) -> h5py.File:
 def explain_refusal(path: PathLike, error: Exception) -> OSError:
     """HDF5's reason for not opening a file, in the user's terms."""
     if isinstance(error, BlockingIOError) or "already open for" in str(error):
-        return OSError(
-            f"{path} is held open by a writer. Let it finish; if it crashed, `h5clear -s` frees the file."
-        )
+        return OSError(f"{path} is held open by a writer. Let it finish; if it crashed, `h5clear -s` frees the file.")
     if "truncated file" in str(error):
         return OSError(f"{path} is truncated: it is shorter than its header says. Copy it again.")
     return OSError(f"{path} cannot be opened: {error}")

@@ -47,12 +47,7 @@ class Origin(NamedTuple):
 def copy_attributes(source: h5py.HLObject, target: h5py.HLObject, skip: Collection[str] = ()) -> None:
     for name in source.attrs:
         attribute = source.attrs.get_id(name)
-        if (
-            name in STRUCTURE
-            or name in skip
-            or str(name).startswith("hpcwino_")
-            or not is_portable(attribute)
-        ):
+        if name in STRUCTURE or name in skip or str(name).startswith("hpcwino_") or not is_portable(attribute):
             continue
         if attribute.dtype.kind == "O" and attribute.shape is not None:
             value = np.empty(attribute.shape, attribute.dtype)
@@ -116,9 +111,7 @@ class Carrier:
             if kept := [word for word in words if self._companion(word, source, result, origins)]:
                 result.attrs[attribute] = " ".join(kept)
 
-    def _attach_scales(
-        self, source: h5py.Dataset, target: h5py.Dataset, origins: Sequence[Origin | None]
-    ) -> None:
+    def _attach_scales(self, source: h5py.Dataset, target: h5py.Dataset, origins: Sequence[Origin | None]) -> None:
         scales = [_scale_of(source, origin.axis) if origin else None for origin in origins]
         for axis, (origin, scale) in enumerate(zip(origins, scales, strict=True)):
             label = source.dims[origin.axis].label if origin else ""
@@ -131,9 +124,7 @@ class Carrier:
                 name = label.replace("/", "_") or (f"axis_{axis}" if origin else "channel")
                 target.dims[axis].attach_scale(self._dimension(target.parent, name, target.shape[axis]))
 
-    def _scale(
-        self, scale: h5py.Dataset, origin: Origin, group: h5py.Group, extent: int | None = None
-    ) -> h5py.Dataset:
+    def _scale(self, scale: h5py.Dataset, origin: Origin, group: h5py.Group, extent: int | None = None) -> h5py.Dataset:
         key = (scale, origin[1:], group.name)
         if key not in self._scales:
             name, title = posixpath.basename(scale.name), " ".join(attribute_words(scale, "NAME"))

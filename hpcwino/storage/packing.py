@@ -60,7 +60,6 @@ def _number(dataset: h5py.Dataset, name: str, default: float) -> float:
     values = _numbers(dataset, name)
     if values.size > 1:
         raise ValueError(
-            f"the attribute {name} of {dataset.file.filename}:{dataset.name} has {values.size} values; "
-            "expected one."
+            f"the attribute {name} of {dataset.file.filename}:{dataset.name} has {values.size} values; expected one."
         )
     return float(values[0]) if values.size else default

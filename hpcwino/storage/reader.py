@@ -19,9 +19,7 @@ PIECE_CHUNKS = 512  # HDF5 takes a few KiB for each chunk of one read
 CACHE_SLOTS = 32003  # a prime, as HDF5 advises
 # HDF5 keeps each virtual source open, and reads fill values once it has run out of file descriptors.
 OPEN_SOURCES = 32
-SIEVE_BYTES = (
-    4096  # HDF5 reads at least this much for each run of a contiguous dataset; its default is 64 KiB
-)
+SIEVE_BYTES = 4096  # HDF5 reads at least this much for each run of a contiguous dataset; its default is 64 KiB
 ADVISED_RUNS = 4096
 
 
@@ -61,9 +59,7 @@ class Reader:
             settings = self._file.id.get_access_plist()
             settings.set_sieve_buf_size(SIEVE_BYTES)
             self._file.close()
-            self._file = h5py.File(
-                h5py.h5f.open(os.fsencode(self._source.address.file), h5py.h5f.ACC_RDONLY, settings)
-            )
+            self._file = h5py.File(h5py.h5f.open(os.fsencode(self._source.address.file), h5py.h5f.ACC_RDONLY, settings))
         access = h5py.h5p.create(h5py.h5p.DATASET_ACCESS)
         access.set_chunk_cache(CACHE_SLOTS, self._cache_bytes, 0.0)
         self._dataset = h5py.h5d.open(self._file.id, str(self._source.address.name).encode(), access)
@@ -127,11 +123,7 @@ class Reader:
         """Let the system read a box of a contiguous dataset ahead, with no thread of ours."""
         offset, shape, size = self._dataset.get_offset(), self._source.shape, self._source.dtype.itemsize
         run = run_values(shape_of(box), shape)
-        if (
-            offset is None
-            or not hasattr(os, "posix_fadvise")
-            or math.prod(shape_of(box)) > ADVISED_RUNS * run
-        ):
+        if offset is None or not hasattr(os, "posix_fadvise") or math.prod(shape_of(box)) > ADVISED_RUNS * run:
             return
         descriptor = h5py.h5i.get_file_id(self._dataset).get_vfd_handle()
         for start in run_starts(box, shape):

@@ -82,9 +82,7 @@ def check_names(source: Address, name: str, copies: Sequence[str]) -> tuple[list
             for member in (node, *(follow(file, link)[-1] for link in inside)):
                 for part in stored_parts(member) if isinstance(member, h5py.Dataset) else ():
                     if not is_portable(part.id):
-                        raise TypeError(
-                            f"--copy cannot carry {part.name}: it holds references or HDF5 times."
-                        )
+                        raise TypeError(f"--copy cannot carry {part.name}: it holds references or HDF5 times.")
                     paths.add(part.file.filename)
                     size += part.id.get_storage_size()
     return [Stamp.of(path) for path in paths], size
@@ -149,9 +147,7 @@ def data_offset(path: Path, layout: Layout) -> int:
             return int(dataset.get_offset())
         # Allocated early and unfiltered, chunks get the format's "implicit index": they lie in order.
         first = dataset.get_chunk_info_by_coord((0,) * len(layout.shape)).byte_offset
-        corner = tuple(
-            (length - 1) // side * side for length, side in zip(layout.shape, layout.chunks, strict=True)
-        )
+        corner = tuple((length - 1) // side * side for length, side in zip(layout.shape, layout.chunks, strict=True))
         last = dataset.get_chunk_info_by_coord(corner).byte_offset
     if last != first + layout.raw_bytes - layout.chunk_bytes:
         raise OSError(f"HDF5 {h5py.version.hdf5_version} did not place the chunks of {path} in order.")

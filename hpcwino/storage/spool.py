@@ -66,9 +66,7 @@ class SpoolWriter(Writer):
         super().close()
 
 
-def assemble(
-    empty: Path, draft: Path, layout: Layout, ledger: Ledger, box_of: Callable[[int], Box]
-) -> Iterator[int]:
+def assemble(empty: Path, draft: Path, layout: Layout, ledger: Ledger, box_of: Callable[[int], Box]) -> Iterator[int]:
     """Store every spooled chunk in a copy of the empty result. Yields after each block, to allow a stop."""
     filter_options(layout.compression)  # loads the plugin, if a run has nothing left but this
     shutil.copyfile(empty, draft)

@@ -28,9 +28,7 @@ def _flock(descriptor: int) -> None:
 class Workspace:
     def __init__(self, target: Path) -> None:
         if target.is_dir():
-            raise IsADirectoryError(
-                f"{target} is a folder; the target must be a new file, such as out.h5:/data."
-            )
+            raise IsADirectoryError(f"{target} is a folder; the target must be a new file, such as out.h5:/data.")
         self.target = target
         self.partial = target.with_name(f"{target.name}.partial")
         self.folder = target.with_name(f"{target.name}.progress")
@@ -71,9 +69,7 @@ class Workspace:
         self._lock = descriptor
 
     def _busy(self) -> OSError:
-        return BlockingIOError(
-            f"another job is writing {self.target}. Wait for it, or choose another target."
-        )
+        return BlockingIOError(f"another job is writing {self.target}. Wait for it, or choose another target.")
 
     @staticmethod
     def _is_own(path: Path) -> bool:

@@ -82,9 +82,7 @@ def catalogue() -> list[Transform]:
     """Every transform that the engine has. Those of one tap are plain copies."""
     sides = range(2, MAX_POINTS + 1)
     kinds = [(outputs, 1, 1) for outputs in (1, 4, 8)]
-    kinds += [
-        (m, r, s) for s in (1, 2) for r in sides for m in sides if r > s and (m - 1) * s + r <= MAX_POINTS
-    ]
+    kinds += [(m, r, s) for s in (1, 2) for r in sides for m in sides if r > s and (m - 1) * s + r <= MAX_POINTS]
     return [strided(*kind) for kind in kinds]
 
 
@@ -179,9 +177,7 @@ def source() -> str:
         f"transforms = [{', '.join(map(described, transforms))}]",
         switch("int points_of(int kind)", [[f"return {len(t.tiles)}"] for t in transforms]),
         switch("int outputs_of(int kind)", [[f"return {t.outputs}"] for t in transforms]),
-        switch(
-            f"void transform_line{signature}", [tile_lines(t.tiles) for t in transforms], "cdef vec even, odd"
-        ),
+        switch(f"void transform_line{signature}", [tile_lines(t.tiles) for t in transforms], "cdef vec even, odd"),
         switch(
             f"void restore_line{signature}",
             [restore_lines(t.restore) for t in transforms],

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #define VECTOR_BYTES 64
+#define LINE_BYTES 256
 #define PANEL_VECTORS 3
 #define PANEL_FILTERS 8
 

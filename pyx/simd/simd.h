@@ -48,6 +48,9 @@ PRIMITIVE vec vopaque(vec v) { __asm__("" : "+w"(v)); return v; }
 PRIMITIVE real *opaque(const real *address) { __asm__("" : "+r"(address)); return (real *)address; }
 #endif
 
+#ifndef LINE_BYTES
+#define LINE_BYTES 64
+#endif
 #ifndef vfma_in_place
 #define vfma_in_place vfma
 #endif

@@ -6,6 +6,7 @@
 #endif
 
 #define VECTOR_BYTES 64
+#define LINE_BYTES 256
 /* 24 sums, where two FMA pipes of latency 9 need 18. */
 #define PANEL_VECTORS 3
 #define PANEL_FILTERS 8

@@ -116,8 +116,6 @@ def test_a_fujitsu_build_uses_the_pragmas_unless_told_not_to(finish):
 def test_the_check_job_passes(build, timed, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("PYTHONSAFEPATH", raising=False)  # mpi4py would drop the build from sys.path
-    lines = emulate(
-        "-m", "mpi4py", ROOT / "jobs/a64fx-check.py", "--small", build=build, ranks=2
-    ).stdout.splitlines()
+    lines = emulate("-m", "mpi4py", ROOT / "jobs/a64fx-check.py", "--small", build=build, ranks=2).stdout.splitlines()
     assert lines[-1] == "All checks passed." and f" {timed} " in lines[-2]
     assert not list(tmp_path.iterdir())

@@ -17,9 +17,7 @@ FMA, BROADCAST, VECTOR_LOAD = r"fmla|fmad", r"ld1r[wd]", r"ld1[bwd]|ldr\s+z"
 
 def instructions_of(library):
     listing = subprocess.check_output(["llvm-objdump", "-d", "--no-show-raw-insn", "--mattr=+sve", library])
-    return [
-        (int(address, 16), text) for address, text in re.findall(r"^ +(\w+):\s+(.*)$", listing.decode(), re.M)
-    ]
+    return [(int(address, 16), text) for address, text in re.findall(r"^ +(\w+):\s+(.*)$", listing.decode(), re.M)]
 
 
 def innermost_loops(instructions):

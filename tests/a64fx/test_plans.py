@@ -49,9 +49,7 @@ def test_dry_run_plans_for_an_a64fx(job, tmp_path, capsys):
     assert "sve512" in capsys.readouterr().out and not (tmp_path / "out.h5").exists()
 
 
-@pytest.mark.parametrize(
-    "operation", [["--kernel", "gaussian:2"], ["--filters", "w.npy", "--algorithm", "direct"]]
-)
+@pytest.mark.parametrize("operation", [["--kernel", "gaussian:2"], ["--filters", "w.npy", "--algorithm", "direct"]])
 def test_dry_run_plans_other_algorithms_for_it(job, operation, capsys):
     assert main([*job[:3], *operation, "--dry-run", "--machine", "a64fx"]) == 0
     assert "sve512" in capsys.readouterr().out

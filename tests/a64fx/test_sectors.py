@@ -46,9 +46,7 @@ def node(monkeypatch, tmp_path):
     monkeypatch.setattr(sectors, "engines", lambda: [node.engine])
     monkeypatch.setattr(sectors, "STARTING_CORES", range(12, 24))
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: node.affinity, raising=False)
-    monkeypatch.setattr(
-        os, "sched_setaffinity", lambda _, cores: setattr(node, "affinity", cores), raising=False
-    )
+    monkeypatch.setattr(os, "sched_setaffinity", lambda _, cores: setattr(node, "affinity", cores), raising=False)
     monkeypatch.delenv("FLIB_SCCR_CNTL", raising=False)
     return node
 
@@ -58,9 +56,7 @@ def test_fields_lie_where_the_specification_puts_them():
     assert sectors.L2._replace(ways=(4, 10)).value == 0x0A04
 
 
-@pytest.mark.parametrize(
-    "cores, groups", [(range(12, 24), [1]), (range(6, 18), []), (range(6, 48), [1, 2, 3])]
-)
+@pytest.mark.parametrize("cores, groups", [(range(12, 24), [1]), (range(6, 18), []), (range(6, 48), [1, 2, 3])])
 def test_tags_size_own_cores_and_own_cmgs_and_restore_them(node, monkeypatch, cores, groups):
     monkeypatch.setattr(sectors, "STARTING_CORES", cores)
     node.registers[1, 12] = 0x22
@@ -73,9 +69,7 @@ def test_tags_size_own_cores_and_own_cmgs_and_restore_them(node, monkeypatch, co
     assert node.written(1) == {12: 0x22} and not node.written(2) and node.modes == ["tags", "off"]
 
 
-@pytest.mark.parametrize(
-    "fault, value, words", [("closed_core", 20, "not opened"), ("writable_bits", 15, "ignored")]
-)
+@pytest.mark.parametrize("fault, value, words", [("closed_core", 20, "not opened"), ("writable_bits", 15, "ignored")])
 def test_a_failure_halfway_leaves_nothing_behind(node, fault, value, words):
     setattr(node, fault, value)
     with pytest.raises(ValueError, match=words), sectors.use_sectors("tags"):
@@ -100,9 +94,7 @@ def test_auto_is_pragma_only_in_a_fujitsu_build(node, monkeypatch):
     assert (sectors.default_mode(), sectors.available_modes()) == ("off", ["off"])
 
 
-@pytest.mark.parametrize(
-    "mode, words", [("tags", "not an A64FX"), ("pragma", "not an A64FX"), ("on", "'on'")]
-)
+@pytest.mark.parametrize("mode, words", [("tags", "not an A64FX"), ("pragma", "not an A64FX"), ("on", "'on'")])
 def test_modes_that_cannot_be_given_are_refused(node, mode, words):
     node.is_a64fx = lambda: False
     with pytest.raises(ValueError, match=words), sectors.use_sectors(mode):

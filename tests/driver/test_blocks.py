@@ -73,9 +73,7 @@ def test_blocks_follow_compressed_chunks():
     declare((640, 2048, 2048), "u2", chunks=(32, 128, 128), compression="gzip")
     report = hpcwino.run("in.h5", "out.h5", hpcwino.Kernel("gaussian:1"), dry_run=True)
     assert report["blocks"]["total"] > 100
-    assert [
-        side % chunk for side, chunk in zip(report["blocks"]["extents"], (32, 128, 128), strict=True)
-    ] == [0] * 3
+    assert [side % chunk for side, chunk in zip(report["blocks"]["extents"], (32, 128, 128), strict=True)] == [0] * 3
 
 
 def bytes_read():

@@ -55,10 +55,7 @@ def test_the_sample(monkeypatch):
     assert report["plan"]["stored_filters"] is True
     assert report["work"]["direct_flops"] == 2 * 9 * x.size * len(filters)
     assert report["work"]["executed_flops"] < report["work"]["direct_flops"] / 2
-    assert all(
-        0 <= phase["min"] <= phase["mean"] + 1e-9 <= phase["max"] + 2e-9
-        for phase in report["phases"].values()
-    )
+    assert all(0 <= phase["min"] <= phase["mean"] + 1e-9 <= phase["max"] + 2e-9 for phase in report["phases"].values())
     assert not list(Path().glob("*.p*"))
 
 
@@ -71,9 +68,7 @@ def test_trained_filters_on_tomography_frames():
     onnx = pytest.importorskip("onnx")
     tensors = onnx.load(real_file("espcn_super_resolution.onnx")).graph.initializer
     arrays = [onnx.numpy_helper.to_array(tensor) for tensor in tensors]
-    first, second = (
-        next(i for i, a in enumerate(arrays) if a.shape == s) for s in [(64, 1, 5, 5), (64, 64, 3, 3)]
-    )
+    first, second = (next(i for i, a in enumerate(arrays) if a.shape == s) for s in [(64, 1, 5, 5), (64, 64, 3, 3)])
     frames = read(real_file("k11-18014-imaging.h5"), FRAMES)[100::20, None].astype(np.float32)
     x = hpcwino.Conv(arrays[first], arrays[first + 1], post="relu")(frames / frames.max())
     write("in.h5", x)

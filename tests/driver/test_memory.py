@@ -26,9 +26,7 @@ def test_one_large_array_stays_within_the_limit(shape, chunks, extra):
         file.create_dataset("x", shape, "f4", chunks=chunks, compression=chunks and "lzf")[-1] = 1
     np.save("w.npy", noise(32, 32, 3, 3))
     launch(0, "run", "in.h5", "out.h5", "--memory", "24M", "--report", "run.json", *extra)
-    assert (
-        24e6 < json.loads(Path("run.json").read_text())["memory"]["peak_resident"]["max"] < 24 * 2**20 + 150e6
-    )
+    assert 24e6 < json.loads(Path("run.json").read_text())["memory"]["peak_resident"]["max"] < 24 * 2**20 + 150e6
     Path("out.h5").unlink()
 
 

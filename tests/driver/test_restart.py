@@ -186,9 +186,7 @@ def test_other_work_is_never_reused(monkeypatch):
     assert_same_bits(read("out.h5"), BOX(read("in.h5", "x")))
 
 
-@pytest.mark.parametrize(
-    "remove", [lambda: os.remove("out.h5.partial"), lambda: shutil.rmtree("out.h5.progress")]
-)
+@pytest.mark.parametrize("remove", [lambda: os.remove("out.h5.partial"), lambda: shutil.rmtree("out.h5.progress")])
 def test_half_of_the_saved_state_is_not_trusted(remove):
     stop_early()
     remove()
@@ -229,9 +227,7 @@ def test_overwrite_replaces_nothing_but_a_result():
     assert "holds more than the result (/notes)" in refusal(*JOB, "--overwrite")
 
 
-@pytest.mark.parametrize(
-    "name", ["out.h5", "out.h5.partial", "out.h5.progress", "out.h5.progress/mine", "run.json"]
-)
+@pytest.mark.parametrize("name", ["out.h5", "out.h5.partial", "out.h5.progress", "out.h5.progress/mine", "run.json"])
 def test_other_files_in_the_way_are_kept(name):
     Path(name).parent.mkdir(exist_ok=True)
     Path(name).write_text("mine")

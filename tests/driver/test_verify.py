@@ -34,9 +34,7 @@ def random_job(chance, seed):
     padding = chance.choice(["same", "same", [[chance.randint(4, 9), chance.randint(4, 6)] for _ in taps]])
     options = {"boundary": each(BOUNDARIES), "flip": chance.random() < 0.5, "post": post, "padding": padding}
     channels = chance.choice([1, 2, 16])
-    x = noise(2, channels, *each(range(1, [0, 90, 30, 12][axes])), seed=seed).astype(
-        chance.choice(["f4", "f8"])
-    )
+    x = noise(2, channels, *each(range(1, [0, 90, 30, 12][axes])), seed=seed).astype(chance.choice(["f4", "f8"]))
     for value in chance.sample([np.nan, np.inf, -np.inf, 1e7, 0], 2):
         x.flat[chance.randrange(x.size)] = value
     if seed % 2:
@@ -56,9 +54,7 @@ def test_small_blocks_in_any_axis_order_match_one_call_and_the_reference(seed, m
     letters = "nc" + "zyx"[2 - x.ndim :]
     write("in.h5", x.transpose(order))
     choose, ranks = sizing.choose_extents, chance.randint(2, 30)
-    monkeypatch.setattr(
-        "hpcwino.driver.job.choose_extents", lambda f, memory, _, t: choose(f, memory, ranks, t)
-    )
+    monkeypatch.setattr("hpcwino.driver.job.choose_extents", lambda f, memory, _, t: choose(f, memory, ranks, t))
     monkeypatch.setattr(sizing, "FEW_RUNS", chance.choice([0, 4096]))
     options = {
         "axes": "".join(letters[axis] for axis in order),

@@ -43,8 +43,7 @@ def thin_out(rng, filters, kind):
         "one narrow filter": ((np.arange(count)[:, None] > 0) | (np.arange(channels) < 24))[..., None, None],
         "faint kernels": np.where(rng.random((count, channels, 1, 1)) < 0.02, 1e-5, 1),
         "scaled channels": 10 ** rng.uniform(-6, 0, (channels, 1, 1)),
-        "dead channels and filters": (rng.random((count, 1, 1, 1)) < 0.8)
-        & (rng.random((channels, 1, 1)) < 0.8),
+        "dead channels and filters": (rng.random((count, 1, 1, 1)) < 0.8) & (rng.random((channels, 1, 1)) < 0.8),
         "cross": np.array([[0, 1, 0], [1, 1, 1], [0, 1, 0]]),
     }
     return (filters * masks[kind]).astype(np.float32)
@@ -86,9 +85,7 @@ def test_ordinary_data_takes_the_winograd_path(shape, rng, isa):
 
 
 def test_tiles_of_zeros_are_exact_and_not_redone(rng):
-    y, counts = apply_counting(
-        Conv(rng.standard_normal((32, 32, 3, 3))), np.zeros((1, 32, 30, 30), np.float32)
-    )
+    y, counts = apply_counting(Conv(rng.standard_normal((32, 32, 3, 3))), np.zeros((1, 32, 30, 30), np.float32))
     assert counts.tiles > counts.redone_tiles == 0
     assert not y.any()
 
@@ -97,8 +94,7 @@ def test_tiles_of_zeros_are_exact_and_not_redone(rng):
 def test_trained_filters_on_real_frames():
     h5py, onnx = pytest.importorskip("h5py"), pytest.importorskip("onnx")
     weights = [
-        onnx.numpy_helper.to_array(t)
-        for t in onnx.load(REAL_DATA / "espcn_super_resolution.onnx").graph.initializer
+        onnx.numpy_helper.to_array(t) for t in onnx.load(REAL_DATA / "espcn_super_resolution.onnx").graph.initializer
     ]
     with h5py.File(REAL_DATA / "k11-18014-imaging.h5") as file:
         x = file["entry/detector/detector"][::100][:, None]

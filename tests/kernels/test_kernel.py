@@ -107,9 +107,7 @@ def test_renormalize_is_a_weighted_mean_of_what_is_there(kernel, boundary, rng, 
     present = kernel.sum() - scipy_result(holes, kernel, boundary)
     expected = scipy_result(np.nan_to_num(x), kernel, boundary) / present * kernel.sum()
     expected[holes] = np.nan
-    np.testing.assert_allclose(
-        Kernel(kernel, boundary=boundary, missing="renormalize")(x), expected, rtol=1e-12
-    )
+    np.testing.assert_allclose(Kernel(kernel, boundary=boundary, missing="renormalize")(x), expected, rtol=1e-12)
 
 
 def test_renormalize_refuses_both_signs():

@@ -68,10 +68,7 @@ def test_a_non_finite_value_reaches_only_its_window(algorithm, value, isa):
 def test_the_array_has_edges_and_a_block_has_none(line, taps, boundary, expected, block, algorithm):
     op = Conv(mean_bank(taps), boundary=boundary, flip=True, algorithm=algorithm)
     np.testing.assert_allclose(apply_in_blocks(op, over_channels(line, 32), block)[0, 0], expected, atol=1e-4)
-    assert (
-        apply_in_blocks(Kernel(taps, boundary=boundary), over_channels(line, 1), block)[0, 0].tolist()
-        == expected
-    )
+    assert apply_in_blocks(Kernel(taps, boundary=boundary), over_channels(line, 1), block)[0, 0].tolist() == expected
 
 
 def test_integers_do_not_wrap():

@@ -30,9 +30,7 @@ def worst_float32_error(name, x):
         exact = getattr(np, name)(x.astype(np.float64))
         finite = np.isfinite(exact)
         assert np.array_equal(found[~finite], exact[~finite], equal_nan=True)
-        ulp = np.maximum(
-            (exact.view(np.uint64) & np.uint64(0x7FF << 52)).view(np.float64) * 2.0**-23, 2.0**-149
-        )
+        ulp = np.maximum((exact.view(np.uint64) & np.uint64(0x7FF << 52)).view(np.float64) * 2.0**-23, 2.0**-149)
         return np.max(np.abs(found - exact) / ulp, where=finite, initial=0)
 
 
@@ -88,9 +86,7 @@ def test_float64_is_within_2_ulp(name, count):
 def test_special_values_are_numpys(name, dtype, copies):
     limits = np.finfo(dtype)
     values = [0.0, -0.0, -1, -1 - limits.eps, -2, limits.min, np.inf, -np.inf, np.nan, -np.nan]
-    values += (
-        [limits.smallest_subnormal, -limits.smallest_subnormal] if name == "log1p" else [1, -limits.tiny]
-    )
+    values += [limits.smallest_subnormal, -limits.smallest_subnormal] if name == "log1p" else [1, -limits.tiny]
     for value in values:
         x = np.full(copies, value, dtype)
         with np.errstate(all="ignore"):

@@ -37,9 +37,7 @@ def test_any_layout_gives_the_same_bits(x, layout, dtype):
     assert np.array_equal(in_place, expected)
 
 
-@pytest.mark.parametrize(
-    "source, target", [(np.s_[1:], np.s_[:-1]), (np.s_[:-1], np.s_[1:]), (np.s_[::-1], ...)]
-)
+@pytest.mark.parametrize("source, target", [(np.s_[1:], np.s_[:-1]), (np.s_[:-1], np.s_[1:]), (np.s_[::-1], ...)])
 def test_out_may_overlap_x_in_any_way(x, source, target):
     x = x.ravel()
     expected = hpcwino.log(x[source])

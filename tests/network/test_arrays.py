@@ -91,17 +91,11 @@ def test_large_array_goes_through_in_blocks(exported, monkeypatch):
     monkeypatch.setattr(arrays, "ACTIVATION_BYTES", 4 << 20)
     x = noise((1, 1, 400, 500))
     network, out = Network(path, threads=1), np.empty_like(x)
-    assert (
-        peak_bytes(lambda: network(x, out=out))
-        < 16 << 20
-        < network.plan(x.shape).activation_bytes(x.shape[2:]) / 3
-    )
+    assert peak_bytes(lambda: network(x, out=out)) < 16 << 20 < network.plan(x.shape).activation_bytes(x.shape[2:]) / 3
     assert_close(out, in_pytorch(model, x))
 
 
-@pytest.mark.parametrize(
-    ("name", "side"), [("unet2d", 60), ("unet2d linear", 50), ("cropping", 31), ("assorted", 40)]
-)
+@pytest.mark.parametrize(("name", "side"), [("unet2d", 60), ("unet2d linear", 50), ("cropping", 31), ("assorted", 40)])
 def test_no_block_needs_more_than_the_plan_says(exported, name, side):
     plan = Network(exported(name)[0], block=side).plan((1, 1, 203, 250))
     graph = fused_graph(exported(name)[0], (203, 250))

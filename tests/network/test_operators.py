@@ -82,9 +82,7 @@ def pad_and_conv(model, rng, axes):
 
 
 def batch_norm(model, rng, axes, x="x"):
-    return model.BatchNormalization(
-        x, *rng.standard_normal((3, CHANNELS)), rng.uniform(0.5, 2, CHANNELS), epsilon=0.01
-    )
+    return model.BatchNormalization(x, *rng.standard_normal((3, CHANNELS)), rng.uniform(0.5, 2, CHANNELS), epsilon=0.01)
 
 
 def tangle(model, rng, axes):
@@ -117,9 +115,7 @@ def tangle(model, rng, axes):
         lambda x: rng.choice([model.Add, model.Sub, model.Mul])(x, any_tensor()),
         lambda x: rng.choice([model.Add, model.Sub, model.Mul, model.Div])(x, constant()),
         lambda x: rng.choice([model.Add, model.Sub, model.Mul])(constant(), x),
-        lambda x: model.Div(
-            rng.choice([x, model.name_of(constant())]), model.Add(model.Sigmoid(any_tensor()), 1.0)
-        ),
+        lambda x: model.Div(rng.choice([x, model.name_of(constant())]), model.Add(model.Sigmoid(any_tensor()), 1.0)),
         lambda x: model.Mul(model.Sigmoid(convolved(any_tensor(), filters=1)), x),
     ]
     for _ in range(12):
@@ -137,9 +133,7 @@ def check(content, x, rng):
     block = [size // 2 + 1 for size in expected.shape[2:]]
     block[thin] = max((expected.shape[2 + thin] - 1) // 2, 1)
     assert_close(poisoned_call(network.in_blocks(block), x), expected)
-    region = tuple(
-        range(*sorted(rng.choice(size + 1, 2, replace=False).tolist())) for size in expected.shape[2:]
-    )
+    region = tuple(range(*sorted(rng.choice(size + 1, 2, replace=False).tolist())) for size in expected.shape[2:])
     plan, index = network.plan(x.shape), (..., *(slice(part.start, part.stop) for part in region))
     out = np.full_like(expected[index], np.nan)
     plan.apply(x[..., *(slice(part.start, part.stop) for (part,) in plan.needs(region))], region, out)

@@ -30,9 +30,7 @@ def by_hand(apply, x, block, halo, scale=1):
         y = apply(x[..., *(slice(max(start - halo, 0), start + block + halo) for start in starts)])
         if result is None:
             result = np.empty((*y.shape[:2], *(size * scale for size in x.shape[2:])))
-        kept = y[
-            ..., *(slice(min(start, halo) * scale, (min(start, halo) + block) * scale) for start in starts)
-        ]
+        kept = y[..., *(slice(min(start, halo) * scale, (min(start, halo) + block) * scale) for start in starts)]
         result[..., *(slice(start * scale, (start + block) * scale) for start in starts)] = kept
     return result
 
@@ -64,9 +62,7 @@ def test_group_norm_unet_runs_on_its_training_patches(exported):
 
 def test_patch_grows_where_pooling_would_drop_its_last_value():
     model = model_with("InstanceNorm")
-    model.Resize(
-        model.MaxPool(model.nodes[0].name, kernel_shape=[2, 2], strides=[2, 2]), None, [1.0, 1, 2, 2]
-    )
+    model.Resize(model.MaxPool(model.nodes[0].name, kernel_shape=[2, 2], strides=[2, 2]), None, [1.0, 1, 2, 2])
     x = noise((1, 2, 2, 10))
     first, second = (onnx_runtime(model.content(), patch) for patch in (x[..., :6], x[..., 4:]))
     expected = np.concatenate([first[..., :5], second[..., 1:]], 3)

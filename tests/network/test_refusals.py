@@ -8,9 +8,7 @@ from hpcwino import Network
 
 CASES = {
     r"Erf \(node 'erf0'\), Gelu \(node 'gelu1'\)": lambda model: model.Gelu(model.Erf("x")),
-    r"'transpose0' \(Transpose\) is not supported on images": lambda model: model.Transpose(
-        "x", perm=[0, 1, 3, 2]
-    ),
+    r"'transpose0' \(Transpose\) is not supported on images": lambda model: model.Transpose("x", perm=[0, 1, 3, 2]),
     "'cubic'": lambda model: model.Resize("x", None, [1.0, 1, 2, 2], mode="cubic"),
     "'antialias'": lambda model: model.Resize("x", None, [1, 1, 0.5, 0.5], mode="linear", antialias=1),
     "resizes the channel axis": lambda model: model.Resize("x", None, [1.0, 2, 2, 2]),
@@ -77,8 +75,6 @@ def test_bad_arguments_are_named(exported, tmp_path):
 
 def test_size_that_a_fixed_resize_cannot_reach_is_refused():
     model = ModelWriter(1, [7, 7])
-    model.Add(
-        "x", model.Resize(model.MaxPool("x", kernel_shape=[2, 2], strides=[2, 2]), None, None, [1, 1, 7, 7])
-    )
+    model.Add("x", model.Resize(model.MaxPool("x", kernel_shape=[2, 2], strides=[2, 2]), None, None, [1, 1, 7, 7]))
     with pytest.raises(ValueError, match=r"resize 3 values to 7\. Export it with dynamic sizes"):
         Network(model.content())(noise((1, 1, 20, 20)))

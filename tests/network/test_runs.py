@@ -34,9 +34,7 @@ def test_exports_match_onnx_runtime_with_the_same_bits_on_one_and_three_ranks(ex
     for number, (name, dynamo, block) in enumerate(itertools.product(names, (False, True), (None, 20))):
         path, _, shape = exported(name, dynamo=dynamo, dynamic=True)
         write(f"{number}.h5", x := noise(shape))
-        succeed(
-            "run", f"{number}.h5", "one.h5", "--model", path, "--overwrite", *["--block", block] * bool(block)
-        )
+        succeed("run", f"{number}.h5", "one.h5", "--model", path, "--overwrite", *["--block", block] * bool(block))
         assert_close(result := read("one.h5"), onnx_runtime(path, x))
         jobs.append([f"{number}.h5", f"three-{number}.h5", str(path), block])
         results.append(result)
@@ -57,16 +55,9 @@ def test_memory_limit_sets_the_grid_and_holds(exported):
     assert f"{report['work']['halo_share']:.1%} of the work is on halos" in summary
     succeed("run", "in.h5", "one.h5", *job, "--threads", 2)
     assert_same_bits(read("three.h5"), read("one.h5"))
-    assert_close(
-        read("one.h5"), in_pytorch(model, np.pad(x, [(0, 3), (0, 1)], "reflect")[None, None])[0, :, :-3, :-1]
-    )
-    needed = re.search(
-        r"--memory (\d+M) or more", refusal("run", "in.h5", "no.h5", "--model", path, "--memory", "1M")
-    )
-    assert (
-        "mostly halo"
-        in succeed("run", "in.h5", "no.h5", "--model", path, "--memory", needed[1], "--dry-run").err
-    )
+    assert_close(read("one.h5"), in_pytorch(model, np.pad(x, [(0, 3), (0, 1)], "reflect")[None, None])[0, :, :-3, :-1])
+    needed = re.search(r"--memory (\d+M) or more", refusal("run", "in.h5", "no.h5", "--model", path, "--memory", "1M"))
+    assert "mostly halo" in succeed("run", "in.h5", "no.h5", "--model", path, "--memory", needed[1], "--dry-run").err
 
 
 @pytest.mark.parametrize(

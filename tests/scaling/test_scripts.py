@@ -34,19 +34,14 @@ def write_job(capsys, monkeypatch, tmp_path, mock_program):
 def test_the_ready_scripts_are_those_of_the_templates(name):
     site = load_site(JOBS / f"{name}.toml")
     arguments = [*JOB[:3], "bank.h5", "--post", "relu,log1p"]
-    assert (JOBS / f"{name}.sh").read_text() == run_script(
-        site, 2 * (site.ranks_per_node or 1), arguments, Path()
-    )
+    assert (JOBS / f"{name}.sh").read_text() == run_script(site, 2 * (site.ranks_per_node or 1), arguments, Path())
 
 
 @pytest.mark.skipif(not shutil.which("shellcheck"), reason="needs shellcheck")
 def test_every_script_passes_shellcheck(tmp_path):
     make_job(tmp_path)
     for scheduler in SCHEDULERS:
-        assert (
-            main(["scale", f"bare {scheduler}", "--scheduler", scheduler, "--ranks", "1,999", "--", *JOB])
-            == 0
-        )
+        assert main(["scale", f"bare {scheduler}", "--scheduler", scheduler, "--ranks", "1,999", "--", *JOB]) == 0
     for name in READY:
         options = ["--site", str(JOBS / f"{name}.toml"), "--ranks", "8", "--repeats", "1"]
         assert main(["scale", name, *options, "--", *JOB]) == 0
@@ -86,9 +81,7 @@ def test_arguments_stay_text(write_job, mock_program, scheduler):
     mock_program("launch", 'printf "%s\\0" "$@" >launched')
     mock_program("lfs", 'printf "%s\\0" "$@" >striped')
     arguments = [f"{HOSTILE}:/x", HOSTILE, "--kernel", "*", "--post", ""]
-    write_job(
-        'launcher = "launch"\nstripes = 4', "--scheduler", scheduler, "--ranks", "2", arguments=arguments
-    )
+    write_job('launcher = "launch"\nstripes = 4', "--scheduler", scheduler, "--ranks", "2", arguments=arguments)
     subprocess.run(["bash", "job.sh"], check=True)
     assert Path("launched").read_text().split("\0")[-8:-1] == ["run", *arguments]
     assert Path("striped").read_text().split("\0")[:-1] == ["setstripe", "-c", "4", "a b"]

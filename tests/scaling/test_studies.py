@@ -38,9 +38,7 @@ def noise(shape):
 
 
 def leftovers(folder):
-    return [
-        path for path in folder.rglob("*") if path.suffix in (".h5", ".partial") or "-ranks-" in path.name
-    ]
+    return [path for path in folder.rglob("*") if path.suffix in (".h5", ".partial") or "-ranks-" in path.name]
 
 
 def test_a_strong_study_of_the_users_job(tmp_path, capsys):
@@ -89,9 +87,7 @@ def test_a_network_on_fixed_patches(capsys):
     assert scale(*options, job=job) == 2
     assert "--block" in capsys.readouterr().err
     assert scale(*options, job=[*job, "--block", "16,16", "--halo", "2"]) == 0
-    assert runs_of()[2][0].checksum == checksum_of(
-        Network("net.onnx", block=16, halo=2)(noise((1, 2, 40, 40)))
-    )
+    assert runs_of()[2][0].checksum == checksum_of(Network("net.onnx", block=16, halo=2)(noise((1, 2, 40, 40))))
     assert main(["report", "study"]) == 0
 
 

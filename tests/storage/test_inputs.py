@@ -177,9 +177,7 @@ def test_a_numbered_series_of_virtual_sources():
 def test_a_file_that_a_writer_holds(mode):
     opening = "import h5py; file = h5py.File('in.h5', 'w', libver='latest'); file['x'] = [[1]]"
     script = "\n".join([opening, mode, "print(flush=True); input()"])
-    with subprocess.Popen(
-        [sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE
-    ) as writer:
+    with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as writer:
         writer.stdout.readline()
         message = refusal("run", "in.h5", *JOB)
         writer.communicate(b"\n")

@@ -114,9 +114,7 @@ def test_the_job_is_recorded_and_a_later_format_refused():
 def test_types_chunks_and_compression(compress, chunks, dtype):
     write("in.h5", X)
     memory = "1M" if chunks and chunks[0] == 9 else "150K"
-    hpcwino.run(
-        "in.h5", "out.h5", BOX, compress=compress, chunks=chunks, out_dtype=dtype, memory=memory, threads=2
-    )
+    hpcwino.run("in.h5", "out.h5", BOX, compress=compress, chunks=chunks, out_dtype=dtype, memory=memory, threads=2)
     assert_same_bits(read("out.h5"), BOX(X).astype(dtype))
     with h5py.File("out.h5") as file:
         assert not chunks or file["data"].chunks == tuple(map(min, chunks, X.shape))
@@ -129,9 +127,7 @@ def test_h5dump_reads_it(extra):
     write("in.h5", X)
     succeed(*JOB, *extra)
     subprocess.run(["h5dump", "out.h5"], check=True, capture_output=True)
-    subprocess.run(
-        ["h5dump", "-d", "/data", "-b", "LE", "-o", "raw", "out.h5"], check=True, capture_output=True
-    )
+    subprocess.run(["h5dump", "-d", "/data", "-b", "LE", "-o", "raw", "out.h5"], check=True, capture_output=True)
     assert Path("raw").read_bytes() == BOX(X).tobytes()
 
 
@@ -146,9 +142,7 @@ def test_a_value_that_overflows_the_output_type_fails_the_run():
 def test_short_writes_lose_nothing(monkeypatch):
     write("in.h5", X)
     pwrite = os.pwrite
-    monkeypatch.setattr(
-        os, "pwrite", lambda descriptor, data, offset: pwrite(descriptor, data[:1001], offset)
-    )
+    monkeypatch.setattr(os, "pwrite", lambda descriptor, data, offset: pwrite(descriptor, data[:1001], offset))
     succeed(*JOB)
     assert_same_bits(read("out.h5"), BOX(X))
 

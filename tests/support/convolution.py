@@ -81,8 +81,7 @@ def apply_in_blocks(op, x, block):
     out = np.full(plan.output_shape, np.nan, plan.dtype)
     steps = [-(-block // alignment) * alignment for alignment in plan.alignment]
     cuts = [
-        [range(i, min(i + step, n)) for i in range(0, n, step)]
-        for step, n in zip(steps, out.shape[2:], strict=True)
+        [range(i, min(i + step, n)) for i in range(0, n, step)] for step, n in zip(steps, out.shape[2:], strict=True)
     ]
     for region in itertools.product(*cuts):
         apply_region(plan, x, region, out)

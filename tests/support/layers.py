@@ -29,14 +29,9 @@ def random_layer(rng):
     groups = pick(rng, 1, 1, 1, 2, 5)
     channels, filters = (pick(rng, 1, 2, 3, int(rng.integers(4, 24))) for _ in range(2))
     sizes = [int(rng.integers(1, (200, 36, 12)[axes - 1])) for _ in range(axes)]
-    padding = pick(
-        rng, "same", "same", [tuple(map(int, rng.integers(0, 9 - 2 * axes, 2))) for _ in range(axes)]
-    )
+    padding = pick(rng, "same", "same", [tuple(map(int, rng.integers(0, 9 - 2 * axes, 2))) for _ in range(axes)])
     if padding != "same":
-        sizes = [
-            max(n, (t - 1) * d + 1 - sum(p))
-            for n, t, d, p in zip(sizes, taps, dilation, padding, strict=True)
-        ]
+        sizes = [max(n, (t - 1) * d + 1 - sum(p)) for n, t, d, p in zip(sizes, taps, dilation, padding, strict=True)]
     options = {
         "stride": stride,
         "dilation": dilation,

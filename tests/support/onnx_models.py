@@ -18,9 +18,7 @@ class ModelWriter:
     def __getattr__(self, operator):
         def add(*inputs, **attributes):
             name = f"{operator.lower()}{len(self.nodes)}"
-            self.nodes.append(
-                helper.make_node(operator, list(map(self.name_of, inputs)), [name], name, **attributes)
-            )
+            self.nodes.append(helper.make_node(operator, list(map(self.name_of, inputs)), [name], name, **attributes))
             return name
 
         return add
@@ -37,8 +35,7 @@ class ModelWriter:
         """The model's file; by default, its output is the last node's."""
         inputs = [helper.make_tensor_value_info("x", TensorProto.FLOAT, self.shape)]
         results = [
-            helper.make_tensor_value_info(name, TensorProto.FLOAT, None)
-            for name in outputs or self.nodes[-1].output
+            helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in outputs or self.nodes[-1].output
         ]
         graph = helper.make_graph(self.nodes, "test", inputs, results, self.constants)
         model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", self.opset)])
@@ -73,6 +70,4 @@ def poisoned_call(network, x):
 def reference_of(network, x, region=None):
     plan = network.plan(x.shape, x.dtype)
     region = region or tuple(map(range, plan.output_shape[2:]))
-    return plan.reference(x[..., *(slice(part.start, part.stop) for (part,) in plan.needs(region))], region)[
-        0
-    ]
+    return plan.reference(x[..., *(slice(part.start, part.stop) for (part,) in plan.needs(region))], region)[0]

@@ -34,9 +34,7 @@ def made_up_study(path, times, mode="strong", arguments=("in.h5", "out.h5"), rep
     """`times` gives the seconds of each rank count's runs."""
     axis = 0 if mode == "weak" else None
     experiment = Experiment(mode, False, list(arguments), str(path), False, [8, 64, 512, 512], axis, 12)
-    study = Study(
-        path, "hpcwino-0", experiment, Site("pjm", ranks_per_node=4), list(times), repeats, str(path)
-    )
+    study = Study(path, "hpcwino-0", experiment, Site("pjm", ranks_per_node=4), list(times), repeats, str(path))
     for ranks, seconds in times.items():
         study.point_folder(ranks).mkdir(parents=True)
         for repeat, value in enumerate(seconds, 1):

@@ -107,9 +107,7 @@ class Assorted(nn.Module):
             *(nn.Conv2d(4, 4, 3, padding=1, padding_mode="circular"), nn.ELU(), nn.BatchNorm2d(4)),
             *(nn.AvgPool2d(2), nn.Dropout2d(), nn.ConvTranspose2d(4, 4, 4, 2, 1), nn.SiLU()),
         )
-        self.last = nn.Sequential(
-            nn.Conv2d(8, 4, 4, padding="same"), nn.LeakyReLU(0.1), nn.ReplicationPad2d(1)
-        )
+        self.last = nn.Sequential(nn.Conv2d(8, 4, 4, padding="same"), nn.LeakyReLU(0.1), nn.ReplicationPad2d(1))
         trained(self)
 
     def forward(self, x):

@@ -75,9 +75,7 @@ class Network(BaseOperation):
         network._require_patches()
         return network
 
-    def plan(
-        self, shape: Shape, dtype: DTypeLike = np.float32, machine: Machine | None = None
-    ) -> "NetworkPlan":
+    def plan(self, shape: Shape, dtype: DTypeLike = np.float32, machine: Machine | None = None) -> "NetworkPlan":
         """The plan for data of this shape and type. One for another `machine` can be shown, but not run."""
         key = (tuple(shape), np.dtype(dtype), machine or this_machine())
         return self._plans.get(key, lambda: self._new_plan(*key))
@@ -85,9 +83,7 @@ class Network(BaseOperation):
     def recipe(self) -> Recipe:
         options = {"pre": self._pre, "post": self._post, "block": self._block, "halo": self._halo}
         model = np.frombuffer(self._model.content, np.uint8)
-        return Recipe(
-            "network", {name: arguments.as_json(value) for name, value in options.items()}, {"model": model}
-        )
+        return Recipe("network", {name: arguments.as_json(value) for name, value in options.items()}, {"model": model})
 
     def _set_blocks(self, block: Any, halo: Any) -> None:
         self._block, self._halo = (

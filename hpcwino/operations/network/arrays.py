@@ -51,19 +51,11 @@ def block_extents(plan: NetworkPlan, activation_bytes: int) -> Shape:
     space = plan.output_shape[2:]
     extents = list(space)
     while (excess := plan.activation_bytes(tuple(extents)) / activation_bytes) > 1:
-        halos = [
-            math.ceil(halo / axis_map.step) for halo, axis_map in zip(plan.halo, plan.axis_maps, strict=True)
-        ]
+        halos = [math.ceil(halo / axis_map.step) for halo, axis_map in zip(plan.halo, plan.axis_maps, strict=True)]
         thinner = {}
         for axis, extent in enumerate(extents):
-            count = ceil_div(
-                space[axis], max(1, min(int(extent / min(excess, 2)), extent - plan.alignment[axis]))
-            )
-            if (
-                halos[axis]
-                <= (smaller := round_up(ceil_div(space[axis], count), plan.alignment[axis]))
-                < extent
-            ):
+            count = ceil_div(space[axis], max(1, min(int(extent / min(excess, 2)), extent - plan.alignment[axis])))
+            if halos[axis] <= (smaller := round_up(ceil_div(space[axis], count), plan.alignment[axis])) < extent:
                 thinner[axis] = smaller
         if not thinner:
             break

@@ -14,9 +14,7 @@ FLOAT_TYPES = (1, 10, 11, 16)
 BOOL_TYPE = 9
 
 
-def slices_of(
-    starts: Array, ends: Array, axes: Array | None = None, steps: Array | None = None
-) -> dict[int, slice]:
+def slices_of(starts: Array, ends: Array, axes: Array | None = None, steps: Array | None = None) -> dict[int, slice]:
     """The arguments of Slice, by axis."""
     return {
         int(index if axes is None else axes[index]): slice(
@@ -66,9 +64,7 @@ FOLDS: dict[str, Callable[..., Any]] = {
     "Ceil": _plainly(np.ceil),
     "Concat": lambda node, *parts: np.concatenate(parts, node.attributes["axis"]),
     "Constant": lambda node: next(iter(node.attributes.values())),
-    "ConstantOfShape": lambda node, shape: np.broadcast_to(
-        node.attributes.get("value", np.zeros(1)).flat[0], shape
-    ),
+    "ConstantOfShape": lambda node, shape: np.broadcast_to(node.attributes.get("value", np.zeros(1)).flat[0], shape),
     "Div": _divide,
     "Equal": _plainly(np.equal),
     "Expand": lambda node, data, shape: np.broadcast_to(data, np.broadcast_shapes(data.shape, tuple(shape))),

@@ -42,9 +42,7 @@ class ConvPlans:
         """The bytes of all weights, and of the scratch that the layers share."""
 
         def measure() -> int:
-            needs = [
-                plan.memory(plan.output_shape[0], plan.output_shape[2:], threads) for plan in self.typical
-            ]
+            needs = [plan.memory(plan.output_shape[0], plan.output_shape[2:], threads) for plan in self.typical]
             return max((scratch for scratch, _ in needs), default=0) + sum(weights for _, weights in needs)
 
         return self._memory.get(threads, measure)
@@ -76,9 +74,7 @@ class ConvPlans:
     def _new_conv(self, layer: Convolution) -> Conv:
         scale = layer.scale.reshape(-1, *[1] * (layer.filters.ndim - 1))
         return Conv(
-            np.multiply(
-                layer.filters, scale, out=np.empty(layer.filters.shape, self._dtype), casting="same_kind"
-            ),
+            np.multiply(layer.filters, scale, out=np.empty(layer.filters.shape, self._dtype), casting="same_kind"),
             layer.bias,
             stride=[window.stride for window in layer.windows],
             dilation=[window.dilation for window in layer.windows],

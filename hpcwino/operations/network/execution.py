@@ -39,25 +39,19 @@ Action = Callable[[list[Array], Array, int | None], Counts | None]
 
 
 class Program:
-    def __init__(
-        self, graph: Graph, region: Region, engine: Any, dtype: np.dtype[Any], plans: ConvPlans
-    ) -> None:
+    def __init__(self, graph: Graph, region: Region, engine: Any, dtype: np.dtype[Any], plans: ConvPlans) -> None:
         self._engine, self._dtype, self._plans = engine, dtype, plans
         self.boxes = graph.boxes(region)
         self.placement = Placement(graph, self.boxes)
         self.steps = [
-            (layer, layer.needs(box := self.boxes[layer.result]), self._prepare(layer, box))
-            for layer in graph.layers
+            (layer, layer.needs(box := self.boxes[layer.result]), self._prepare(layer, box)) for layer in graph.layers
         ]
 
     def run(self, x: Array, out: Array, arena: Array, threads: int | None) -> list[Counts]:
         arrays = self.placement.arrays(x, out, arena)
         counts = []
         for layer, needs, action in self.steps:
-            inputs = [
-                cut(arrays[each], self.boxes[each], box)
-                for each, box in zip(layer.sources, needs, strict=True)
-            ]
+            inputs = [cut(arrays[each], self.boxes[each], box) for each, box in zip(layer.sources, needs, strict=True)]
             counts.append(action(inputs, arrays[layer.result], threads) or Counts())
         return counts
 
@@ -88,9 +82,7 @@ class Program:
 
         def combine(inputs: list[Array], out: Array, threads: int | None) -> Counts:
             x, others = inputs[0], iter(inputs[1:])
-            terms = [
-                (code, next(others) if isinstance(operand, Tensor) else operand) for code, operand in steps
-            ]
+            terms = [(code, next(others) if isinstance(operand, Tensor) else operand) for code, operand in steps]
             if isinstance(layer, Normalise):
                 terms = self._standardising_terms(layer, x, threads) + terms
                 x = cut(x, layer.source.whole, box)
@@ -127,25 +119,21 @@ class Program:
 
     def _global_pool(self, layer: GlobalPool, box: Region) -> Action:
         def pool(inputs: list[Array], out: Array, threads: int | None) -> None:
-            out[...] = self._moments(inputs[0], threads)[
-                ..., LARGEST if layer.takes_maximum else MEAN
-            ].reshape(out.shape)
+            out[...] = self._moments(inputs[0], threads)[..., LARGEST if layer.takes_maximum else MEAN].reshape(
+                out.shape
+            )
 
         return pool
 
     def _softmax(self, layer: Softmax, box: Region) -> Action:
-        return lambda inputs, out, threads: self._engine.softmax_channels(
-            inputs[0], out, _threads(threads, out)
-        )
+        return lambda inputs, out, threads: self._engine.softmax_channels(inputs[0], out, _threads(threads, out))
 
     def _concat(self, layer: Concat, box: Region) -> Action:
         def copy_the_rest(inputs: list[Array], out: Array, threads: int | None) -> None:
             channel = 0
             for source, x in zip(layer.sources, inputs, strict=True):
                 if not self.placement.is_inside(source, layer.result, channel):
-                    self._engine.combine_terms(
-                        x, [], out[:, channel : channel + source.channels], _threads(threads, x)
-                    )
+                    self._engine.combine_terms(x, [], out[:, channel : channel + source.channels], _threads(threads, x))
                 channel += source.channels
 
         return copy_the_rest
@@ -159,9 +147,7 @@ class Program:
             starts, offsets = np.divmod(firsts, layer.factors)
             phase = layer.phases[np.ravel_multi_index(tuple(offsets), layer.factors)]
             source = layer.sources.index(phase.tensor)
-            rows = (
-                slice(start - held.start, None) for start, held in zip(starts, needs[source], strict=True)
-            )
+            rows = (slice(start - held.start, None) for start, held in zip(starts, needs[source], strict=True))
             picks.append((source, (slice(None), phase.channels, *rows)))
         factors = (1, 1, *layer.factors)[-3:]
 
@@ -174,8 +160,7 @@ class Program:
     def _resample(self, layer: Resample, box: Region) -> Action:
         (held,) = layer.needs(box)
         tables = [
-            sampler.table(np.arange(part.start, part.stop))
-            for sampler, part in zip(layer.samplers, box, strict=True)
+            sampler.table(np.arange(part.start, part.stop)) for sampler, part in zip(layer.samplers, box, strict=True)
         ]
         filled = [np.flatnonzero((table.indices != ABSENT).any(1)) for table in tables]
         inner = [slice(rows[0], rows[-1] + 1) if rows.size else slice(0, 0) for rows in filled]
@@ -206,9 +191,7 @@ def _engine_table(table: Table, outputs: slice, first_input: int, dtype: np.dtyp
     last = indices.max(1, keepdims=True)
     indices = np.where(indices == ABSENT, last, indices)
     shares = indices == last
-    weights = np.where(
-        shares, (weights * shares).sum(1, keepdims=True) / shares.sum(1, keepdims=True), weights
-    )
+    weights = np.where(shares, (weights * shares).sum(1, keepdims=True) / shares.sum(1, keepdims=True), weights)
     return Table(
         np.ascontiguousarray(np.maximum(indices - first_input, 0), np.intp),
         np.ascontiguousarray(weights, dtype),

@@ -35,36 +35,24 @@ def fuse(graph: Graph) -> Graph:
         maker = makers.get(layer.source)
         if type(layer) is Convolution and isinstance(maker, Resample):
             layer = _absorb_padding(layer, maker)
-        elif (
-            type(layer) is Pointwise
-            and readers[layer.source] == 1
-            and layer.source.channels == layer.result.channels
-        ):
+        elif type(layer) is Pointwise and readers[layer.source] == 1 and layer.source.channels == layer.result.channels:
             if isinstance(maker, Pointwise):
                 layer = replace(maker, result=layer.result, steps=maker.steps + layer.steps)
             elif isinstance(maker, Convolution):
                 makers[layer.source], left = _absorb_steps(maker, layer.steps)
-                layer = (
-                    replace(layer, steps=left) if left else replace(makers[layer.source], result=layer.result)
-                )
+                layer = replace(layer, steps=left) if left else replace(makers[layer.source], result=layer.result)
             elif maker and not layer.steps:
                 layer = replace(maker, result=layer.result)
         makers[layer.result] = layer
     plain = (part for layer in makers.values() for part in _split_phases(layer))
-    return Graph(
-        graph.input, graph.output, [part for layer in plain for part in _split_padding(layer)]
-    ).pruned()
+    return Graph(graph.input, graph.output, [part for layer in plain for part in _split_padding(layer)]).pruned()
 
 
-def _absorb_steps(
-    layer: Convolution, steps: tuple[Step | Term, ...]
-) -> tuple[Convolution, tuple[Step | Term, ...]]:
+def _absorb_steps(layer: Convolution, steps: tuple[Step | Term, ...]) -> tuple[Convolution, tuple[Step | Term, ...]]:
     """Moves the leading steps into the filters, the bias and the post steps; also gives those left."""
     for index, step in enumerate(steps):
         operand = step[1]
-        is_linear = (
-            step.name in ("add", "mul") and not isinstance(operand, Tensor) and np.isfinite(operand).all()
-        )
+        is_linear = step.name in ("add", "mul") and not isinstance(operand, Tensor) and np.isfinite(operand).all()
         if is_linear and not layer.post and step.name == "add":
             layer = replace(layer, bias=layer.bias + operand)
         elif is_linear and not layer.post:
@@ -84,11 +72,7 @@ def _absorb_padding(layer: Convolution, padding: Resample) -> Convolution:
     for window, border in zip(layer.windows, borders, strict=True):
         # A block holds only what its windows cover, so a mirror image must lie inside the window.
         widest = window.span - 1 if mode == "constant" else min((window.span - 1) // 2, border.size - 1)
-        if (
-            window.before
-            or window.after
-            or not all(0 <= side <= widest for side in (border.before, border.after))
-        ):
+        if window.before or window.after or not all(0 <= side <= widest for side in (border.before, border.after)):
             return layer
         windows.append(window._replace(before=border.before, after=border.after))
     return replace(layer, source=padding.source, windows=tuple(windows), boundary=mode)
@@ -103,10 +87,7 @@ class _AxisPhase(NamedTuple):
 
 
 def _axis_phase(window: Window, phase: int, inputs: int, outputs: int) -> _AxisPhase:
-    offsets = {
-        tap: divmod(phase + window.before - tap * window.dilation, window.stride)
-        for tap in range(window.taps)
-    }
+    offsets = {tap: divmod(phase + window.before - tap * window.dilation, window.stride) for tap in range(window.taps)}
     taps = [tap for tap in reversed(offsets) if offsets[tap][1] == 0]
     count = max(len(range(phase, outputs, window.stride)), 1)
     dilation = window.dilation // math.gcd(window.dilation, window.stride)
@@ -123,9 +104,7 @@ def _split_phases(layer: Layer) -> Iterator[Layer]:
         [_axis_phase(window, phase, inputs, outputs) for phase in range(window.stride)]
         for window, inputs, outputs in zip(layer.windows, layer.source.space, layer.result.space, strict=True)
     ]
-    alike: dict[tuple[tuple[Window, ...], Shape], dict[int, tuple[_AxisPhase, ...]]] = (
-        collections.defaultdict(dict)
-    )
+    alike: dict[tuple[tuple[Window, ...], Shape], dict[int, tuple[_AxisPhase, ...]]] = collections.defaultdict(dict)
     for number, axes in enumerate(itertools.product(*by_axis)):
         alike[tuple(axis.window for axis in axes), tuple(axis.outputs for axis in axes)][number] = axes
     phases = {}
@@ -147,13 +126,9 @@ def _split_phases(layer: Layer) -> Iterator[Layer]:
             layer.groups,
             post=layer.post,
         )
-        phases.update(
-            {number: Phase(result, slice(place, None, count)) for place, number in enumerate(members)}
-        )
+        phases.update({number: Phase(result, slice(place, None, count)) for place, number in enumerate(members)})
     factors = tuple(window.stride for window in layer.windows)
-    yield Interleave(
-        layer.name, phases[0].tensor, layer.result, factors, [phases[number] for number in sorted(phases)]
-    )
+    yield Interleave(layer.name, phases[0].tensor, layer.result, factors, [phases[number] for number in sorted(phases)])
 
 
 def _taps_of(filters: Array, axes: tuple[_AxisPhase, ...]) -> Array:
@@ -164,9 +139,7 @@ def _taps_of(filters: Array, axes: tuple[_AxisPhase, ...]) -> Array:
 
 def _split_padding(layer: Layer) -> Iterator[Layer]:
     """Makes padding that is as wide as a window a layer of its own."""
-    if not isinstance(layer, Convolution) or all(
-        max(each.before, each.after) < each.span for each in layer.windows
-    ):
+    if not isinstance(layer, Convolution) or all(max(each.before, each.after) < each.span for each in layer.windows):
         yield layer
         return
     source = layer.source
@@ -176,6 +149,4 @@ def _split_padding(layer: Layer) -> Iterator[Layer]:
     space = (each.size + each.before + each.after for each in borders)
     padded = source.mapped(source.channels, space, (each.axis_map for each in borders))
     yield Resample(layer.name, source, padded, borders)
-    yield replace(
-        layer, source=padded, windows=tuple(each._replace(before=0, after=0) for each in layer.windows)
-    )
+    yield replace(layer, source=padded, windows=tuple(each._replace(before=0, after=0) for each in layer.windows))

@@ -108,8 +108,7 @@ class Interleave(Layer):
 
     def needs(self, box: Region) -> list[Region]:
         coarse = [
-            range(part[0] // factor, part[-1] // factor + 1)
-            for part, factor in zip(box, self.factors, strict=True)
+            range(part[0] // factor, part[-1] // factor + 1) for part, factor in zip(box, self.factors, strict=True)
         ]
         return [clipped(coarse, source) for source in self.sources]
 
@@ -183,9 +182,7 @@ class Graph:
             math.lcm(*(max(1, round(each.maps[axis].step)) for each in tensors))
             for axis in range(len(self.input.space))
         )
-        return tuple(
-            max(1, round(period / each.step)) for period, each in zip(periods, self.output.maps, strict=True)
-        )
+        return tuple(max(1, round(period / each.step)) for period, each in zip(periods, self.output.maps, strict=True))
 
     @property
     def wrapped_axes(self) -> set[int]:

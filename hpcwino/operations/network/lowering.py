@@ -18,9 +18,7 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(["Relu", "LeakyRelu", "Elu", "Sigmoid", "Tanh", "Log"], value_nodes.activation),
     **dict.fromkeys(["Add", "Sub", "Mul", "Div"], value_nodes.arithmetic),
     **dict.fromkeys(["InstanceNormalization", "GroupNormalization"], value_nodes.normalise),
-    **dict.fromkeys(
-        ["GlobalAveragePool", "GlobalMaxPool", "ReduceMean", "ReduceMax"], value_nodes.global_pool
-    ),
+    **dict.fromkeys(["GlobalAveragePool", "GlobalMaxPool", "ReduceMean", "ReduceMax"], value_nodes.global_pool),
     **dict.fromkeys(["Identity", "Dropout", "Cast"], value_nodes.unchanged),
     **dict.fromkeys(["MaxPool", "AveragePool"], spatial_nodes.pool),
     "BatchNormalization": value_nodes.batch_norm,
@@ -80,9 +78,7 @@ class Lowering:
             for size, step in zip(graph.output.space, graph.grid, strict=True)
         )
         halos = []
-        for inputs, outputs, (first, step) in zip(
-            graph.boxes(cell)[graph.input], cell, graph.output.maps, strict=True
-        ):
+        for inputs, outputs, (first, step) in zip(graph.boxes(cell)[graph.input], cell, graph.output.maps, strict=True):
             edge = first + (1 - step) / 2
             halos.append(
                 max(
@@ -119,16 +115,12 @@ class Lowering:
         image = first = Tensor(model.channels, space, (AxisMap(0, 1),) * len(space))
         if self._pre:
             image = builder.add_steps("pre", image, *self._pre)
-        image = spatial_nodes.add_border(
-            builder, "padding", image, [(0, extra) for extra in padding], "reflect"
-        )
+        image = spatial_nodes.add_border(builder, "padding", image, [(0, extra) for extra in padding], "reflect")
         values: dict[str, Any] = {**model.constants, model.input: image, "": None}
         for node in model.nodes:
             values[node.output] = _evaluate(builder, node, values)
         if not isinstance(last := values.get(model.output), Tensor):
-            raise ValueError(
-                f"the model's output {model.output!r} is not an image that depends on its input."
-            )
+            raise ValueError(f"the model's output {model.output!r} is not an image that depends on its input.")
         if last.is_global:
             raise ValueError("the model's output has no space left: it is not fully convolutional.")
         steps = [axis_map.step for axis_map in last.maps]
@@ -141,8 +133,7 @@ class Lowering:
             raise SizeMismatchError(f"its output would have the size {last.space}", short)
         last = builder.add_steps("post", last, *self._post)
         kept = tuple(
-            size - int(extra / step + 1e-9)
-            for size, extra, step in zip(last.space, padding, steps, strict=True)
+            size - int(extra / step + 1e-9) for size, extra, step in zip(last.space, padding, steps, strict=True)
         )
         return Lowered(Graph(first, last, builder.layers).pruned(), kept, padding, builder.obstacles)
 
@@ -152,11 +143,7 @@ def _evaluate(builder: Builder, node: Node, values: dict[str, Any]) -> Any:
         raise node.refusal(f"reads {missing[0]!r}, which is not the first output of an earlier node.")
     inputs = [values[name] for name in node.inputs]
     looked_at = inputs[:-1] if node.operator in BLIND_TO_VALUES else inputs
-    images = [
-        place
-        for place, value in enumerate(looked_at)
-        if value is not None and not isinstance(value, np.ndarray)
-    ]
+    images = [place for place, value in enumerate(looked_at) if value is not None and not isinstance(value, np.ndarray)]
     if node.operator not in (LOWERINGS if images else FOLDS):
         raise node.refusal(f"is not supported on {'images' if images else 'constants'}.")
     if any(images) and node.operator not in JOINS_IMAGES:

@@ -43,9 +43,7 @@ class Model:
 def read_model(source: str | os.PathLike[str] | bytes) -> Model:
     proto, content = _load(source)
     graph = proto.graph
-    opset = max(
-        (entry.version for entry in proto.opset_import if entry.domain in STANDARD_DOMAINS), default=0
-    )
+    opset = max((entry.version for entry in proto.opset_import if entry.domain in STANDARD_DOMAINS), default=0)
     if opset < OLDEST_OPSET:
         found = f"uses ONNX opset {opset}" if opset else "names no ONNX opset"
         raise ValueError(f"the model {found}. Export it again with opset_version={OLDEST_OPSET} or later.")
@@ -57,9 +55,7 @@ def read_model(source: str | os.PathLike[str] | bytes) -> Model:
             raise ValueError(f"the model must have one {role}, but it has {len(names)}: {names}.")
     sizes = [axis.dim_value or None for axis in inputs[0].type.tensor_type.shape.dim]
     if not 3 <= len(sizes) <= 5:
-        raise ValueError(
-            f"the model's input has {len(sizes)} axes, not (batch, channel) and 1 to 3 of space."
-        )
+        raise ValueError(f"the model's input has {len(sizes)} axes, not (batch, channel) and 1 to 3 of space.")
     if sizes[1] is None:
         raise ValueError("the model's number of input channels is dynamic. Export it with that axis fixed.")
     output = graph.output[0].name
@@ -90,9 +86,7 @@ def _load(source: str | os.PathLike[str] | bytes) -> tuple[Any, bytes]:
     try:
         onnx.load_external_data_for_model(proto, os.path.dirname(os.path.abspath(name)))
     except (onnx.checker.ValidationError, ValueError) as error:
-        raise OSError(
-            f"{name} keeps its weights in a side file, which must lie beside it: {error}"
-        ) from error
+        raise OSError(f"{name} keeps its weights in a side file, which must lie beside it: {error}") from error
     return proto, proto.SerializeToString(deterministic=True)
 
 
@@ -106,11 +100,7 @@ def _nodes_behind(output: str, protos: Any) -> tuple[Node, ...]:
             continue
         operator = proto.op_type if proto.domain in STANDARD_DOMAINS else f"{proto.domain}.{proto.op_type}"
         attributes = {entry.name: _plain(get_attribute_value(entry)) for entry in proto.attribute}
-        name = (
-            proto.name
-            if proto.name and uses[proto.name] == 1
-            else f"{proto.name} -> {proto.output[0]}".lstrip()
-        )
+        name = proto.name if proto.name and uses[proto.name] == 1 else f"{proto.name} -> {proto.output[0]}".lstrip()
         nodes.append(Node(operator, name, tuple(proto.input), proto.output[0], attributes))
         wanted.update(filter(None, proto.input))
     return tuple(reversed(nodes))

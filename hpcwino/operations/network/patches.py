@@ -59,29 +59,21 @@ class PatchPlan(NetworkPlan):
         while True:
             lowered, graph = self._graphs_for(extents_of(tuple(inputs)))
             firsts = [int(part.start / step) for part, step in zip(inputs, self._steps, strict=True)]
-            short = [
-                axis
-                for axis, size in enumerate(lowered.output_space)
-                if firsts[axis] + size < blocks[axis].stop
-            ]
+            short = [axis for axis, size in enumerate(lowered.output_space) if firsts[axis] + size < blocks[axis].stop]
             if not short:
                 break
             # The pooling has dropped an odd value that the block needs.
             for axis in short:
                 start, stop = inputs[axis].start, inputs[axis].stop
                 at_end = stop == self._input_space[axis]
-                inputs[axis] = (
-                    range(start - self._steps[axis].numerator, stop) if at_end else range(start, stop + 1)
-                )
+                inputs[axis] = range(start - self._steps[axis].numerator, stop) if at_end else range(start, stop + 1)
         outputs = tuple(
             range(part.start - first, part.stop - first) for part, first in zip(region, firsts, strict=True)
         )
         return Piece(tuple(inputs), graph.input.whole, lowered, graph, outputs)
 
     def _graphs_for(self, space: Shape) -> tuple[Lowered, Graph]:
-        return self._graphs.get(
-            space, lambda: (lowered := self._shared.lowering.lower(space), fuse(lowered.graph))
-        )
+        return self._graphs.get(space, lambda: (lowered := self._shared.lowering.lower(space), fuse(lowered.graph)))
 
     def _block_at(self, axis: int, output: int) -> range:
         start = output - output % self._block[axis]
@@ -98,8 +90,6 @@ class PatchPlan(NetworkPlan):
         region = []
         for axis, size in enumerate(self._space):
             middle = max(size - self._block[axis], 0) // 2
-            choices = (
-                self._block_at(axis, min(middle + offset, size - 1)) for offset in (0, self._block[axis])
-            )
+            choices = (self._block_at(axis, min(middle + offset, size - 1)) for offset in (0, self._block[axis]))
             region.append(max(choices, key=lambda block: len(self._patch_of(axis, block))))
         return tuple(region)

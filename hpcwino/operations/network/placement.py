@@ -18,21 +18,15 @@ class Placement:
         self._last_read = {each: time for time, layer in enumerate(graph.layers) for each in layer.sources}
         self._hosts = self._find_hosts()
         self._offsets = self._pack()
-        self.arena_values = max(
-            (offset + self._size(each) for each, offset in self._offsets.items()), default=0
-        )
+        self.arena_values = max((offset + self._size(each) for each, offset in self._offsets.items()), default=0)
 
     def arrays(self, x: Array, out: Array, arena: Array) -> dict[Tensor, Array]:
         """A view of each tensor's box."""
         arrays, batch = {self._graph.input: x, self._graph.output: out}, len(x)
         for tensor, offset in self._offsets.items():
             box = self._boxes[tensor]
-            planes = arena[batch * offset : batch * (offset + self._size(tensor))].reshape(
-                batch, tensor.channels, -1
-            )
-            arrays[tensor] = np.reshape(
-                planes[..., : volume(box)], (batch, tensor.channels, *extents_of(box))
-            )
+            planes = arena[batch * offset : batch * (offset + self._size(tensor))].reshape(batch, tensor.channels, -1)
+            arrays[tensor] = np.reshape(planes[..., : volume(box)], (batch, tensor.channels, *extents_of(box)))
         for tensor, (host, channel) in self._hosts.items():
             arrays[tensor] = arrays[host][:, channel : channel + tensor.channels]
         return arrays
@@ -52,9 +46,7 @@ class Placement:
         for time, layer in reversed(list(enumerate(layers))):
             result, channel = layer.result, 0
             for source in layer.sources:
-                is_free = (
-                    source is not self._graph.input and source not in hosts and boxes[source] == boxes[result]
-                )
+                is_free = source is not self._graph.input and source not in hosts and boxes[source] == boxes[result]
                 if isinstance(layer, Concat):
                     if is_free:
                         hosts[source] = (result, channel)

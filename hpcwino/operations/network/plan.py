@@ -143,9 +143,7 @@ class NetworkPlan:
             boxes = graph.boxes(outputs)
             for layer in convolutions_of(graph):
                 sides[layer.name] += np.multiply(extents_of(boxes[layer.result]), weights)
-        flops = sum(
-            2 * layer.filters.size * sides[layer.name].prod() for layer in convolutions_of(self._graph)
-        )
+        flops = sum(2 * layer.filters.size * sides[layer.name].prod() for layer in convolutions_of(self._graph))
         return max(0.0, float(1 - self._whole_flops / flops)) if flops else 0.0
 
     def program(self, region: Region) -> Program:
@@ -162,9 +160,7 @@ class NetworkPlan:
             graph.output.channels,
             *extents_of(region),
         ):
-            raise ValueError(
-                f"arrays of the shapes {x.shape} and {out.shape} do not fit the region {region}."
-            )
+            raise ValueError(f"arrays of the shapes {x.shape} and {out.shape} do not fit the region {region}.")
         program = self.program(region)
         x = cut(x, held, program.boxes[graph.input])
         values = program.placement.arena_values
@@ -233,9 +229,7 @@ class NetworkPlan:
         def measure() -> Measure:
             *_, graph, outputs = self._piece(self._middle(extents))
             boxes = graph.boxes(outputs)
-            return Measure(
-                Placement(graph, boxes).arena_values * self.dtype.itemsize, direct_flops(graph, boxes)
-            )
+            return Measure(Placement(graph, boxes).arena_values * self.dtype.itemsize, direct_flops(graph, boxes))
 
         return self._measures.get(tuple(extents), measure)
 

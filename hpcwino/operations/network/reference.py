@@ -25,20 +25,11 @@ from hpcwino.operations.network.layers import (
     part_of,
 )
 from hpcwino.operations.network.sampling import ABSENT, Border
+from hpcwino.operations.post import IN_NUMPY
 from hpcwino.operations.protocol import Array, Region
 
 STEPS: dict[str, Callable[[Array, Any], Any]] = {
-    "relu": lambda x, _: np.maximum(x, 0),
-    "leaky": lambda x, slope: np.where(x < 0, x * slope, x),
-    "abs": lambda x, _: np.abs(x),
-    "square": lambda x, _: x * x,
-    "floor": np.maximum,
-    "add": np.add,
-    "mul": np.multiply,
-    "log": lambda x, _: np.log(x),
-    "log2": lambda x, _: np.log2(x),
-    "log10": lambda x, _: np.log10(x),
-    "log1p": lambda x, _: np.log1p(x),
+    **IN_NUMPY,
     "sub": np.subtract,
     "div": np.divide,
     "sub_from": lambda x, other: other - x,
@@ -59,9 +50,7 @@ def evaluate(graph: Graph, x: Array, held: Region, region: Region) -> tuple[Arra
         for layer in graph.layers:
             box = boxes[layer.result]
             needs = layer.needs(box)
-            inputs = [
-                cut(arrays[each], boxes[each], part) for each, part in zip(layer.sources, needs, strict=True)
-            ]
+            inputs = [cut(arrays[each], boxes[each], part) for each, part in zip(layer.sources, needs, strict=True)]
             arrays[layer.result] = _apply(layer, inputs, needs, box)
             sizes[layer.result] = _size(layer, arrays[layer.result], sizes.get(layer.source, 0.0))
             arrays = {each: array for each, array in arrays.items() if last_reader.get(each) is not layer}
@@ -150,9 +139,7 @@ def _resample(layer: Resample, x: Array, held: Region, box: Region) -> Array:
         if layer.takes_maximum:
             x = np.where(indices == ABSENT, -np.inf, taps).max(-1)
         else:
-            x = np.where(
-                indices == ABSENT, layer.fill if isinstance(sampler, Border) else 0, taps * weights
-            ).sum(-1)
+            x = np.where(indices == ABSENT, layer.fill if isinstance(sampler, Border) else 0, taps * weights).sum(-1)
         x = np.moveaxis(x, -1, axis)
     return x
 

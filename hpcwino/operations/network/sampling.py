@@ -40,9 +40,7 @@ class Window(NamedTuple):
 
     def reach(self, outputs: range) -> range:
         """The inputs under these outputs, padding included."""
-        return range(
-            outputs[0] * self.stride - self.before, outputs[-1] * self.stride - self.before + self.span
-        )
+        return range(outputs[0] * self.stride - self.before, outputs[-1] * self.stride - self.before + self.span)
 
 
 class Table(NamedTuple):

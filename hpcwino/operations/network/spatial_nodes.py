@@ -38,12 +38,8 @@ def convolution(builder: Builder, node: Node, x: Tensor, filters: Array, bias: A
     groups = node.attributes.get("group", 1)
     _check_filters(node, x, filters, filters.shape[1] * groups)
     windows = _windows(node, x, filters.shape[2:])
-    result = x.mapped(
-        len(filters), map(Window.outputs, windows, x.space), (each.axis_map for each in windows)
-    )
-    return builder.add(
-        Convolution(str(node), x, result, filters, *_scale_and_bias(result, bias), windows, groups)
-    )
+    result = x.mapped(len(filters), map(Window.outputs, windows, x.space), (each.axis_map for each in windows))
+    return builder.add(Convolution(str(node), x, result, filters, *_scale_and_bias(result, bias), windows, groups))
 
 
 def transposed(builder: Builder, node: Node, x: Tensor, filters: Array, bias: Array | None = None) -> Tensor:
@@ -67,9 +63,7 @@ def transposed(builder: Builder, node: Node, x: Tensor, filters: Array, bias: Ar
         ),
         (AxisMap(-window.axis_map.first / window.stride, 1 / window.stride) for window in windows),
     )
-    by_output = (
-        filters.reshape(groups, -1, *filters.shape[1:]).swapaxes(1, 2).reshape(result.channels, -1, *taps)
-    )
+    by_output = filters.reshape(groups, -1, *filters.shape[1:]).swapaxes(1, 2).reshape(result.channels, -1, *taps)
     return builder.add(
         Transposed(str(node), x, result, by_output, *_scale_and_bias(result, bias), tuple(windows), groups)
     )
@@ -77,9 +71,7 @@ def transposed(builder: Builder, node: Node, x: Tensor, filters: Array, bias: Ar
 
 def pool(builder: Builder, node: Node, x: Tensor) -> Tensor:
     windows = _windows(node, x, node.attributes["kernel_shape"])
-    round_up, counts_padding = (
-        bool(node.attributes.get(name)) for name in ("ceil_mode", "count_include_pad")
-    )
+    round_up, counts_padding = (bool(node.attributes.get(name)) for name in ("ceil_mode", "count_include_pad"))
     samplers = [Pooling(size, window, counts_padding) for size, window in zip(x.space, windows, strict=True)]
     space = [sampler.window.outputs(sampler.size, round_up) for sampler in samplers]
     return _resample(builder, node, x, samplers, space, takes_maximum=node.operator == "MaxPool")
@@ -156,8 +148,7 @@ def crop(builder: Builder, node: Node, x: Tensor, *bounds: Array) -> Tensor | St
         if axis < 0 or part.step != 1:
             raise node.refusal("does more than crop the space axes.")
         if readers and all(
-            each.operator == "Concat" and each.attributes["axis"] % len(x.shape) == axis + 2
-            for each in readers
+            each.operator == "Concat" and each.attributes["axis"] % len(x.shape) == axis + 2 for each in readers
         ):
             return Strip(x, axis, range(x.space[axis])[part])
         size = builder.size_when_exported(node, axis, x.space[axis], part)
@@ -194,9 +185,7 @@ def depth_to_space(builder: Builder, node: Node, x: Tensor) -> Tensor:
         phases = [Phase(x, slice(phase, None, count)) for phase in range(count)]
     else:
         phases = [Phase(x, slice(phase * channels, (phase + 1) * channels)) for phase in range(count)]
-    result = x.mapped(
-        channels, (size * factor for size in x.space), [AxisMap(0.5 / factor - 0.5, 1 / factor)] * axes
-    )
+    result = x.mapped(channels, (size * factor for size in x.space), [AxisMap(0.5 / factor - 0.5, 1 / factor)] * axes)
     return builder.add(Interleave(str(node), x, result, (factor,) * axes, phases))
 
 

@@ -32,18 +32,14 @@ class Grouped(NamedTuple):
 
 def activation(builder: Builder, node: Node, x: Tensor) -> Tensor:
     name = "leaky" if node.operator == "LeakyRelu" else node.operator.lower()
-    return builder.add_steps(
-        node, x, Step(name, node.attributes.get("alpha", DEFAULT_ALPHAS.get(node.operator, 0.0)))
-    )
+    return builder.add_steps(node, x, Step(name, node.attributes.get("alpha", DEFAULT_ALPHAS.get(node.operator, 0.0))))
 
 
 def prelu(builder: Builder, node: Node, x: Tensor, slope: Array) -> Tensor:
     return builder.add_steps(node, x, _with_constant("leaky", per_channel(node, slope, x)))
 
 
-def clip(
-    builder: Builder, node: Node, x: Tensor, low: Array | None = None, high: Array | None = None
-) -> Tensor:
+def clip(builder: Builder, node: Node, x: Tensor, low: Array | None = None, high: Array | None = None) -> Tensor:
     steps = []
     if low is not None and low.item() > -math.inf:
         steps += [Step("floor", float(low.item()))]
@@ -81,9 +77,7 @@ def batch_norm(
     return builder.add_steps(node, x, Term("mul", factor), Term("add", bias - mean * factor))
 
 
-def normalise(
-    builder: Builder, node: Node, x: Tensor | Grouped, scale: Array, bias: Array
-) -> Tensor | Grouped:
+def normalise(builder: Builder, node: Node, x: Tensor | Grouped, scale: Array, bias: Array) -> Tensor | Grouped:
     source, groups = x if isinstance(x, Grouped) else (x, node.attributes.get("num_groups", x.channels))
     kind = "GroupNorm" if isinstance(x, Grouped) or "num_groups" in node.attributes else "InstanceNorm"
     builder.obstacles.append(f"{node} takes {kind} statistics over the whole image")
@@ -124,13 +118,8 @@ def global_pool(builder: Builder, node: Node, x: Tensor, axes: Array | None = No
 
 
 def softmax(builder: Builder, node: Node, x: Tensor) -> Tensor:
-    if (
-        builder.model.opset < FIRST_OPSET_WITH_PLAIN_SOFTMAX
-        or node.attributes.get("axis", -1) % len(x.shape) != 1
-    ):
-        raise node.refusal(
-            f"must run over the channels alone, with opset {FIRST_OPSET_WITH_PLAIN_SOFTMAX} or later."
-        )
+    if builder.model.opset < FIRST_OPSET_WITH_PLAIN_SOFTMAX or node.attributes.get("axis", -1) % len(x.shape) != 1:
+        raise node.refusal(f"must run over the channels alone, with opset {FIRST_OPSET_WITH_PLAIN_SOFTMAX} or later.")
     return builder.add(Softmax(str(node), x, dataclasses.replace(x)))
 
 
