@@ -99,7 +99,7 @@ def test_few_chunks_are_decoded_twice(chunks, virtual):
 
 def test_short_runs_are_written_as_small_chunks_within_blocks():
     declare((1, 64, 20000, 20000))
-    report = hpcwino.run("in.h5", "out.h5", hpcwino.Conv(noise(64, 64, 3, 3)), dry_run=True)
+    report = hpcwino.run("in.h5", "out.h5", hpcwino.Conv(noise(64, 64, 3, 3)), dry_run=True, memory="64M")
     chunks, extents = report["output"]["chunks"], report["blocks"]["extents"]
     assert 2**18 < 4 * math.prod(chunks) <= 2**21
     assert not any(np.remainder(extents, chunks))
