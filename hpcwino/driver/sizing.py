@@ -9,7 +9,7 @@ from hpcwino.driver.units import format_bytes, format_shape
 from hpcwino.operations.protocol import Shape
 from hpcwino.storage.boxes import round_up, run_values
 
-GOOD_BYTES = 2**27  # of a block's input and output: beyond this, size gains nothing
+GOOD_BYTES = 2**27  # of a block's input and output, per thread, since they all meet at its end
 HUGE_BYTES = 2**29
 OVERLAP_BYTES = 2**22  # below this, more blocks cost more than their overlap gains
 TINY_BYTES = 2**18
@@ -71,7 +71,7 @@ def _gains(footprint: Footprint, extents: Shape, half: Shape, memory: int, ranks
         return True
     if footprint.flops_per_value(half) <= WASTE_PER_CUT * footprint.flops_per_value(extents):
         keeps_groups_full = not 0 < task.work(half).q_groups < GROUPS_PER_THREAD * threads
-        is_large = size > (GOOD_BYTES if grid.blocks >= OVERLAP_BLOCKS * ranks else OVERLAP_BYTES)
+        is_large = size > (GOOD_BYTES * threads if grid.blocks >= OVERLAP_BLOCKS * ranks else OVERLAP_BYTES)
         crowds_cache = footprint.memory(extents) > max(memory / 2, memory - footprint.cache_bytes(extents))
         if size > HUGE_BYTES or (keeps_groups_full and (is_large or (crowds_cache and size > TINY_BYTES))):
             return True

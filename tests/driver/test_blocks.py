@@ -102,7 +102,9 @@ def test_short_runs_are_written_as_small_chunks_within_blocks():
     report = hpcwino.run("in.h5", "out.h5", hpcwino.Conv(noise(64, 64, 3, 3)), dry_run=True, memory="64M")
     chunks, extents = report["output"]["chunks"], report["blocks"]["extents"]
     assert 2**18 < 4 * math.prod(chunks) <= 2**21
-    assert not any(np.remainder(extents, chunks))
+    # A chunk can reach into the next block only along an axis that is cut.
+    is_cut = np.less(extents, report["output"]["shape"])
+    assert is_cut.any() and not np.remainder(extents, chunks)[is_cut].any()
 
 
 def test_a_dry_run_lists_each_ranks_q_groups():
