@@ -30,4 +30,4 @@ builder/bin/pip install -q build
 builder/bin/python -m build -o dist source > build.log  # the wheel is built from the sdist
 check wheel "$(echo dist/*.whl)[mpich]" mpiexec -n 2
 check sdist "$(echo dist/*.tar.gz)"
-check git "hpcwino[mpich] @ git+file://$checkout" mpiexec -n 2
+check git "hpcwino[mpich] @ git+file://localhost$checkout" mpiexec -n 2
