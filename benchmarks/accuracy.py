@@ -13,7 +13,7 @@ from support.spikes import BANKS, strained_error
 
 CHANNELS = (1, 4, 16, 64, 256, 1024)
 # Taps, tile side and stride.
-SHAPES = [((taps, taps), side, 1) for taps in range(2, 8) for side in range(2, 11 - taps)]
+SHAPES = [((taps, taps), side, 1) for taps in range(2, 9) for side in range(2, 11 - taps)]
 SHAPES += [
     ((taps, taps), side, 2) for taps, side in ((3, 2), (3, 3), (3, 4), (4, 2), (4, 3), (5, 2), (5, 3), (6, 2), (7, 2))
 ]
