@@ -4,6 +4,7 @@
 cdef enum:
     MAX_LINES = 2048
     MAX_QUOTA = 32  # more misses than a core has buffers for would only stall it
+    AHEAD = 4 * LINE  # of a loop that fetches its own few rows
 
 
 cdef struct Lines:
@@ -32,6 +33,11 @@ cdef struct Errand:
 cdef inline Errand errand_for(const Lines *lines, const View *view, ptrdiff_t first, ptrdiff_t channels) noexcept nogil:
     cdef ptrdiff_t stride = view.strides[1]
     return Errand(lines, view.data + first * stride, stride, channels if lines.count else 0, 0, 0, NULL)
+
+
+cdef inline void pace_errand(Errand *errand, ptrdiff_t turns) noexcept nogil:
+    if errand.channels:
+        errand.quota = min(MAX_QUOTA, 1 + ceil_div(errand.channels * errand.lines.count, turns))
 
 
 cdef inline void spread_errands(Errand *first, Errand *second, ptrdiff_t turns) noexcept nogil:

@@ -40,16 +40,21 @@ cdef inline ptrdiff_t turns_of(ptrdiff_t vectors, ptrdiff_t filters, ptrdiff_t t
     return ceil_div(vectors, PANEL_VECTORS) * ceil_div(filters, PANEL_FILTERS) * ceil_div(terms, RUN)
 
 
-cdef inline void add_term(int width, const real *values, const real *filters, vec *sums) noexcept nogil:
-    cdef vec x[PANEL_VECTORS]
+cdef inline void add_products(int width, const vec *x, const real *filters, vec *sums) noexcept nogil:
     cdef vec weight
     cdef int f, v
-    for v in range(width):
-        x[v] = vload(values + v * LANES)
     for f in range(PANEL_FILTERS):
         weight = vsplat(filters[f])
         for v in range(width):
             sums[f * PANEL_VECTORS + v] = vfma_in_place(x[v], weight, sums[f * PANEL_VECTORS + v])
+
+
+cdef inline void add_term(int width, const real *values, const real *filters, vec *sums) noexcept nogil:
+    cdef vec x[PANEL_VECTORS]
+    cdef int v
+    for v in range(width):
+        x[v] = vload(values + v * LANES)
+    add_products(width, x, filters, sums)
 
 
 cdef inline void multiply_panel(int width, bint scattered, Product *product) noexcept nogil:

@@ -100,23 +100,32 @@ cdef ptrdiff_t apply_post(const Post *post, real *values, ptrdiff_t vectors, con
     return spoiled
 
 
+cdef ptrdiff_t apply_post_exactly(const Post *post, real *values, ptrdiff_t count) noexcept nogil:
+    """To any number of values, a chunk at a time, so that each stays in L1 for all steps."""
+    cdef ptrdiff_t chunk, first, spoiled = 0, whole = count - count % LANES
+    cdef real tail[LANES]
+    cdef real kept[LANES]
+    cdef int lane
+    for chunk in range(ceil_div(whole, POST_CHUNK)):
+        first = chunk * POST_CHUNK
+        spoiled += apply_post(post, values + first, min(<ptrdiff_t> POST_CHUNK, whole - first) // LANES, NULL)
+    if whole < count:
+        for lane in range(LANES):
+            kept[lane] = whole + lane < count
+            tail[lane] = values[whole + lane] if kept[lane] else 1
+        spoiled += apply_post(post, tail, 1, kept)
+        memcpy(values + whole, tail, (count - whole) * REAL_BYTES)
+    return spoiled
+
+
 def apply_steps(array, steps, int threads):
     """Apply post steps in place to a contiguous array. Returns how many values a log made non-finite."""
     cdef Post post = post_of(steps)
     cdef real *values = values_of(array)
     cdef ptrdiff_t size = array.size
-    cdef ptrdiff_t vectors = size // LANES
-    cdef ptrdiff_t chunks = ceil_div(vectors, POST_CHUNK // LANES)
-    cdef ptrdiff_t chunk, first, spoiled = 0
-    cdef real tail[LANES]
-    cdef real kept[LANES]
+    cdef ptrdiff_t chunk, first, chunks = ceil_div(size, POST_CHUNK), spoiled = 0
     with nogil:
         for chunk in prange(chunks, num_threads=threads if chunks > 16 else 1, schedule="static"):
-            first = chunk * (POST_CHUNK // LANES)
-            spoiled += apply_post(&post, values + first * LANES, min(POST_CHUNK // LANES, vectors - first), NULL)
-        for first in range(LANES):
-            kept[first] = first < size % LANES
-            tail[first] = values[vectors * LANES + first] if kept[first] else 1
-        spoiled += apply_post(&post, tail, 1, kept)
-        memcpy(values + vectors * LANES, tail, size % LANES * REAL_BYTES)
+            first = chunk * POST_CHUNK
+            spoiled += apply_post_exactly(&post, values + first, min(<ptrdiff_t> POST_CHUNK, size - first))
     return spoiled

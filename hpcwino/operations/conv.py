@@ -160,7 +160,7 @@ class Conv(BaseOperation):
         plan: DirectPlan
         if uses_sweeps(layer, machine):
             sweep = whole_sweep(layer)
-            weights = forms.weights.reshape(len(self.filters), -1).take(sweep.terms, axis=1)
+            weights = forms.weights.reshape(len(self.filters), -1).take(sweep.weights, axis=1)
             plan = SweepPlan(setting, [sweep], weights, forms.bias)
         else:
             plan = PanelPlan(setting, forms)

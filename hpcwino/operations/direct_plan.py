@@ -4,17 +4,21 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from hpcwino.operations.filter_forms import FilterForms
 from hpcwino.operations.protocol import Array, Region, Shape, Work
 from hpcwino.operations.window_plan import Setting, WindowPlan
 from hpcwino.planning.algorithm import direct_cycles
-from hpcwino.planning.geometry import ceil_div, even_size
+from hpcwino.planning.geometry import ceil_div
 from hpcwino.planning.groups import thread_parts
-from hpcwino.planning.staging import Staging, stage_for_panels, stage_for_sweeps
-from hpcwino.planning.sweeps import Sweep, engine_sweeps
+from hpcwino.planning.staging import PATCH_ROWS, Staging, input_positions, stage_for_panels, stage_for_sweeps
+from hpcwino.planning.sweeps import Sweep, engine_sweeps, load_offsets, load_positions
 
-SWEEP_FIELDS = ("first_column", "columns", "first_weight", "one_run", "all_taps", "axis")
+SWEEP_FIELDS = ("first_stanza", "stanzas", "first_load", "first_weight", "across_planes")
 NO_SWEEP = {**dict.fromkeys(SWEEP_FIELDS, 0), "halos": (0, 0, 0)}
+# Shorter rows are staged, since padding or idle lanes would spoil most of their vectors.
+VECTORS_IN_PLACE = 12
 
 
 class Holes(NamedTuple):
@@ -55,6 +59,9 @@ class DirectPlan(WindowPlan):
             **super()._description(),
         }
 
+    def _may_read_in_place(self, row: int) -> bool:
+        return self.layer.axes[2].stride == 1 and row >= VECTORS_IN_PLACE * self.machine.lanes(self.layer.itemsize)
+
     def _shared_values(
         self, batch: int, region: Region, staging: Staging, group_filters: int, threads: int
     ) -> dict[str, Any]:
@@ -70,10 +77,10 @@ class DirectPlan(WindowPlan):
             "filters": layer.filters,
             "terms": self._terms,
             "counts": counts,
-            "group_filters": group_filters,
             "parts": thread_parts(layer.groups * math.prod(counts), ceil_div(layer.filters, group_filters), threads),
             "slack": 4 * self.machine.lanes(layer.itemsize),
-            "flat": staging.axes[0].halo == staging.axes[1].halo == 0,
+            "input_loads": 0,
+            "packs": staging.packs,
             "sweep_count": 0,
             "sweeps": [NO_SWEEP] * 3,
             "renormalizes": False,
@@ -90,10 +97,11 @@ class PanelPlan(DirectPlan):
     def _program(self, batch: int, region: Region, threads: int) -> Any:
         layer, machine = self.layer, self.machine
         staging = stage_for_panels(layer, batch, list(map(len, region)), machine, threads)
-        fitting = machine.l2 // 4 // (staging.volume * layer.itemsize)
-        group_filters = even_size(layer.filters, max(8, min(fitting, 32)), machine.panel_filters)
-        plan = self._shared_values(batch, region, staging, group_filters, threads)
-        return self.engine.DirectProgram(plan, staging.offsets(layer), self._steps)
+        plan = self._shared_values(batch, region, staging, machine.panel_filters, threads)
+        positions = None
+        if staging.packs and self._may_read_in_place(len(region[2]) * (len(region[1]) if layer.taps == 1 else 1)):
+            plan["input_loads"], positions = self._terms, input_positions(layer, np.arange(self._terms))
+        return self.engine.DirectProgram(plan, staging.offsets(layer), positions, None, self._steps)
 
     def _operands(self) -> tuple[Array, ...]:
         return self._forms.panels(self.engine, self._owner.threads)
@@ -111,8 +119,8 @@ class SweepPlan(DirectPlan):
         bias: Array,
         holes: Holes | None = None,
     ) -> None:
-        """`weights` has a row for each filter, in the order of the sweeps' terms."""
-        super().__init__(setting, weights.shape[-1])
+        """`weights` has a row for each filter, in the order of the sweeps' weights."""
+        super().__init__(setting, sum(len(set(sweep.weights.tolist())) for sweep in sweeps))
         self._sweeps, self._weights, self._bias, self._holes = sweeps, weights, bias, holes
         if len(sweeps) > 1:
             self.algorithm = "separable"
@@ -120,15 +128,18 @@ class SweepPlan(DirectPlan):
     def _program(self, batch: int, region: Region, threads: int) -> Any:
         layer, machine = self.layer, self.machine
         staging = stage_for_sweeps(layer, batch, list(map(len, region)), machine, threads)
-        sweeps, columns = engine_sweeps(self._sweeps, layer, staging)
+        sweeps, first, positions = self._sweeps, self._sweeps[0], None
         plan = self._shared_values(batch, region, staging, 1, threads)
-        plan |= {"sweep_count": len(sweeps), "sweeps": (sweeps + plan["sweeps"])[:3]}
-        widest_step = max(2 * machine.lanes(layer.itemsize), staging.steps[self._sweeps[0].axis])
-        plan["slack"] += machine.panel_filters * widest_step
+        plan |= {"sweep_count": len(sweeps), "sweeps": (engine_sweeps(sweeps) + plan["sweeps"])[:3]}
+        plan["terms"] = self._weights.shape[-1]
+        plan["slack"] += (PATCH_ROWS - 1) * staging.steps[first.axis]
         if self._holes:
             centre = staging.offsets(layer)[(0, *self._holes.centre)]
             plan |= {"renormalizes": True, "centre": centre, "kernel_sum": self._holes.kernel_sum}
-        return self.engine.DirectProgram(plan, columns, self._steps)
+        elif layer.channels == 1 and self._may_read_in_place(len(region[2])):
+            plan["input_loads"], positions = len(first.terms), load_positions(first, layer)
+        stanzas = np.concatenate([sweep.stanzas for sweep in sweeps])
+        return self.engine.DirectProgram(plan, load_offsets(sweeps, layer, staging), positions, stanzas, self._steps)
 
     def _operands(self) -> tuple[Array, ...]:
         return self._weights, self._bias

@@ -97,9 +97,11 @@ class Kernel(BaseOperation):
 
         kernel = (np.flip(self.kernel) if flip else self.kernel).reshape((1,) * (3 - axes) + taps)
         with np.errstate(over="ignore"):
-            separable = separable_sweeps(kernel.astype(dtype))
-            sweep = whole_sweep(layer, kernel != 0)
-            sweeps, weights = separable or ([sweep], kernel.ravel()[sweep.terms])
+            if separable := separable_sweeps(layer, kernel.astype(dtype)):
+                sweeps, weights = separable
+            else:
+                sweeps = [whole_sweep(layer, kernel != 0)]
+                weights = kernel.ravel()[sweeps[0].weights]
             weights = weights.astype(dtype)
         holes = None
         if self._options["missing"] == "renormalize":

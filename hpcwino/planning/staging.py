@@ -12,13 +12,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hpcwino.planning.geometry import Axis, Layer, ceil_div, round_up
+from hpcwino.planning.geometry import Axis, Layer, ceil_div, even_size, round_up
 from hpcwino.planning.machine import Machine
 
 # What a cut across z, y or x costs beyond its halo, in positions: short rows stream badly.
-CUT_COSTS = (0.5, 1.0, 96.0)
+CUT_COSTS = (0.5, 1.0, 1000.0)
 # The multiply-adds that take as long as staging one more copy.
 COPY_COST = 20
+PACKING_FILTERS = 32  # fewer would not repay it
+MOST_PACKED_TERMS = 2**14
+PATCH_ROWS = 3  # of the engine's sweeps
 
 
 class StagedAxis(NamedTuple):
@@ -48,6 +51,7 @@ class Staging(NamedTuple):
     block: tuple[int, ...]
     pitch: int
     line: int
+    packs: bool = False  # each term's values are copied once more, into one aligned stream
 
     @property
     def extents(self) -> tuple[int, ...]:
@@ -64,8 +68,8 @@ class Staging(NamedTuple):
 
     @property
     def channel_stride(self) -> int:
-        """An odd number of lines, so that channels fall in different cache sets."""
-        return (ceil_div(self.volume * math.prod(axis.copies for axis in self.axes), self.line) | 1) * self.line
+        """A spare line for rows that spill, and an odd number in all, so that channels fall in different sets."""
+        return (ceil_div(self.volume * _copies(self.axes), self.line) + 1 | 1) * self.line
 
     def offsets(self, layer: Layer) -> NDArray[np.intp]:
         """Of each term from its output, as (channel, z, y, x)."""
@@ -85,31 +89,57 @@ class Staging(NamedTuple):
         }
 
 
+def input_positions(layer: Layer, terms: NDArray[np.intp]) -> NDArray[np.intp]:
+    """Where each term lies in its output's window, as a row of (channel, z, y, x)."""
+    indices = np.unravel_index(terms, (layer.channels, *(axis.taps for axis in layer.axes)))
+    return np.stack(indices, axis=1) * (1, *(axis.dilation for axis in layer.axes))
+
+
 def stage_for_sweeps(layer: Layer, batch: int, outputs: Sequence[int], machine: Machine, threads: int) -> Staging:
     axes = tuple(_compact(axis) for axis in layer.axes)
-    positions = machine.l2 // 3 // (layer.itemsize * (layer.channels * _copies(axes) + 1))
     lanes = machine.lanes(layer.itemsize)
-    multiples = (1, machine.panel_filters, 2 * lanes)
-    images, block = _cut(axes, batch, outputs, positions, multiples, ceil_div(threads, layer.groups))
-    pitch = max(2 * lanes, round_up(block[2] + axes[2].halo, lanes))
-    return Staging(axes, images, block, pitch, machine.line // layer.itemsize)
+    position_bytes = layer.itemsize * (layer.channels * _copies(axes) + 1)
+    multiples = (1, PATCH_ROWS, machine.panel_filters * lanes)
+    least = ceil_div(threads, layer.groups)
+    block = _cut(axes, outputs, machine.l2 // 2 // position_bytes, multiples, ceil_div(least, batch))
+    images = _images(axes, batch, outputs, block, 2 * machine.l1 // position_bytes, least)
+    return Staging(axes, images, block, round_up(block[2] + axes[2].halo, lanes), machine.line // layer.itemsize)
 
 
 def stage_for_panels(layer: Layer, batch: int, outputs: Sequence[int], machine: Machine, threads: int) -> Staging:
-    """Panels run across rows, halos and all, so an axis is unfolded where its halo would waste more."""
-    panel = machine.panel_vectors * machine.lanes(layer.itemsize)
+    lanes = machine.lanes(layer.itemsize)
+    panel = machine.panel_vectors * lanes
+    axes = _panel_axes(layer, outputs, lanes, panel)
+    halo, least = axes[2].halo, ceil_div(threads, layer.groups)
+
+    def staging(room: int, packs: bool) -> Staging:
+        # Enough positions to pay for the filters' passage, and few enough for a panel's sums to stay in cache.
+        positions = max(min(room, machine.l2 // 8 // machine.panel_filters) // layer.itemsize, 4 * panel)
+        multiples = (1, 1 if halo else lanes // math.gcd(lanes, outputs[2]), panel)
+        block = _cut(axes, outputs, positions, multiples, ceil_div(least, batch))
+        images = _images(axes, batch, outputs, block, positions, least)
+        pitch = round_up(block[2] + halo, lanes) if halo else block[2]
+        return Staging(axes, images, block, pitch, machine.line // layer.itemsize, packs)
+
+    terms = layer.channels * layer.taps
+    if layer.taps > 1:
+        scattered = staging(machine.l2 // 2 // (layer.channels * _copies(axes)), packs=False)
+        # Scattered loads are fast only while neighbouring taps share them, and L2 holds them all.
+        fits = layer.channels * scattered.channel_stride * layer.itemsize <= 0.75 * machine.l2
+        if (fits and layer.taps >= 2 * _copies(axes)) or layer.filters < PACKING_FILTERS or terms > MOST_PACKED_TERMS:
+            return scattered
+    return staging(machine.l2 // 4 // terms, packs=True)
+
+
+def _panel_axes(layer: Layer, outputs: Sequence[int], lanes: int, panel: int) -> tuple[StagedAxis, ...]:
+    """Rows with no halo between them join into one, so an axis is unfolded where short rows would waste more."""
     z, y, x = (_compact(axis) for axis in layer.axes)
     work = layer.taps * layer.filters
-    if x.halo * work > outputs[2] * (layer.axes[2].taps - x.copies) * z.copies * y.copies * COPY_COST:
+    if -outputs[2] % lanes * work > outputs[2] * (layer.axes[2].taps - x.copies) * z.copies * y.copies * COPY_COST:
         x = unfolded(layer.axes[2])
     if outputs[1] * outputs[2] < 4 * panel and work > layer.axes[1].taps * x.copies * z.copies * 2 * COPY_COST:
         y = unfolded(layer.axes[1])
-    axes = (z, y, x)
-    # Enough positions to pay for the filters' passage, and no more than L2 holds.
-    fitting = int(0.6 * machine.l2) // (layer.itemsize * (layer.channels * _copies(axes) + min(layer.filters, 16)))
-    positions = max(fitting, 16 * panel)
-    images, block = _cut(axes, batch, outputs, positions, (1, 1, panel), ceil_div(threads, layer.groups))
-    return Staging(axes, images, block, block[2] + x.halo, machine.line // layer.itemsize)
+    return z, y, x
 
 
 def _copies(axes: Sequence[StagedAxis]) -> int:
@@ -122,21 +152,16 @@ def _compact(axis: Axis) -> StagedAxis:
     return fold if fold.copies <= axis.taps and fold.halo <= 16 * (axis.taps - 1) else unfolded(axis)
 
 
+def _positions(axes: Sequence[StagedAxis], block: Sequence[int]) -> int:
+    return math.prod(size + axis.halo for size, axis in zip(block, axes, strict=True))
+
+
 def _cut(
-    axes: Sequence[StagedAxis],
-    batch: int,
-    outputs: Sequence[int],
-    positions: int,
-    multiples: Sequence[int],
-    least: int,
-) -> tuple[int, tuple[int, ...]]:
-    """The images and outputs of a block that stages about this many positions, and makes `least` blocks."""
+    axes: Sequence[StagedAxis], outputs: Sequence[int], positions: int, multiples: Sequence[int], least: int
+) -> tuple[int, ...]:
+    """The outputs of a block that stages about this many positions, and of which an image has `least`."""
     block, counts = list(outputs), [1, 1, 1]
-
-    def staged() -> int:
-        return math.prod(size + axis.halo for size, axis in zip(block, axes, strict=True))
-
-    while staged() > positions or batch * math.prod(counts) < least:
+    while _positions(axes, block) > positions or math.prod(counts) < least:
         # A block much thinner than its halo is mostly staging, however little the cache holds.
         choices = [a for a in range(3) if block[a] > max(multiples[a], axes[a].halo)]
         if not choices:
@@ -145,5 +170,13 @@ def _cut(
         size = round_up(ceil_div(outputs[a], counts[a] + 1 + counts[a] // 4), multiples[a])
         block[a] = min(size, round_up(block[a], multiples[a]) - multiples[a])
         counts[a] = ceil_div(outputs[a], block[a])
-    images = max(1, min(positions // staged(), batch // least)) if counts == [1, 1, 1] else 1
-    return ceil_div(batch, ceil_div(batch, images)), tuple(block)
+    return tuple(block)
+
+
+def _images(
+    axes: Sequence[StagedAxis], batch: int, outputs: Sequence[int], block: Sequence[int], positions: int, least: int
+) -> int:
+    """How many whole images share a block."""
+    if tuple(block) != tuple(outputs):
+        return 1
+    return even_size(batch, min(positions // _positions(axes, block), batch // least))

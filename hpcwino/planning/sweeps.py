@@ -1,6 +1,7 @@
-"""Orders a single filter's taps for the engine's sweeps, which take them in columns."""
+"""Orders a single filter's taps for the engine's sweeps, whose patches share each load among three rows."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -8,33 +9,73 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hpcwino.planning.geometry import Layer
-from hpcwino.planning.groups import RUN
-from hpcwino.planning.staging import Staging
+from hpcwino.planning.staging import PATCH_ROWS, Staging, input_positions
 
-MAX_COLUMN = 7
+# The place in the engine's Stanza of a load that serves [first row][so many rows], and of one
+# that each row makes for itself.
+SHARED = np.array([[-1, 0, 1, 2], [-1, 3, 4, -1], [-1, 5, -1, -1]])
+APART = 6
+# Terms in one chain of additions. Were every rounding to err one way, it would take a tenth of the promise.
+RUN = 1024
 # How far a kernel may be from a product of its factors, relative to each weight: a few roundings.
 SEPARABLE_ROUNDINGS = 8
 # A further sweep costs about as much as this many taps.
 SWEEP_TAPS = 10
 
+Indices = NDArray[np.intp]
+
 
 class Sweep(NamedTuple):
-    terms: NDArray[np.intp]  # flat indices into (channel, z, y, x), in the order of summation
-    axis: int  # along which columns run; 2 for single taps
-    halos: tuple[int, ...] = (0, 0, 0)  # that later sweeps need
+    """Terms are flat indices into (channel, z, y, x)."""
+
+    weights: Indices  # the term of each weight, in the order in which the loads take them
+    terms: Indices  # of each load,
+    rows: Indices  # for this row of the patch
+    stanzas: Indices
+    axis: int  # along which the rows of a patch follow each other
+    halos: tuple[int, ...]  # that later sweeps need
 
 
 def whole_sweep(layer: Layer, used: NDArray[np.bool_] | None = None) -> Sweep:
-    """One sweep over all terms, or over the `used` ones, down each column of taps."""
-    z, y, x = layer.axes
-    terms = np.arange(layer.channels * layer.taps, dtype=np.intp).reshape(layer.channels, z.taps, y.taps, x.taps)
-    # With a stride, the taps of one phase are the neighbours in scratch.
-    by_phase = sorted(range(y.taps), key=lambda tap: tap * y.dilation % y.stride)
-    order = terms[:, :, by_phase].swapaxes(2, 3).ravel()
-    return Sweep(order if used is None else order[used.ravel()[order]], 1 if y.taps > 1 else 2)
+    """One sweep over all terms, or over the `used` ones."""
+    terms = np.arange(layer.channels * layer.taps) if used is None else np.flatnonzero(used)
+    return _sweep(layer, terms, 1, (0, 0, 0))
 
 
-def separable_sweeps(kernel: NDArray[Any]) -> tuple[list[Sweep], NDArray[np.float64]] | None:
+def _sweep(layer: Layer, terms: Indices, axis: int, halos: tuple[int, ...]) -> Sweep:
+    """Every row sums a run's terms in rising order, whichever loads it shares."""
+    along, columns = layer.axes[axis], math.prod(later.taps for later in layer.axes[axis + 1 :])
+    sheet, tap, column = np.unravel_index(terms, (layer.channels * layer.taps, along.taps, columns))
+    # A run holds whole sheets, or else whole columns, since it shares no loads with the next.
+    unit = next(size for size in (along.taps * columns, along.taps, 1) if size <= RUN)
+    runs = ((sheet * columns + column) * along.taps + tap) // (RUN // unit * unit)
+
+    rows = np.arange(PATCH_ROWS)[:, None]
+    lines = along.window + PATCH_ROWS * along.stride
+    sheets = np.unique(runs * (layer.channels * layer.taps) + sheet, return_inverse=True)[1]
+    loads = ((sheets * lines + rows * along.stride + tap * along.dilation) * columns + column).ravel()
+    order = np.argsort(loads, kind="stable")
+    row, term = np.divmod(order, max(1, len(terms)))
+    starts = np.flatnonzero((np.diff(loads[order], prepend=-1) != 0) | (np.diff(row, prepend=0) != 1))
+    if len(starts) > 2.5 * len(terms):  # too little is shared
+        term = term[row == 0]
+        starts, row, kinds = np.arange(len(terms)), np.zeros_like(term), np.full_like(term, APART)
+    else:
+        kinds = SHARED[row[starts], np.diff(starts, append=len(order))]
+    return Sweep(terms[term], terms[term[starts]], row[starts], _stanzas(kinds, runs[term[starts]]), axis, halos)
+
+
+def _stanzas(kinds: Indices, runs: Indices) -> Indices:
+    """A new one starts wherever the kinds of loads go back in the engine's order, and with each run."""
+    new_run = runs[1:] != runs[:-1]
+    numbers = np.concatenate([[0], np.cumsum(new_run | (kinds[1:] < kinds[:-1]))])
+    width = APART + 2
+    stanzas = np.bincount(numbers[: len(kinds)] * width + kinds, minlength=(numbers[-1] + 1) * width)
+    stanzas[numbers[:-1][new_run] * width + width - 1] = stanzas[-1] = 1
+    return stanzas.reshape(-1, width)
+
+
+def separable_sweeps(layer: Layer, kernel: NDArray[Any]) -> tuple[list[Sweep], NDArray[np.float64]] | None:
     """A sweep per axis, and their weights, if the (z, y, x) kernel is a product and that saves time."""
     axes = [axis for axis in range(3) if kernel.shape[axis] > 1]
     cost = sum(kernel.shape[axis] for axis in axes) + (len(axes) - 1) * SWEEP_TAPS
@@ -52,44 +93,33 @@ def separable_sweeps(kernel: NDArray[Any]) -> tuple[list[Sweep], NDArray[np.floa
         return None
     sweeps, weights = [], []
     for axis in axes:
-        taps = np.flatnonzero(factors[axis])
+        step = math.prod(kernel.shape[axis + 1 :])
         halos = tuple(kernel.shape[later] - 1 if later > axis else 0 for later in range(3))
-        sweeps.append(Sweep(taps * int(np.prod(kernel.shape[axis + 1 :])), axis, halos))
-        weights.append(factors[axis][taps])
+        sweeps.append(_sweep(layer, np.flatnonzero(factors[axis]) * step, min(axis, 1), halos))
+        weights.append(factors[axis][sweeps[-1].weights // step])
     return sweeps, np.concatenate(weights)
 
 
-def engine_sweeps(
-    sweeps: Sequence[Sweep], layer: Layer, staging: Staging
-) -> tuple[list[dict[str, object]], NDArray[np.intp]]:
-    """The engine's Sweep for each, and the Column table of all."""
+def engine_sweeps(sweeps: Sequence[Sweep]) -> list[dict[str, object]]:
+    return [
+        {
+            "first_stanza": sum(len(earlier.stanzas) for earlier in sweeps[:number]),
+            "stanzas": len(sweep.stanzas),
+            "first_load": sum(len(earlier.terms) for earlier in sweeps[:number]),
+            "first_weight": sum(len(earlier.weights) for earlier in sweeps[:number]),
+            "across_planes": sweep.axis == 0,
+            "halos": sweep.halos,
+        }
+        for number, sweep in enumerate(sweeps)
+    ]
+
+
+def load_offsets(sweeps: Sequence[Sweep], layer: Layer, staging: Staging) -> Indices:
     offsets = staging.offsets(layer).ravel()
-    described: list[dict[str, object]] = []
-    tables: list[NDArray[np.intp]] = []
-    for number, sweep in enumerate(sweeps):
-        table = _columns(offsets[sweep.terms], staging.steps[sweep.axis] if sweep.axis < 2 else 0)
-        lengths = set(table[:, 1].tolist())
-        described.append(
-            {
-                "first_column": sum(map(len, tables)),
-                "columns": len(table),
-                "first_weight": sum(len(earlier.terms) for earlier in sweeps[:number]),
-                "one_run": len(sweep.terms) <= RUN,
-                "all_taps": lengths.pop() if len(lengths) == 1 and len(sweep.terms) <= RUN else 0,
-                "axis": sweep.axis,
-                "halos": sweep.halos,
-            }
-        )
-        tables.append(table)
-    return described, np.concatenate(tables)
+    return np.concatenate([offsets[sweep.terms] + sweep.rows * staging.steps[sweep.axis] for sweep in sweeps])
 
 
-def _columns(offsets: NDArray[np.intp], step: int) -> NDArray[np.intp]:
-    """Rows of (offset, taps, ends a run). Runs end at fixed terms, wherever the columns do."""
-    terms = np.arange(len(offsets))
-    breaks = terms % RUN == 0
-    breaks[1:] |= offsets[1:] - offsets[:-1] != step
-    chain_starts = np.maximum.accumulate(terms * breaks)
-    starts = np.flatnonzero((terms - chain_starts) % MAX_COLUMN == 0)
-    stops = np.append(starts[1:], len(offsets))[: len(starts)]
-    return np.stack([offsets[starts], stops - starts, stops % RUN == 0], axis=1).astype(np.intp)
+def load_positions(sweep: Sweep, layer: Layer) -> Indices:
+    positions = input_positions(layer, sweep.terms)
+    positions[:, 1 + sweep.axis] += sweep.rows * layer.axes[sweep.axis].stride
+    return positions

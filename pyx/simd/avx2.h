@@ -4,7 +4,9 @@
 #define VECTOR_BYTES 32
 #define PANEL_VECTORS 3
 #define PANEL_FILTERS 4
+#define vload_even even_by_lanes
 #include "vectors.h"
+#undef vload_even
 
 #define AVX(name) BY_PRECISION(_mm256_##name##_ps, _mm256_##name##_pd)
 
@@ -13,6 +15,11 @@ PRIMITIVE vec vfma(vec a, vec b, vec c) { return AVX(fmadd)(a, b, c); }
 PRIMITIVE vec vmax(vec a, vec b) { return AVX(max)(a, b); }
 PRIMITIVE vec vmin(vec a, vec b) { return AVX(min)(a, b); }
 PRIMITIVE void vtranspose_pieces(vec *rows) { TRANSPOSE_BY_ZIPS(rows, AVX(unpacklo), AVX(unpackhi)) }
+PRIMITIVE vec vload_even(const real *from) {
+    vec mixed = BY_PRECISION(_mm256_shuffle_ps(vload(from), vload(from + LANES), 0x88),
+                             _mm256_unpacklo_pd(vload(from), vload(from + LANES)));
+    return (vec)_mm256_permute4x64_pd((__m256d)mixed, 0xd8);
+}
 PRIMITIVE vec vload_pieces(const real *base, const ptrdiff_t *offsets) {
     __m256 low = _mm256_castps128_ps256(_mm_loadu_ps((const float *)(base + offsets[0])));
     return (vec)_mm256_insertf128_ps(low, _mm_loadu_ps((const float *)(base + offsets[PIECE])), 1);

@@ -1,0 +1,187 @@
+# The blocks of a direct sum: boxes of outputs, where they lie in the arrays, and the vectors that cover them.
+
+
+cdef struct Block:
+    ptrdiff_t image, images
+    ptrdiff_t first[3]
+    ptrdiff_t outputs[3]
+
+
+cdef struct Steps:
+    ptrdiff_t image, plane, row
+
+
+cdef inline Steps input_steps(const Axis *axes, const View *x) noexcept nogil:
+    """From one output's window to the next."""
+    return Steps(x.strides[0], x.strides[2] * axes[0].stride, x.strides[3] * axes[1].stride)
+
+
+cdef inline Steps output_steps(const View *out) noexcept nogil:
+    return Steps(out.strides[0], out.strides[2], out.strides[3])
+
+
+cdef inline Steps dense_steps(const Block *block) noexcept nogil:
+    cdef ptrdiff_t plane = block.outputs[1] * block.outputs[2]
+    return Steps(block.outputs[0] * plane, plane, block.outputs[2])
+
+
+cdef inline const real *input_corner(
+    const Axis *axes, const Block *block, const View *x, ptrdiff_t channel
+) noexcept nogil:
+    """Of a block that reads no padding."""
+    cdef const real *corner = x.data + block.image * x.strides[0] + channel * x.strides[1]
+    cdef int a
+    for a in range(3):
+        corner += source_index(&axes[a], block.first[a] * axes[a].stride) * x.strides[2 + a]
+    return corner
+
+
+cdef inline real *output_corner(
+    const Axis *axes, const Block *block, const View *out, ptrdiff_t channel
+) noexcept nogil:
+    cdef real *corner = out.data + block.image * out.strides[0] + channel * out.strides[1]
+    cdef int a
+    for a in range(3):
+        corner += (block.first[a] - axes[a].start) * out.strides[2 + a]
+    return corner
+
+
+cdef Block interior_of(const Axis *axes, const Block *block, const ptrdiff_t *margins) noexcept nogil:
+    """The outputs that read no padding, less enough to make each edge a margin wide. A side may be negative."""
+    cdef Block interior = block[0]
+    cdef const Axis *axis
+    cdef ptrdiff_t first, stop, end
+    cdef int a
+    for a in range(3):
+        axis, first, end = &axes[a], block.first[a], block.first[a] + block.outputs[a]
+        if first * axis.stride < axis.before:
+            first = max(ceil_div(axis.before, axis.stride), first + margins[a])
+        stop = ceil_div(axis.before + axis.size - (axis.taps - 1) * axis.dilation, axis.stride)
+        stop = min(stop, end - margins[a]) if stop < end else end
+        interior.first[a], interior.outputs[a] = first, stop - first
+    return interior
+
+
+cdef void find_block_lines(
+    const Axis *axes, const Block *block, const View *view, bint outputs, Lines *lines
+) noexcept nogil:
+    """The lines that a block reads, short of its padding, or, for `outputs`, writes."""
+    cdef ptrdiff_t first[3]
+    cdef ptrdiff_t counts[3]
+    cdef ptrdiff_t steps[3]
+    cdef const Axis *axis
+    cdef ptrdiff_t image, z, y, start = block.image * view.strides[0]
+    cdef int a
+    for a in range(3):
+        axis = &axes[a]
+        steps[a] = view.strides[2 + a]
+        first[a], counts[a] = block.first[a] - axis.start, block.outputs[a]
+        if not outputs:
+            first[a] = block.first[a] * axis.stride - axis.before - axis.origin
+            counts[a] = (counts[a] - 1) * axis.stride + (axis.taps - 1) * axis.dilation + 1
+            counts[a] = min(first[a] + counts[a], view.shape[2 + a]) - max(first[a], 0)
+            if axis.taps == 1 and a < 2:  # the rows between are skipped
+                counts[a], steps[a] = ceil_div(counts[a], axis.stride), steps[a] * axis.stride
+        start += max(first[a], 0) * view.strides[2 + a]
+    if counts[2] == steps[1]:
+        counts[1], counts[2] = 1, counts[1] * counts[2]
+    lines.count = 0
+    for image in range(block.images if steps[2] == 1 and counts[2] > 0 else 0):
+        for z in range(counts[0]):
+            for y in range(min(counts[1], MAX_LINES)):
+                add_lines(lines, start + image * view.strides[0] + z * steps[0] + y * steps[1], counts[2])
+
+
+cdef struct Route:
+    # Rows of values, on their way from a source to a target.
+    ptrdiff_t images, planes, rows, width
+    Steps source, target
+
+
+cdef struct Strip:
+    # Where a row, or a vector of it, starts.
+    ptrdiff_t source, target
+
+
+cdef inline Route route_of(const Block *block, Steps source, Steps target) noexcept nogil:
+    return Route(block.images, block.outputs[0], block.outputs[1], block.outputs[2], source, target)
+
+
+cdef inline Route joined(Route route) noexcept nogil:
+    """With rows that follow each other without a gap on both sides as one."""
+    if route.source.row == route.target.row == route.width:
+        route.width, route.rows = route.width * route.rows, 1
+    if route.rows == 1 and route.source.plane == route.target.plane == route.width:
+        route.width, route.planes = route.width * route.planes, 1
+    if route.rows == route.planes == 1 and route.source.image == route.target.image == route.width:
+        route.width, route.images = route.width * route.images, 1
+    return route
+
+
+cdef inline ptrdiff_t vectors_of(const Route *route) noexcept nogil:
+    return route.images * route.planes * route.rows * ceil_div(route.width, LANES)
+
+
+cdef inline ptrdiff_t list_bands(Route route, ptrdiff_t height, Strip *bands) noexcept nogil:
+    """Bands of so many rows. A plane's last overlaps the one before, or spills where there is none."""
+    cdef ptrdiff_t image, plane, index, row, count = ceil_div(route.rows, height)
+    cdef Strip *band = bands + count
+    cdef Strip corner
+    for index in range(count):
+        row = max(0, min(index * height, route.rows - height))
+        bands[index] = Strip(row * route.source.row, row * route.target.row)
+    for image in range(route.images):
+        for plane in range(image == 0, route.planes):
+            corner.source = image * route.source.image + plane * route.source.plane
+            corner.target = image * route.target.image + plane * route.target.plane
+            for index in range(count):
+                band[0] = Strip(corner.source + bands[index].source, corner.target + bands[index].target)
+                band += 1
+    return band - bands
+
+
+cdef struct Walk:
+    const Strip *band
+    ptrdiff_t x
+    ptrdiff_t last  # where a band's last vector starts: it overlaps the one before, or spills
+
+
+cdef inline Walk walk_over(const Strip *bands, ptrdiff_t width) noexcept nogil:
+    return Walk(bands, 0, max(0, width - LANES))
+
+
+cdef inline Strip next_strip(Walk *walk) noexcept nogil:
+    cdef const Strip *band = walk.band
+    cdef ptrdiff_t x = walk.x
+    walk.x += LANES
+    if x >= walk.last:
+        x, walk.x, walk.band = walk.last, 0, band + 1
+    return Strip(band.source + x, band.target + x)
+
+
+cdef inline void copy_row(real *target, const real *source, ptrdiff_t count) noexcept nogil:
+    """Exactly `count` values: the last store overlaps the one before."""
+    cdef ptrdiff_t i = 0
+    if count >= LANES:
+        while i < count - LANES:
+            vstore(target + i, vopaque(vload(source + i)))
+            i += LANES
+        vstore(target + count - LANES, vload(source + count - LANES))
+    elif count >= PIECE:
+        for i in range(LANES // PIECE):
+            memcpy(target + min(i * PIECE, count - PIECE), source + min(i * PIECE, count - PIECE), 16)
+    else:
+        for i in range(min(count, PIECE)):
+            target[i] = source[i]
+
+
+cdef void copy_along(Route route, const real *source, real *target) noexcept nogil:
+    cdef ptrdiff_t image, plane, row
+    for image in range(route.images):
+        for plane in range(route.planes):
+            for row in range(route.rows):
+                copy_row(
+                    target + image * route.target.image + plane * route.target.plane + row * route.target.row,
+                    source + image * route.source.image + plane * route.source.plane + row * route.source.row,
+                    route.width,
+                )
