@@ -3,10 +3,17 @@
 
 from libc.float cimport DBL_EPSILON, DBL_MIN, FLT_EPSILON, FLT_MIN
 
+cdef enum:
+    RINGS = 3  # of a row's pixels, each with one strain: as in planning.risk
+
+
+cdef inline int ring_of(int column, int columns) noexcept nogil:
+    return max(0, min(column - 1, columns - column - 2, RINGS - 1))
+
 
 cdef struct Evidence:
     # For one vector of tiles, over the channels so far.
-    vec energy  # Σ (energy share · x)² over the tile
+    vec energy  # Σ strain · (energy share · x)² over the tile
     vec magnitudes[MAX_TILE]  # Σ support share · |x| at each pixel
 
 

@@ -36,9 +36,9 @@ cdef inline void pass_lines(bint restores, int kind, const Pass *job) noexcept n
             for i in range(points_of(kind)):
                 x[i] = vopaque(vload(values + i * source.point))
             if restores:
-                restore_line(kind, x, y)
+                restore_line(kind, x, y, bias)
                 for i in range(outputs_of(kind)):
-                    vstore(results + i * target.point, vadd(y[i], bias))
+                    vstore(results + i * target.point, y[i])
             else:
                 transform_line(kind, x, y)
                 for i in range(points_of(kind)):

@@ -3,55 +3,75 @@
 
 cdef struct Reading:
     const real *channel
+    const Grid *grid
     const Sources *sources
-    ptrdiff_t rows
-    int columns
-    bint gathers  # the columns are not neighbours in memory, or a whole load would leave the array
+    bint gathers  # the tiles are not regular, or whole loads would leave the array
     Evidence *evidence
     const real *shares  # for support and for energy
+    const real *strains  # [row][ring]
     real *pixels
     ptrdiff_t step  # between them
 
 
+cdef inline vec gather_pixel(const Reading *job, ptrdiff_t row, int column) noexcept nogil:
+    cdef ptrdiff_t z = row // job.grid.points[1], y = row % job.grid.points[1]
+    cdef ptrdiff_t places[LANES]
+    cdef int lane
+    for lane in range(LANES):
+        places[lane] = (
+            job.sources.offsets[0][z * LANES + lane] + job.sources.offsets[1][y * LANES + lane]
+            + job.sources.offsets[2][column * LANES + lane]
+        )
+    return vgather(job.channel, places)
+
+
 cdef inline void read_rows_by(int columns, bint gathers, bint padded, const Reading *job) noexcept nogil:
     cdef vec x[MAX_POINTS + PIECE]
-    cdef vec even = vsplat(0), odd = vsplat(0), share = vsplat(job.shares[0])
-    cdef real *magnitudes = <real *> job.evidence.magnitudes
+    cdef vec squares[RINGS]
+    cdef vec energy = vsplat(0), share = vsplat(job.shares[0])
     cdef const Sources *sources = job.sources
-    cdef const ptrdiff_t *offsets = &sources.rows[0]
-    cdef const real *channel = job.channel
+    cdef const SourceRow *row = &sources.rows[0]
+    cdef const SourceRow *stop = row + job.grid.points[0] * job.grid.points[1]
+    cdef const real *corners[LANES]
+    cdef const real *strains = job.strains
+    cdef real *magnitudes = <real *> job.evidence.magnitudes
     cdef real *pixels = job.pixels
-    cdef ptrdiff_t places[LANES]
-    cdef ptrdiff_t row, step = job.step
-    cdef int piece, i, lane
-    for row in range(job.rows):
-        if not gathers:
-            for piece in range(ceil_div(columns, PIECE)):
+    cdef ptrdiff_t step = job.step
+    cdef int piece, i, ring
+    for i in range(0 if gathers else LANES):
+        corners[i] = opaque(job.channel + sources.corners[i])
+    while row != stop:
+        for ring in range(RINGS):
+            squares[ring] = vsplat(0)
+        for piece in range(ceil_div(columns, PIECE)):
+            if not gathers:
                 for i in range(PIECE):
-                    x[piece * PIECE + i] = vload_pieces(channel + piece * PIECE, offsets + i)
-                vtranspose_pieces(x + piece * PIECE)
-        for i in range(columns):
-            if gathers:
-                for lane in range(LANES):
-                    places[lane] = offsets[lane] + sources.columns[i * LANES + lane]
-                x[i] = vgather(channel, places)
-            if padded:
-                x[i] = vand(x[i], vand(sources.row_masks[row], sources.column_masks[i]))
-            vstore(pixels, x[i])
-            pixels += step
-            vstore(magnitudes + i * LANES, vfma(vabs(x[i]), share, vload(magnitudes + i * LANES)))
-            if i % 2:
-                odd = vfma(x[i], x[i], odd)
-            else:
-                even = vfma(x[i], x[i], even)
-        offsets += LANES
-        magnitudes += columns * LANES
+                    x[i] = vload_pieces(corners + i, row.offset + piece * PIECE)
+                vtranspose_pieces(x)
+            for i in range(min(<int> PIECE, columns - piece * PIECE)):
+                if gathers:
+                    x[i] = gather_pixel(job, row - sources.rows, piece * PIECE + i)
+                if padded:
+                    x[i] = vand(x[i], vand(row.mask, sources.column_masks[piece * PIECE + i]))
+                vstore(pixels, x[i])
+                pixels = opaque(pixels + step)
+                vstore(magnitudes, vfma(vabs(x[i]), share, vload(magnitudes)))
+                magnitudes += LANES
+                ring = ring_of(piece * PIECE + i, columns)
+                squares[ring] = vfma(x[i], x[i], squares[ring])
+        for ring in range(RINGS):
+            energy = vfma(squares[ring], vsplat(strains[ring]), energy)
+        magnitudes = opaque(magnitudes)
+        strains += RINGS
+        row += 1
     share = vsplat(job.shares[1])
-    job.evidence.energy = vfma(vmul(vadd(even, odd), share), share, job.evidence.energy)
+    job.evidence.energy = vfma(vmul(energy, share), share, job.evidence.energy)
 
 
-cdef inline void load_rows(int columns, const Reading *job) noexcept nogil:
-    if job.sources.padded:
+cdef inline void read_columns(int columns, const Reading *job) noexcept nogil:
+    if job.gathers:
+        read_rows_by(columns, True, True, job)
+    elif job.sources.padded:
         read_rows_by(columns, False, True, job)
     else:
         read_rows_by(columns, False, False, job)
@@ -59,19 +79,18 @@ cdef inline void load_rows(int columns, const Reading *job) noexcept nogil:
 
 cdef void read_rows(const Reading *job) noexcept nogil:
     """The number of columns is a constant in each branch, which keeps a row in registers."""
-    if job.gathers:
-        read_rows_by(job.columns, True, True, job)
-    elif job.columns == 8:
-        load_rows(8, job)
-    elif job.columns == 9:
-        load_rows(9, job)
-    elif job.columns == 7:
-        load_rows(7, job)
-    elif job.columns == 6:
-        load_rows(6, job)
-    elif job.columns == 5:
-        load_rows(5, job)
-    elif job.columns == 4:
-        load_rows(4, job)
+    cdef int columns = job.grid.points[2]
+    if columns == 9:
+        read_columns(9, job)
+    elif columns == 8:
+        read_columns(8, job)
+    elif columns == 7:
+        read_columns(7, job)
+    elif columns == 6:
+        read_columns(6, job)
+    elif columns == 5:
+        read_columns(5, job)
+    elif columns == 4:
+        read_columns(4, job)
     else:
-        read_rows_by(job.columns, False, True, job)
+        read_rows_by(columns, True, True, job)

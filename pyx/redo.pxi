@@ -18,6 +18,23 @@ cdef void sort_by_shape(const Grid *grid, Place *tiles, ptrdiff_t count) noexcep
                 settled += 1
 
 
+cdef ptrdiff_t split_into_rows(const Grid *grid, Place *tiles, ptrdiff_t count) noexcept nogil:
+    """Make a tile of each row of outputs, in place. Returns how many there are."""
+    cdef Place whole[FEW_TILES]
+    cdef Place *row = tiles
+    cdef ptrdiff_t i, z, y
+    memcpy(whole, tiles, count * sizeof(Place))
+    for i in range(count):
+        for z in range(whole[i].outputs[0]):
+            for y in range(whole[i].outputs[1]):
+                row[0] = whole[i]
+                row.first[0] += z * grid.axes[0].dilation
+                row.first[1] += y * grid.axes[1].dilation
+                row.outputs[0] = row.outputs[1] = 1
+                row += 1
+    return row - tiles
+
+
 cdef void list_terms(const WinogradPlan *plan, ptrdiff_t *offsets) noexcept nogil:
     """Raw tiles lie as [pixel][channel][lane]."""
     cdef const Axis *axes = &plan.grid.axes[0]
@@ -90,6 +107,8 @@ cdef void redo_waiting_tiles(TileWorker *worker) noexcept nogil:
     cdef ptrdiff_t width, done = 0
     if count == 0:
         return
+    if count <= FEW_TILES:
+        count = split_into_rows(&worker.job.plan.grid, worker.waiting, count)
     sort_by_shape(&worker.job.plan.grid, worker.waiting, count)
     list_terms(worker.job.plan, worker.offsets)
     while done < count:

@@ -51,7 +51,7 @@ cdef extern from "simd/simd.h" nogil:
     # Both halves of each lane's entry, from a constant table of pairs. The index wraps.
     void vlookup(const real *table, int entries, vec index, vec *first, vec *second)
 
-    vec vload_pieces(const real *base, const ptrdiff_t *offsets)  # piece i from base + offsets[i * PIECE]
+    vec vload_pieces(const real **bases, ptrdiff_t offset)  # piece i from bases[i * PIECE] + offset
     void vstore_piece(real *target, vec v, int piece)
     void vtranspose_pieces(vec *rows)  # PIECE rows, each piece apart
 

@@ -64,14 +64,20 @@ cdef inline bint find_indices(const Grid *grid, const Place *place, int a, ptrdi
     return signs < 0
 
 
+cdef struct SourceRow:
+    vec mask  # clear where a lane's row is zero padding
+    ptrdiff_t offset  # from the corner of a regular tile
+
+
 cdef struct Sources:
-    vec row_masks[MAX_ROWS]  # clear where a lane's row is zero padding
+    SourceRow rows[MAX_ROWS]
     vec column_masks[MAX_POINTS]
     vec outputs[3]  # Place.outputs of each lane
-    ptrdiff_t rows[MAX_ROWS * LANES]  # the offset of each lane's first column
-    ptrdiff_t columns[MAX_POINTS * LANES]  # from there to each column, for gathers
-    Bounds reach  # of the loads, unless they gather
-    bint contiguous  # every lane's columns are neighbours in memory
+    ptrdiff_t offsets[3][MAX_POINTS * LANES]  # of each point along each axis; those of a pixel add up
+    # Regular tiles lie in the array as they are, but for zero padding, which is read from beyond the edge.
+    bint regular
+    ptrdiff_t corners[LANES]
+    Bounds reach  # of their loads
     bint padded
 
 
@@ -80,45 +86,42 @@ cdef void find_sources(
 ) noexcept nogil:
     """Lanes past `count` repeat the last tile."""
     cdef ptrdiff_t indices[3][MAX_POINTS]
-    cdef ptrdiff_t row_offsets[MAX_ROWS]
-    cdef word row_present[MAX_ROWS]
-    cdef word *row_masks = <word *> sources.row_masks
-    cdef word *column_masks = <word *> sources.column_masks
-    cdef const Axis *axis = &grid.axes[2]
+    cdef ptrdiff_t firsts[3]
+    cdef word masks[3][MAX_POINTS * LANES]
+    cdef const Axis *axes = &grid.axes[0]
     cdef const Place *place
-    cdef ptrdiff_t rows = grid.points[0] * grid.points[1], step = x.strides[4]
-    cdef ptrdiff_t lane, row, first_column, lowest = 0, highest = 0
-    cdef bint padded = False, contiguous = step == 1 and axis.dilation == 1
-    cdef int i, z, y
-    sources.reach = Bounds(0, 0)
+    cdef ptrdiff_t lane, index, start
+    cdef bint padded = False, regular = x.strides[4] == 1 and axes[2].dilation == 1
+    cdef SourceRow *row = sources.rows
+    cdef Bounds corners = Bounds(~NOWHERE, NOWHERE), rows = Bounds(0, 0)
+    cdef int a, i, z, y
     for lane in range(LANES):
         place = places + min(lane, count - 1)
-        if lane == 0 or not share_rows(place, places + min(lane - 1, count - 1)):
-            padded |= find_indices(grid, place, 0, indices[0]) | find_indices(grid, place, 1, indices[1])
-            row = 0
-            for z in range(grid.points[0]):
-                for y in range(grid.points[1]):
-                    row_present[row] = -<word> (indices[0][z] >= 0 and indices[1][y] >= 0)
-                    row_offsets[row] = (
-                        place.image * x.strides[0]
-                        + max(indices[0][z], 0) * x.strides[2] + max(indices[1][y], 0) * x.strides[3]
-                    )
-                    lowest, highest = min(lowest, row_offsets[row]), max(highest, row_offsets[row])
-                    row += 1
-        first_column = place.first[2] * axis.stride - axis.before - axis.origin
-        for row in range(rows):
-            sources.rows[row * LANES + lane] = row_offsets[row] + first_column * step
-            row_masks[row * LANES + lane] = row_present[row]
-        sources.reach.first = min(sources.reach.first, lowest + first_column)
-        sources.reach.stop = max(sources.reach.stop, highest + first_column + grid.points[2] + PIECE)
-        padded |= find_indices(grid, place, 2, indices[2])
-        for i in range(grid.points[2]):
-            column_masks[i * LANES + lane] = -<word> (indices[2][i] >= 0)
-            sources.columns[i * LANES + lane] = (max(indices[2][i], 0) - first_column) * step
-            contiguous &= indices[2][i] < 0 or indices[2][i] == first_column + i
-        for i in range(3):
-            (<real *> &sources.outputs[i])[lane] = place.outputs[i]
-    sources.padded, sources.contiguous = padded, contiguous
+        for a in range(2 if lane and share_rows(place, places + min(lane - 1, count - 1)) else 0, 3):
+            padded |= find_indices(grid, place, a, indices[a])
+            firsts[a] = place.first[a] * axes[a].stride - axes[a].before - axes[a].origin
+            for i in range(grid.points[a]):
+                regular &= indices[a][i] < 0 or indices[a][i] == firsts[a] + i * axes[a].dilation
+        sources.corners[lane] = place.image * x.strides[0]
+        for a in range(3):
+            start = place.image * x.strides[0] if a == 0 else 0
+            for i in range(grid.points[a]):
+                index = indices[a][i]
+                masks[a][i * LANES + lane] = -<word> (index >= 0)
+                sources.offsets[a][i * LANES + lane] = start + max(index, 0) * x.strides[2 + a]
+            sources.corners[lane] += firsts[a] * x.strides[2 + a]
+            (<real *> &sources.outputs[a])[lane] = place.outputs[a]
+        corners = Bounds(min(corners.first, sources.corners[lane]), max(corners.stop, sources.corners[lane]))
+    for z in range(grid.points[0]):
+        for y in range(grid.points[1]):
+            row.mask = vand(vload(<real *> masks[0] + z * LANES), vload(<real *> masks[1] + y * LANES))
+            row.offset = z * axes[0].dilation * x.strides[2] + y * axes[1].dilation * x.strides[3]
+            rows = Bounds(min(rows.first, row.offset), max(rows.stop, row.offset))
+            row += 1
+    for i in range(grid.points[2]):
+        sources.column_masks[i] = vload(<real *> masks[2] + i * LANES)
+    sources.reach = Bounds(corners.first + rows.first, corners.stop + rows.stop + grid.points[2] + PIECE)
+    sources.padded, sources.regular = padded, regular
 
 
 cdef void find_lines(

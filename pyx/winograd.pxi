@@ -7,6 +7,7 @@ cdef enum:
     PANEL = PANEL_VECTORS * LANES
     REDO_BATCH = 16 * PANEL  # failed tiles wait until there are this many, so that they fill whole vectors
     REDO_FILTERS = 64
+    FEW_TILES = 3 * LANES // 2  # would leave so many lanes idle that each row of theirs gets one
 
 
 cdef struct WinogradPlan:
@@ -27,6 +28,7 @@ cdef struct WinogradJob:
     const real *weights  # as DirectFilters has them, group after group
     const real *bias  # each group's padded to whole panels, and one more
     const real *shares
+    const real *strains
     char *scratch
     ptrdiff_t scratch_bytes
     ptrdiff_t *trace
@@ -73,7 +75,7 @@ cdef ptrdiff_t equip_tile_worker(const WinogradPlan *plan, char *scratch, TileWo
     worker.sums = <real *> claim(scratch, &used, sums * REAL_BYTES)
     worker.tables = <Tables *> claim(scratch, &used, sizeof(Tables))
     worker.members = <Place *> claim(scratch, &used, 2 * layout.group_tiles * sizeof(Place))
-    worker.waiting = <Place *> claim(scratch, &used, (REDO_BATCH + layout.group_tiles) * sizeof(Place))
+    worker.waiting = <Place *> claim(scratch, &used, (REDO_BATCH + layout.group_tiles + FEW_TILES * MAX_ROWS) * sizeof(Place))
     worker.offsets = <ptrdiff_t *> claim(scratch, &used, layout.channels * taps_of(grid.axes) * sizeof(ptrdiff_t))
     return used
 
@@ -87,17 +89,16 @@ cdef inline void read_channel(
 ) noexcept nogil:
     """One channel of the tiles in vector v of the panel."""
     cdef const WinogradJob *job = worker.job
-    cdef const Grid *grid = &job.plan.grid
     cdef const Sources *sources = &worker.tables.sources[v]
     cdef Reading rows
     channel += worker.group * job.plan.layout.channels
     cdef ptrdiff_t offset = channel * job.x.strides[1]
     rows.channel = job.x.data + offset
-    rows.sources, rows.rows, rows.columns = sources, grid.points[0] * grid.points[1], grid.points[2]
+    rows.grid, rows.sources, rows.strains = &job.plan.grid, sources, job.strains
     rows.evidence, rows.shares = &worker.tables.evidence[v], job.shares + 2 * channel
     rows.pixels, rows.step = pixels, step
     rows.gathers = not (
-        sources.contiguous
+        sources.regular
         and offset + sources.reach.first >= job.bounds.first
         and offset + sources.reach.stop <= job.bounds.stop
     )
@@ -292,7 +293,7 @@ cdef class WinogradProgram:
         self.scratch_bytes = equip_tile_worker(&self.plan, NULL, &worker)
         self.tasks = plan.groups * plan.parts * ceil_div(plan.tiles, plan.layout.group_tiles)
 
-    def run(self, x, out, scratch, int threads, transformed, weights, bias, shares, trace=None):
+    def run(self, x, out, scratch, int threads, transformed, weights, bias, shares, strains, trace=None):
         """Returns the tiles, those redone, and the values spoiled by a log. A trace needs one thread."""
         cdef WinogradJob job
         job.plan, job.post = &self.plan, &self.post
@@ -301,7 +302,7 @@ cdef class WinogradProgram:
         job.transformed = values_of(transformed)
         job.weights = values_of(weights)
         job.bias = values_of(bias)
-        job.shares = values_of(shares)
+        job.shares, job.strains = values_of(shares), values_of(strains)
         job.scratch, job.scratch_bytes = <char *> address_of(scratch), self.scratch_bytes
         job.trace = NULL if trace is None else <ptrdiff_t *> address_of(trace)
         job.tasks = Tasks(self.tasks, 0, threads)

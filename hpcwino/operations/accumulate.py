@@ -38,7 +38,7 @@ class ProductPlan(TiledPlan):
         matrices = [np.eye(transform.points) for transform in self.tile]
         placed = place_filters(self.engine, weights, matrices, self.layout, self.threads)
         zeros = np.zeros(max(self.layer.filters, 2 * self.layer.channels), self.dtype)
-        return placed, zeros, zeros, zeros  # with no guard, there is no direct sum, bias or share
+        return placed, zeros, zeros, zeros, self.strains  # with no guard, there is no direct sum, bias or share
 
     def _weight_bytes(self) -> int:
         return 2 * self.layout.filter_values * self.layer.itemsize

@@ -25,6 +25,7 @@ class TiledPlan(WindowPlan):
         layer = setting.layer
         super().__init__(setting, winograd_cycles(layer, tile, setting.machine))
         self.tile, self._blocking = tile, blocking
+        self.strains = risk.strains(tile).astype(self.dtype)
         self._own_tile = tile[-self._space_axes :]
         self.alignment = tuple(t.outputs * axis.dilation for t, axis in zip(self._own_tile, self._axes, strict=True))
         sizes = (
@@ -151,6 +152,7 @@ class WinogradPlan(TiledPlan):
             self.transformed_filters(),
             *forms.panels(self.engine, self._owner.threads),
             forms.profile.shares,
+            self.strains,
         )
 
     def _weight_bytes(self) -> int:

@@ -15,22 +15,20 @@ from hpcwino.planning.transforms import Tile, Transform, transforms_for
 
 # Cycles for one vector, as measured on Zen 3.
 MULTIPLY_ADD = 0.55
-PANEL_MULTIPLY_ADD = 0.62
+PANEL_MULTIPLY_ADD = 0.53
 SWEEP_MULTIPLY_ADD = 0.8
-COPY = 7.0
+STAGING = 9.0
+STORING = 1.0
 LINE_PASS = 0.3  # per point that a pass takes, times the points of its line
 ROW_LOAD = 32.0  # per 128-bit piece of a row: fetching and transposing it, the guard, and the pass along x
 ROW_STORE = 20.0
-SINGLE_MOVE = 1.2  # per lane, where values are gathered or scattered
+SINGLE_MOVE = 1.7  # per lane, where values are gathered or scattered
 TABLES = 60.0  # per row and lane
 CALLS = 30.0  # per channel or filter
 EMPTY_TERMS = 3  # a register tile's start and end, in terms
 # Transformed filters beyond this size come from memory, at this many bytes a cycle.
 CACHED_FILTERS = 16 * MIB
 MEMORY_PACE = 6.0
-# Real data must pass the guard with room to spare: by the axes with taps, since each adds edges, where
-# padding thins out the windows.
-LEAST_HEADROOM = {1: 4.0, 2: 6.5, 3: 8.0}
 
 
 def tiles_along(axis: Axis, transform: Transform, outputs: int) -> int:
@@ -77,10 +75,8 @@ def tiles_worth_trying(layer: Layer, machine: Machine) -> list[Tile]:
 
 def first_safe_tile(tiles: list[Tile], layer: Layer, profile: risk.BankProfile, forced: bool) -> Tile | None:
     """A tile that the user asked for is kept unless even a flat image would fail the guard."""
-    axes = sum(axis.taps > 1 for axis in layer.axes)
-    # The windows of a few channels differ more from each other.
-    least = 1 if forced else LEAST_HEADROOM.get(axes, 1) * (1 + 2 / layer.channels)
-    return next((tile for tile in tiles if risk.headroom(tile, layer.itemsize, profile) >= least), None)
+    is_safe = risk.can_pass if forced else risk.has_room
+    return next((tile for tile in tiles if is_safe(tile, layer.itemsize, profile)), None)
 
 
 def uses_sweeps(layer: Layer, machine: Machine) -> bool:
@@ -96,8 +92,9 @@ def direct_cycles(layer: Layer, machine: Machine) -> float:
         per_term = layer.filters * SWEEP_MULTIPLY_ADD
     else:
         per_term = round_up(layer.filters, machine.panel_filters) * PANEL_MULTIPLY_ADD
-    copies = layer.channels * math.prod(min(axis.stride, axis.taps) for axis in layer.axes) + layer.filters
-    return layer.groups * vectors * ((layer.channels * layer.taps + EMPTY_TERMS) * per_term + copies * COPY)
+    staged = layer.channels * math.prod(min(axis.stride, axis.taps) for axis in layer.axes)
+    copies = staged * STAGING + layer.filters * STORING
+    return layer.groups * vectors * ((layer.channels * layer.taps + EMPTY_TERMS) * per_term + copies)
 
 
 def winograd_cycles(layer: Layer, tile: Tile, machine: Machine) -> float:

@@ -1,5 +1,6 @@
 """What the accuracy guard may allow, for a filter bank and a tile shape. docs/accuracy.md has the reasons."""
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -10,9 +11,9 @@ from hpcwino.kernels import available_isas, load_engine
 from hpcwino.planning.groups import RUN
 from hpcwino.planning.transforms import Tile
 
-# The largest risk times amplification that keeps the error within the promise, by the size of a value.
+# The largest risk that keeps the error within the promise, by the size of a value.
 # benchmarks/accuracy.py measures the margin that these leave.
-BUDGET = {4: 1100.0, 8: 1900.0}
+BUDGET = {4: 850.0, 8: 1500.0}
 # Small tiles amplify so little that a faint tap, not the transform, would decide their error.
 LEAST_AMPLIFICATION = 12.0
 # Larger weights could overflow in the transformed domain before the guard sees it in the data.
@@ -23,6 +24,12 @@ SPREAD = 4
 FAINT_TAP = 1 / 32
 # Not zero, so that the guard can tell tiny data from none.
 LEAST_SUPPORT = 1e-10
+RINGS = 3
+# Real data must pass the guard with room to spare, and ordinary data keep a tenth of the bound: by the axes
+# with taps, since each adds edges, where padding thins out the windows.
+LEAST_HEADROOM = {1: 5.0, 2: 8.0, 3: 9.5}
+# Where a forced tile has less, ordinary data comes near the threshold, which then falls by this factor.
+TIGHTENING = 2.5
 
 
 class BankProfile(NamedTuple):
@@ -54,22 +61,47 @@ def profile_bank(weights: NDArray[Any]) -> BankProfile:
     return BankProfile(shares.astype(weights.dtype), _caution(float(alignment.max()), channels), float(risks.max()))
 
 
-def threshold(tile: Tile, itemsize: int, profile: BankProfile) -> float:
-    """The largest risk at which a tile passes."""
-    amplification = math.prod(transform.amplification for transform in tile)
-    return BUDGET[itemsize] / (profile.caution * max(amplification, LEAST_AMPLIFICATION))
+@functools.cache
+def strains(tile: Tile) -> NDArray[np.float64]:
+    """The squared amplification of a tile's pixels, as (row, ring). Those near an edge disturb far less."""
+    z, y, x = (transform.amplifications for transform in tile)
+    rings = [x[_rings(len(x)) == ring].max(initial=0) for ring in range(RINGS)]
+    return np.maximum(np.outer(np.outer(z, y), rings), LEAST_AMPLIFICATION) ** 2
+
+
+def has_room(tile: Tile, itemsize: int, profile: BankProfile) -> bool:
+    """Whether the planner may choose this tile by itself."""
+    axes = sum(transform.taps > 1 for transform in tile)
+    # The windows of a few channels differ more from each other.
+    return _headroom(tile, itemsize, profile) >= LEAST_HEADROOM.get(axes, 1) * (1 + 4 / profile.shares.shape[1])
+
+
+def can_pass(tile: Tile, itemsize: int, profile: BankProfile) -> bool:
+    """Whether at least a flat image would pass the guard."""
+    return _headroom(tile, itemsize, profile) >= TIGHTENING
 
 
 def tolerance(tile: Tile, itemsize: int, profile: BankProfile) -> float:
-    """The threshold as the engine's guard applies it, to the root of the energy over the weakest support."""
-    return threshold(tile, itemsize, profile) / math.sqrt(_roundings(profile.shares.shape[1]))
+    """The most that the engine's guard allows of the root of the energy over the weakest support."""
+    threshold = BUDGET[itemsize] / profile.caution / (1 if has_room(tile, itemsize, profile) else TIGHTENING)
+    return threshold / math.sqrt(_roundings(profile.shares.shape[1]))
 
 
-def headroom(tile: Tile, itemsize: int, profile: BankProfile) -> float:
-    """The threshold as a multiple of the risk of a flat image. Below 1, no tile is likely to pass."""
-    points = math.prod(transform.points for transform in tile)
+def _headroom(tile: Tile, itemsize: int, profile: BankProfile) -> float:
+    """The threshold as a multiple of the risk of a flat image."""
+    return BUDGET[itemsize] / profile.caution / _flat_risk(tile) / max(profile.flat_risk, 1)
+
+
+@functools.cache
+def _flat_risk(tile: Tile) -> float:
     support = math.prod(transform.taps for transform in tile) - 1
-    return threshold(tile, itemsize, profile) * support / math.sqrt(points) / max(profile.flat_risk, 1)
+    return math.sqrt(strains(tile)[:, _rings(tile[2].points)].sum()) / support
+
+
+def _rings(columns: int) -> NDArray[np.intp]:
+    """The engine's ring of each column: the outer two on each side, the next, and the rest."""
+    numbers = np.arange(columns)
+    return np.clip(np.minimum(numbers, numbers[::-1]) - 1, 0, RINGS - 1)
 
 
 def _roundings(channels: int) -> float:

@@ -29,8 +29,9 @@ class Transform(NamedTuple):
         return _matrices(self.kind)[1]
 
     @property
-    def amplification(self) -> float:
-        return _amplification(self.kind)
+    def amplifications(self) -> NDArray[np.float64]:
+        """For each input, the most that it disturbs one output when rounded at each point, per unit weight."""
+        return _amplifications(self.kind)
 
 
 Tile = tuple[Transform, ...]  # along z, y and x
@@ -70,7 +71,6 @@ def _matrices(kind: int) -> list[NDArray[np.float64]]:
 
 
 @functools.cache
-def _amplification(kind: int) -> float:
-    """The most that one input, rounded independently at each point, disturbs one output, per unit weight."""
+def _amplifications(kind: int) -> NDArray[np.float64]:
     tiles, filters, restore = _matrices(kind)
-    return float(np.sqrt((restore**2 * (filters**2).sum(axis=1)) @ tiles**2).max())
+    return np.sqrt((restore**2 * (filters**2).sum(axis=1)) @ tiles**2).max(axis=0)

@@ -8,16 +8,16 @@ Matrix = list[list[Fraction]]
 
 MAX_POINTS = 9
 # Finite interpolation points by the number of all points, which includes infinity. Searches over
-# eighths found them to amplify errors least, or nearly so at less cost.
+# sixteenths found them to amplify errors least, or nearly so at less cost.
 NODES = {
     2: "0",
     3: "1 -1",
     4: "0 1 -1",
     5: "1/2 -1/2 1 -1",
     6: "0 5/8 -5/8 3/2 -3/2",
-    7: "1/4 -1/4 1 -1 3/2 -3/2",
+    7: "5/16 -5/16 7/8 -7/8 13/8 -13/8",
     8: "0 1/2 -1/2 1 -1 2 -2",
-    9: "1/4 -1/4 3/4 -3/4 1 -1 2 -2",
+    9: "1/4 -1/4 3/4 -3/4 17/16 -17/16 2 -2",
 }
 
 
@@ -141,7 +141,7 @@ def restore_lines(matrix: Matrix) -> list[str]:
                 name = f"pairs[{point + (weight != columns[point + 1][row])}]" if paired else f"x[{point}]"
                 terms[row].append((weight, name))
         point += 1 + paired
-    return lines + [f"y[{row}] = {combination(row_terms)}" for row, row_terms in enumerate(terms)]
+    return lines + [f"y[{row}] = {combination([(Fraction(1), 'bias'), *rest])}" for row, rest in enumerate(terms)]
 
 
 def switch(head: str, bodies: list[list[str]], declarations: str = "") -> str:
@@ -171,15 +171,15 @@ def specialised_source() -> str:
 
 def source() -> str:
     transforms = catalogue()
-    signature = "(int kind, const vec *x, vec *y)"
+    signature = "int kind, const vec *x, vec *y"
     parts = [
         f"cdef enum:\n    MAX_POINTS = {MAX_POINTS}",
         f"transforms = [{', '.join(map(described, transforms))}]",
         switch("int points_of(int kind)", [[f"return {len(t.tiles)}"] for t in transforms]),
         switch("int outputs_of(int kind)", [[f"return {t.outputs}"] for t in transforms]),
-        switch(f"void transform_line{signature}", [tile_lines(t.tiles) for t in transforms], "cdef vec even, odd"),
+        switch(f"void transform_line({signature})", [tile_lines(t.tiles) for t in transforms], "cdef vec even, odd"),
         switch(
-            f"void restore_line{signature}",
+            f"void restore_line({signature}, vec bias)",
             [restore_lines(t.restore) for t in transforms],
             "cdef vec pairs[MAX_POINTS]",
         ),

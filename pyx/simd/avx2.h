@@ -20,9 +20,9 @@ PRIMITIVE vec vload_even(const real *from) {
                              _mm256_unpacklo_pd(vload(from), vload(from + LANES)));
     return (vec)_mm256_permute4x64_pd((__m256d)mixed, 0xd8);
 }
-PRIMITIVE vec vload_pieces(const real *base, const ptrdiff_t *offsets) {
-    __m256 low = _mm256_castps128_ps256(_mm_loadu_ps((const float *)(base + offsets[0])));
-    return (vec)_mm256_insertf128_ps(low, _mm_loadu_ps((const float *)(base + offsets[PIECE])), 1);
+PRIMITIVE vec vload_pieces(const real **bases, ptrdiff_t offset) {
+    __m256 low = _mm256_castps128_ps256(_mm_loadu_ps((const float *)(bases[0] + offset)));
+    return (vec)_mm256_insertf128_ps(low, _mm_loadu_ps((const float *)(bases[PIECE] + offset)), 1);
 }
 PRIMITIVE void vstore_piece(real *to, vec v, int piece) {
     _mm_storeu_ps((float *)to, piece ? _mm256_extractf128_ps((__m256)v, 1) : _mm256_castps256_ps128((__m256)v));

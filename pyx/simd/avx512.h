@@ -7,7 +7,7 @@
 #include "vectors.h"
 
 #define AVX(name) BY_PRECISION(_mm512_##name##_ps, _mm512_##name##_pd)
-#define LOAD_PIECE(i) _mm_loadu_ps((const float *)(base + offsets[i * PIECE]))
+#define LOAD_PIECE(i) _mm_loadu_ps((const float *)(bases[i * PIECE] + offset))
 #define PIECE_OF(i) _mm512_extractf32x4_ps((__m512)v, i)
 
 PRIMITIVE vec vfma(vec a, vec b, vec c) { return AVX(fmadd)(a, b, c); }
@@ -15,7 +15,7 @@ PRIMITIVE vec vfma(vec a, vec b, vec c) { return AVX(fmadd)(a, b, c); }
 PRIMITIVE vec vmax(vec a, vec b) { return AVX(max)(a, b); }
 PRIMITIVE vec vmin(vec a, vec b) { return AVX(min)(a, b); }
 PRIMITIVE void vtranspose_pieces(vec *rows) { TRANSPOSE_BY_ZIPS(rows, AVX(unpacklo), AVX(unpackhi)) }
-PRIMITIVE vec vload_pieces(const real *base, const ptrdiff_t *offsets) {
+PRIMITIVE vec vload_pieces(const real **bases, ptrdiff_t offset) {
     __m512 half = _mm512_insertf32x4(_mm512_castps128_ps512(LOAD_PIECE(0)), LOAD_PIECE(1), 1);
     return (vec)_mm512_insertf32x4(_mm512_insertf32x4(half, LOAD_PIECE(2), 2), LOAD_PIECE(3), 3);
 }

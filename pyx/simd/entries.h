@@ -10,7 +10,9 @@ PRIMITIVE void load_entries(const real *table, int entries, vec index, vec *firs
     memcpy(offsets, &doubled, sizeof offsets);
     __asm__("" : "+m"(offsets)); /* through memory: extracting lanes would compete with the arithmetic */
 #if REAL_BYTES == 8 /* an entry is a piece */
-    vec rows[PIECE] = {vload_pieces(table, (ptrdiff_t *)offsets), vload_pieces(table, (ptrdiff_t *)offsets + 1)};
+    const real *places[LANES];
+    for (int lane = 0; lane < LANES; lane++) places[lane] = table + offsets[lane];
+    vec rows[PIECE] = {vload_pieces(places, 0), vload_pieces(places + 1, 0)};
     vtranspose_pieces(rows);
     *first = rows[0], *second = rows[1];
 #else

@@ -4,5 +4,5 @@
 
 PRIMITIVE vec vmax(vec a, vec b) { return vselect(vless(b, a), a, b); }
 PRIMITIVE vec vmin(vec a, vec b) { return vselect(vless(a, b), a, b); }
-PRIMITIVE vec vload_pieces(const real *base, const ptrdiff_t *offsets) { return vload(base + offsets[0]); }
+PRIMITIVE vec vload_pieces(const real **bases, ptrdiff_t offset) { return vload(bases[0] + offset); }
 PRIMITIVE void vstore_piece(real *to, vec v, int piece) { vstore(to, v); }

@@ -55,8 +55,8 @@ PRIMITIVE void vlookup(const real *table, int entries, vec index, vec *first, ve
     }
 }
 
-PRIMITIVE vec vload_pieces(const real *base, const ptrdiff_t *offsets) {
-    RETURN_EACH(lane, base[offsets[i - i % PIECE] + i % PIECE])
+PRIMITIVE vec vload_pieces(const real **bases, ptrdiff_t offset) {
+    RETURN_EACH(lane, bases[i - i % PIECE][offset + i % PIECE])
 }
 PRIMITIVE void vstore_piece(real *to, vec v, int piece) {
     for (int i = 0; i < PIECE; i++) to[i] = v.lane[piece * PIECE + i];

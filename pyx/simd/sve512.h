@@ -45,8 +45,8 @@ PRIMITIVE vec vgather(const real *base, const ptrdiff_t *offsets) {
 #endif
 }
 
-#define LOAD_PIECE(i) SVE(ld1rq)(ALL, base + offsets[i * PIECE])
-PRIMITIVE vec vload_pieces(const real *base, const ptrdiff_t *offsets) {
+#define LOAD_PIECE(i) SVE(ld1rq)(ALL, bases[i * PIECE] + offset)
+PRIMITIVE vec vload_pieces(const real **bases, ptrdiff_t offset) {
     return SVE(sel)(FIRST_LANES(2 * PIECE), SVE(sel)(FIRST_LANES(PIECE), LOAD_PIECE(0), LOAD_PIECE(1)),
                     SVE(sel)(FIRST_LANES(3 * PIECE), LOAD_PIECE(2), LOAD_PIECE(3)));
 }
