@@ -15,7 +15,7 @@ from compiled import ROOT, compile_module
 
 from hpcwino.kernels import sectors
 from hpcwino.planning.geometry import ceil_div
-from hpcwino.planning.groups import RUN, Blocking, choose_groups, share_tiles, thread_parts
+from hpcwino.planning.groups import RUN, Blocking, choose_groups, q_group_parts, share_tiles
 from hpcwino.planning.layout import Layout, layout_on
 from hpcwino.planning.machine import MACHINES
 
@@ -117,7 +117,7 @@ def placed_turns(problem: Problem, blocking: Blocking, core: int) -> Iterator[Tu
         groups = groups._replace(tiles=share_tiles(problem.tiles, groups.tiles, A64FX.lanes(ITEMSIZE), p_groups, CORES))
     layout = layout_on(A64FX, *sizes, groups)
     q_groups = ceil_div(problem.tiles, groups.tiles)
-    parts = thread_parts(q_groups, layout.p_groups, CORES)
+    parts = q_group_parts(q_groups, layout.p_groups, CORES)
     own_tiles, own_sums = area(3 + 2 * core), area(4 + 2 * core)
     steps = list(layout.steps(groups.tiles))
     for task in range(core * parts * q_groups // CORES, (core + 1) * parts * q_groups // CORES):

@@ -102,6 +102,16 @@ cdef void redo_panel(TileWorker *worker, const Place *tiles, ptrdiff_t width, pt
         start += REDO_FILTERS
 
 
+cdef void queue_failures(TileWorker *worker, const Place *members, ptrdiff_t count) noexcept nogil:
+    cdef ptrdiff_t i
+    for i in range(count):
+        if members[i].failed:
+            worker.waiting[worker.waiting_count] = members[i]
+            worker.waiting[worker.waiting_count].failed = False
+            worker.waiting_count += 1
+            worker.redone += worker.part == 0
+
+
 cdef void redo_waiting_tiles(TileWorker *worker) noexcept nogil:
     cdef ptrdiff_t count = worker.waiting_count
     cdef ptrdiff_t width, done = 0

@@ -9,7 +9,7 @@ from hpcwino.operations.window_plan import Setting, WindowPlan
 from hpcwino.planning import risk
 from hpcwino.planning.algorithm import tile_count, tiles_along, winograd_cycles
 from hpcwino.planning.geometry import ceil_div
-from hpcwino.planning.groups import Blocking, choose_groups, share_tiles, thread_parts
+from hpcwino.planning.groups import Blocking, choose_groups, q_group_parts, share_tiles
 from hpcwino.planning.layout import Layout, layout_on
 from hpcwino.planning.transforms import Tile
 
@@ -100,7 +100,7 @@ class TiledPlan(WindowPlan):
             "layout": layout.engine_values(),
             "groups": layer.groups,
             "tiles": tiles,
-            "parts": thread_parts(layer.groups * ceil_div(tiles, layout.groups.tiles), layout.p_groups, threads),
+            "parts": q_group_parts(layer.groups * ceil_div(tiles, layout.groups.tiles), layout.p_groups, threads),
             "tolerance": self.tolerance,
         }
         return self.engine.WinogradProgram(plan, self._steps)

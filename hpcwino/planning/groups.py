@@ -65,16 +65,29 @@ def share_tiles(tiles: int, most: int, lanes: int, p_groups: int, threads: int) 
     """The size of Q groups that are nearly equal and, where they are few, come out even over the threads."""
     vectors = ceil_div(tiles, lanes)
     count = ceil_div(vectors, max(1, most // lanes))
-    # One Q group passes over the filters only once, so it stays whole if the threads can share its P groups.
-    if count < 8 * threads and (count > 1 or p_groups < 2 * threads):
-        count = round_up(count, threads)
-    return ceil_div(vectors, count) * lanes
+    size = ceil_div(vectors, count)
+    # Fewer Q groups pass over the filters less often, so they stay whole if the threads can share their P groups.
+    if count >= 8 * threads or (threads % count == 0 and p_groups * count >= 2 * threads):
+        return size * lanes
+
+    def span(size: int) -> float:
+        """The vectors of the busiest thread, and a little for each of its Q groups."""
+        whole, rest = divmod(vectors, size)
+        rounds = ceil_div(whole, threads)
+        return max(rounds * (size + 0.3), whole // threads * (size + 0.3) + (rest and rest + 0.3))
+
+    return min(range(size, 0, -1), key=span) * lanes
+
+
+def q_group_parts(q_groups: int, p_groups: int, threads: int) -> int:
+    """Threads share Q groups only while each can lie in the scratch of one of them."""
+    return thread_parts(q_groups, p_groups, threads) if q_groups < threads else 1
 
 
 def thread_parts(tasks: int, p_groups: int, threads: int) -> int:
     """Into how many parts to cut the P groups of each task, so that no thread idles.
 
-    Each part repeats the task's work on the input, so more parts must pay for that.
+    Each part reads the task's input again, so more parts must pay for that.
     """
 
     def span(parts: int) -> float:

@@ -1,0 +1,108 @@
+# The way of one Q group: its tiles are transformed and judged, then multiplied and restored a P group at a time.
+
+
+cdef inline ptrdiff_t tiles_in(const WinogradPlan *plan, ptrdiff_t q) noexcept nogil:
+    return min(plan.layout.group_tiles, plan.tiles - q * plan.layout.group_tiles)
+
+
+cdef void transform_panel(TileWorker *worker, ptrdiff_t q, ptrdiff_t panel) noexcept nogil:
+    """A short Q group may lack that panel."""
+    cdef const WinogradPlan *plan = worker.job.plan
+    cdef const Layout *layout = &plan.layout
+    cdef Tables *tables = worker.tables
+    cdef ptrdiff_t count = tiles_in(plan, q), vector = 0
+    cdef ptrdiff_t v, i, c, channel, first
+    for i in range(panel):
+        vector += panel_width(ceil_div(count, LANES) - vector)
+    cdef ptrdiff_t width = panel_width(ceil_div(count, LANES) - vector)
+    cdef ptrdiff_t at_once = min(width, vectors_at_once(&plan.grid))
+    cdef real *pixels = tables.buffers.first
+    cdef real *target
+    if width == 0:
+        return
+    first = vector * LANES
+    list_places(&plan.grid, q * layout.group_tiles + first, min(width * LANES, count - first), worker.members + first)
+    for v in range(width):
+        first = (vector + v) * LANES
+        find_sources(&plan.grid, &worker.job.x, worker.members + first, count - first, &tables.sources[v])
+        clear_evidence(&plan.grid, &tables.evidence[v])
+    for c in range(layout.channel_groups):
+        target = worker.tiles + c * layout.tile_block + vector * LANES * layout.group_channels
+        for channel in range(c * layout.group_channels, min((c + 1) * layout.group_channels, layout.channels)):
+            v = 0
+            while v < width:
+                for i in range(at_once):
+                    read_channel(worker, channel, v + i, pixels + i * LANES, at_once * LANES)
+                transform_tiles(&plan.grid, pixels, at_once, target, layout.tile_point)
+                target += at_once * LANES
+                v += at_once
+    for v in range(width if plan.tolerance >= 0 else 0):
+        first = (vector + v) * LANES
+        judge_tiles(
+            &plan.grid, &tables.sources[v], &tables.evidence[v], plan.tolerance, <Support *> &tables.buffers,
+            worker.members + first, count - first,
+        )
+
+
+cdef void restore_panel(
+    TileWorker *worker, ptrdiff_t vector, ptrdiff_t width, ptrdiff_t count, ptrdiff_t p
+) noexcept nogil:
+    cdef const WinogradJob *job = worker.job
+    cdef const Grid *grid = &job.plan.grid
+    cdef const Layout *layout = &job.plan.layout
+    cdef real *sums = worker.sums + vector * LANES * layout.padded_filters
+    cdef const real *bias = group_bias(worker)
+    cdef ptrdiff_t first = vector * LANES, at_once = min(width, vectors_at_once(grid))
+    cdef real *values
+    cdef ptrdiff_t v, filter
+    aim_panel(worker, worker.members + first, width, count - first, at_once)
+    for filter in range(p * layout.group_filters, p * layout.group_filters + filters_in(layout, p)):
+        v = 0
+        while v < width:
+            values = restore_tiles(grid, sums, layout.sum_point, at_once, bias[filter], &worker.tables.buffers)
+            sums += at_once * LANES
+            finish_tiles(worker, v, at_once, values, filter)
+            v += at_once
+
+
+cdef void multiply_and_restore(TileWorker *worker, ptrdiff_t q, ptrdiff_t p, Trace *trace) noexcept nogil:
+    """While the pair is multiplied, its outputs are fetched and, after the last pair's, the next Q group's inputs."""
+    cdef const WinogradJob *job = worker.job
+    cdef const WinogradPlan *plan = job.plan
+    cdef const Layout *layout = &plan.layout
+    cdef const real *filters = job.transformed + filter_block_at(layout, worker.group * layout.p_groups, 0)
+    cdef ptrdiff_t count = tiles_in(plan, q), vectors = ceil_div(count, LANES)
+    cdef ptrdiff_t width, vector = 0, upcoming = 0
+    if plan.parts == 1 and p == layout.p_groups - 1:
+        upcoming = tiles_in(plan, q + 1)
+        list_places(&plan.grid, (q + 1) * layout.group_tiles, upcoming, worker.members + count)
+    cdef Errand inputs = input_errand(worker, worker.members + count, upcoming)
+    cdef Errand outputs = errand_for(
+        &worker.tables.outputs, &job.out, worker.group * layout.filters + p * layout.group_filters,
+        filters_in(layout, p),
+    )
+    spread_errands(&outputs, &inputs, layout.points * turns_of(vectors, filters_in(layout, p), layout.channels))
+    accumulate_pair(layout, worker.tiles, filters, worker.sums, vectors, p, &outputs, trace)
+    while vector < vectors:
+        width = panel_width(vectors - vector)
+        restore_panel(worker, vector, width, count, p)
+        vector += width
+
+
+cdef ptrdiff_t count_failures(const Place *members, ptrdiff_t count) noexcept nogil:
+    cdef ptrdiff_t i, failures = 0
+    for i in range(count):
+        failures += members[i].failed
+    return failures
+
+
+cdef void multiply_q_group(TileWorker *worker, ptrdiff_t q, Trace *trace) noexcept nogil:
+    """By the worker's part of the P groups."""
+    cdef const WinogradPlan *plan = worker.job.plan
+    cdef ptrdiff_t p, count = tiles_in(plan, q)
+    if count_failures(worker.members, count) == count:
+        return
+    find_lines(&plan.grid, &worker.job.out, True, worker.members, count, &worker.tables.outputs)
+    trace.q = q
+    for p in range(first_p_group(plan, worker.part), first_p_group(plan, worker.part + 1)):
+        multiply_and_restore(worker, q, p, trace)
