@@ -51,7 +51,9 @@ cdef inline ptrdiff_t raw_offset(const WinogradPlan *plan, ptrdiff_t z, ptrdiff_
     return ((z * plan.grid.points[1] + y) * plan.grid.points[2] + x) * raw_stride(&plan.layout)
 
 
-cdef void redo_panel(TileWorker *worker, const Place *tiles, ptrdiff_t width, ptrdiff_t count) noexcept nogil:
+cdef void redo_panel(
+    TileWorker *worker, const Place *tiles, ptrdiff_t width, ptrdiff_t count, ptrdiff_t upcoming
+) noexcept nogil:
     cdef const WinogradJob *job = worker.job
     cdef const WinogradPlan *plan = job.plan
     cdef const Grid *grid = &plan.grid
@@ -60,12 +62,13 @@ cdef void redo_panel(TileWorker *worker, const Place *tiles, ptrdiff_t width, pt
     cdef ptrdiff_t stop = min(first_p_group(plan, worker.part + 1) * plan.layout.group_filters, plan.layout.filters)
     cdef ptrdiff_t output_stride = REDO_FILTERS * PANEL + LINE
     cdef ptrdiff_t needed[3]
+    cdef ptrdiff_t here = min(count, width * LANES)
     cdef ptrdiff_t v, i, z, y, x, filter, start = first - first % PANEL_FILTERS
     cdef DirectFilters filters
     cdef Errand outputs
-    cdef Errand inputs = input_errand(worker, tiles + width * LANES, min(count - width * LANES, PANEL))
+    cdef Errand inputs = input_errand(worker, tiles + here, min(count - here + upcoming, <ptrdiff_t> PANEL))
     needed[0] = needed[1] = needed[2] = 0
-    for i in range(min(count, width * LANES)):
+    for i in range(here):
         for v in range(3):
             needed[v] = max(needed[v], tiles[i].outputs[v])
     for v in range(width):
@@ -75,7 +78,7 @@ cdef void redo_panel(TileWorker *worker, const Place *tiles, ptrdiff_t width, pt
         for v in range(width):
             read_channel(worker, i, v, worker.tiles + i * PANEL + v * LANES, raw_stride(&plan.layout))
     filters.terms = plan.layout.channels * taps_of(grid.axes)
-    find_lines(grid, &job.out, True, tiles, min(count, width * LANES), &tables.outputs)
+    find_lines(grid, &job.out, True, tiles, here, &tables.outputs)
     outputs = errand_for(&tables.outputs, &job.out, worker.group * plan.layout.filters + first, stop - first)
     spread_errands(&outputs, &inputs, needed[0] * needed[1] * needed[2] * turns_of(width, stop - first, filters.terms))
     while start < stop:
@@ -112,17 +115,21 @@ cdef void queue_failures(TileWorker *worker, const Place *members, ptrdiff_t cou
             worker.redone += worker.part == 0
 
 
-cdef void redo_waiting_tiles(TileWorker *worker) noexcept nogil:
+cdef void redo_waiting_tiles(TileWorker *worker, ptrdiff_t next_tile) noexcept nogil:
+    """The last panel fetches the inputs from `next_tile` on, if there is such a tile."""
+    cdef const WinogradPlan *plan = worker.job.plan
+    cdef ptrdiff_t upcoming = max(0, min(plan.tiles - next_tile, <ptrdiff_t> PANEL))
     cdef ptrdiff_t count = worker.waiting_count
     cdef ptrdiff_t width, done = 0
     if count == 0:
         return
     if count <= FEW_TILES:
-        count = split_into_rows(&worker.job.plan.grid, worker.waiting, count)
-    sort_by_shape(&worker.job.plan.grid, worker.waiting, count)
-    list_terms(worker.job.plan, worker.offsets)
+        count = split_into_rows(&plan.grid, worker.waiting, count)
+    sort_by_shape(&plan.grid, worker.waiting, count)
+    list_places(&plan.grid, next_tile, upcoming, worker.waiting + count)
+    list_terms(plan, worker.offsets)
     while done < count:
         width = panel_width(ceil_div(count - done, LANES))
-        redo_panel(worker, worker.waiting + done, width, count - done)
+        redo_panel(worker, worker.waiting + done, width, count - done, upcoming)
         done += width * LANES
     worker.waiting_count = 0

@@ -73,11 +73,12 @@ cdef ptrdiff_t equip_tile_worker(const WinogradPlan *plan, char *scratch, TileWo
     cdef ptrdiff_t raw_sums = grid.outputs[0] * grid.outputs[1] * grid.outputs[2] * (REDO_FILTERS * PANEL + LINE)
     cdef ptrdiff_t tiles = max(layout.channel_groups * layout.tile_block, raw_tiles)
     cdef ptrdiff_t sums = max((1 + splits_runs(layout)) * layout.sum_block, raw_sums)
+    cdef ptrdiff_t waiting = max(REDO_BATCH + layout.group_tiles, FEW_TILES * MAX_ROWS) + PANEL
     worker.tiles = <real *> claim(scratch, &used, tiles * REAL_BYTES)
     worker.sums = <real *> claim(scratch, &used, sums * REAL_BYTES)
     worker.tables = <Tables *> claim(scratch, &used, sizeof(Tables))
     worker.members = <Place *> claim(scratch, &used, 2 * layout.group_tiles * sizeof(Place))
-    worker.waiting = <Place *> claim(scratch, &used, (REDO_BATCH + layout.group_tiles + FEW_TILES * MAX_ROWS) * sizeof(Place))
+    worker.waiting = <Place *> claim(scratch, &used, waiting * sizeof(Place))
     worker.offsets = <ptrdiff_t *> claim(scratch, &used, layout.channels * taps_of(grid.axes) * sizeof(ptrdiff_t))
     return used
 

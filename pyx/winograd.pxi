@@ -12,20 +12,24 @@ cdef inline ptrdiff_t panels_of(const WinogradPlan *plan) noexcept nogil:
 
 cdef void convolve_q_groups(void *shared, int thread) noexcept nogil:
     cdef WinogradJob *job = <WinogradJob *> shared
-    cdef ptrdiff_t panel, q, group
+    cdef const WinogradPlan *plan = job.plan
+    cdef ptrdiff_t panel, q, group, count
     cdef Share share = Share(0, 0)
     cdef Trace trace = Trace(job.trace, 0)
     cdef TileWorker worker = tile_worker(job, thread)
     while next_task(&job.tasks, &share):
-        group, q = share.task // q_groups_of(job.plan), share.task % q_groups_of(job.plan)
-        if worker.waiting_count >= REDO_BATCH or group != worker.group:
-            redo_waiting_tiles(&worker)
-        worker.group = group
-        for panel in range(panels_of(job.plan)):
+        group, q = share.task // q_groups_of(plan), share.task % q_groups_of(plan)
+        if group != worker.group:
+            redo_waiting_tiles(&worker, plan.tiles)
+        worker.group, count = group, tiles_in(plan, q)
+        for panel in range(panels_of(plan)):
             transform_panel(&worker, q, panel)
-        queue_failures(&worker, worker.members, tiles_in(job.plan, q))
+        queue_failures(&worker, worker.members, count)
         multiply_q_group(&worker, q, &trace)
-    redo_waiting_tiles(&worker)
+        # A whole panel of failures need not wait, and its inputs are still in cache.
+        if worker.waiting_count >= REDO_BATCH or worker.waiting_count == count == PANEL:
+            redo_waiting_tiles(&worker, (q + 1) * plan.layout.group_tiles)
+    redo_waiting_tiles(&worker, plan.tiles)
     report_counts(&worker)
 
 
@@ -66,7 +70,7 @@ cdef void redo_shared(void *shared, int thread) noexcept nogil:
         q = visit(&worker, share.task // job.plan.parts)
         worker.part, worker.tiles = share.task % job.plan.parts, own_tiles
         queue_failures(&worker, worker.members, tiles_in(job.plan, q))
-        redo_waiting_tiles(&worker)
+        redo_waiting_tiles(&worker, job.plan.tiles)
     report_counts(&worker)
 
 
