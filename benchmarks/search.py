@@ -38,7 +38,7 @@ def search(shape: shapes.Shape) -> float:
         return choices[int(np.argmin(seconds))]
 
     layer = setting.layer
-    tiles = sorted(algorithm.possible_tiles(layer), key=lambda t: algorithm.winograd_cycles(layer, t, machine))
+    tiles = algorithm.tiles_worth_trying(layer, machine)
     safe = [tile for tile in tiles if algorithm.first_safe_tile([tile], layer, forms.profile, forced=False)]
     tile, _ = fastest([(tile, "auto") for tile in safe[:TILES_TRIED]])
     groups = WinogradPlan(setting, tile, "auto", forms, None).layout.groups

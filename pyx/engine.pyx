@@ -32,6 +32,7 @@ include "block_worker.pxi"
 include "by_sweeps.pxi"
 include "by_panels.pxi"
 include "direct.pxi"
+include "transposing.pxi"
 include "peaks.pxi"
 include "layers.pxi"
 

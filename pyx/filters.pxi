@@ -15,34 +15,48 @@ cdef struct FilterJob:
     Tasks tasks
 
 
+cdef inline void add_taps(
+    int count, bint first, const double *weights, const double *values, ptrdiff_t inner, double *row
+) noexcept nogil:
+    cdef double held[3]
+    cdef double total
+    cdef ptrdiff_t i
+    cdef int tap
+    for tap in range(count):
+        held[tap] = weights[tap]
+    for i in range(inner):
+        total = 0 if first else row[i]
+        for tap in range(count):
+            total += held[tap] * values[tap * inner + i]
+        row[i] = total
+
+
 cdef void apply_matrix(
     const double *matrix, ptrdiff_t points, ptrdiff_t taps, ptrdiff_t outer, ptrdiff_t inner,
     const double *source, double *target,
 ) noexcept nogil:
     """Along the middle axis of [outer][taps][inner]."""
-    cdef ptrdiff_t o, point, tap, i
-    cdef double weight
-    cdef double *row
+    cdef ptrdiff_t o, point, tap
+    cdef const double *weights
     cdef const double *values
     for o in range(outer):
         for point in range(points):
-            row = target + (o * points + point) * inner
-            for tap in range(taps):
-                weight = matrix[point * taps + tap]
-                values = source + (o * taps + tap) * inner
-                if tap == 0:
-                    for i in range(inner):
-                        row[i] = weight * values[i]
-                elif weight != 0:
-                    for i in range(inner):
-                        row[i] += weight * values[i]
+            weights, values = matrix + point * taps, source + o * taps * inner
+            if taps >= 3:
+                add_taps(3, True, weights, values, inner, target)
+            else:
+                add_taps(1, True, weights, values, inner, target)
+            for tap in range(3 if taps >= 3 else 1, taps):
+                add_taps(1, False, weights + tap, values + tap * inner, inner, target)
+            target += inner
 
 
 cdef void place_batch(
     const FilterJob *job, const real *weights, ptrdiff_t filters, ptrdiff_t channels, real *placed, double *scratch
 ) noexcept nogil:
     cdef ptrdiff_t taps = job.taps[0] * job.taps[1] * job.taps[2]
-    cdef ptrdiff_t outer = taps, inner = BATCH
+    cdef ptrdiff_t outer = taps, inner = BATCH, filter_size = job.layout.channels * taps
+    cdef ptrdiff_t points = job.layout.points, point_step = job.layout.filter_point
     cdef double *source = scratch
     cdef double *target = scratch + MAX_POINTS ** 3 * BATCH
     cdef ptrdiff_t f, channel, tap, point, i
@@ -50,22 +64,20 @@ cdef void place_batch(
     if filters * channels < BATCH:
         for i in range(taps * BATCH):
             source[i] = 0
-    for f in range(filters):
-        for channel in range(channels):
-            for tap in range(taps):
-                source[tap * BATCH + channel * PANEL_FILTERS + f] = (
-                    weights[(f * job.layout.channels + channel) * taps + tap]
-                )
+    for tap in range(taps):
+        for f in range(filters):
+            for channel in range(channels):
+                source[tap * BATCH + channel * PANEL_FILTERS + f] = weights[f * filter_size + channel * taps + tap]
     for axis in range(2, -1, -1):
         outer //= job.taps[axis]
         if job.matrices[axis] != NULL:
             apply_matrix(job.matrices[axis], job.points[axis], job.taps[axis], outer, inner, source, target)
             source, target = target, source
         inner *= job.points[axis]
-    for point in range(job.layout.points):
+    for point in range(points):
         for i in range(channels * PANEL_FILTERS):
             placed[i] = <real> source[point * BATCH + i]
-        placed += job.layout.filter_point
+        placed += point_step
 
 
 cdef void place_panels(void *shared, int thread) noexcept nogil:
@@ -99,7 +111,7 @@ filter_scratch_bytes = 2 * MAX_POINTS ** 3 * BATCH * sizeof(double)
 
 
 def place_filters(Layout layout, ptrdiff_t groups, weights, matrices, placed, scratch, int threads):
-    """Fill `placed`, which is zero. `matrices` has, for z, y and x, a float64 G or None."""
+    """Fill `placed`, which is zero. `matrices` has, for z, y and x, a float64 G, or a number of taps to copy."""
     cdef FilterJob job
     cdef int axis
     job.layout = layout
@@ -107,8 +119,8 @@ def place_filters(Layout layout, ptrdiff_t groups, weights, matrices, placed, sc
     job.placed = values_of(placed)
     job.scratch = <double *> address_of(scratch)
     for axis, matrix in enumerate(matrices):
-        job.matrices[axis] = NULL if matrix is None else <double *> address_of(matrix)
-        job.points[axis], job.taps[axis] = (1, 1) if matrix is None else matrix.shape
+        job.matrices[axis] = NULL if isinstance(matrix, int) else <double *> address_of(matrix)
+        job.points[axis], job.taps[axis] = (matrix, matrix) if isinstance(matrix, int) else matrix.shape
     job.tasks = Tasks(
         groups * layout.p_groups * layout.channel_groups * (layout.padded_filters // PANEL_FILTERS), 0, threads
     )

@@ -13,16 +13,12 @@ cdef struct Reading:
     ptrdiff_t step  # between them
 
 
-cdef inline vec gather_pixel(const Reading *job, ptrdiff_t row, int column) noexcept nogil:
-    cdef ptrdiff_t z = row // job.grid.points[1], y = row % job.grid.points[1]
+cdef inline vec gather_pixel(const real *channel, const ptrdiff_t *rows, const ptrdiff_t *columns) noexcept nogil:
     cdef ptrdiff_t places[LANES]
     cdef int lane
     for lane in range(LANES):
-        places[lane] = (
-            job.sources.offsets[0][z * LANES + lane] + job.sources.offsets[1][y * LANES + lane]
-            + job.sources.offsets[2][column * LANES + lane]
-        )
-    return vgather(job.channel, places)
+        places[lane] = rows[lane] + columns[lane]
+    return vgather(channel, places)
 
 
 cdef inline void read_rows_by(int columns, bint gathers, bint padded, const Reading *job) noexcept nogil:
@@ -50,7 +46,7 @@ cdef inline void read_rows_by(int columns, bint gathers, bint padded, const Read
                 vtranspose_pieces(x)
             for i in range(min(<int> PIECE, columns - piece * PIECE)):
                 if gathers:
-                    x[i] = gather_pixel(job, row - sources.rows, piece * PIECE + i)
+                    x[i] = gather_pixel(job.channel, row.starts, sources.columns[piece * PIECE + i])
                 if padded:
                     x[i] = vand(x[i], vand(row.mask, sources.column_masks[piece * PIECE + i]))
                 vstore(pixels, x[i])

@@ -67,13 +67,14 @@ cdef inline bint find_indices(const Grid *grid, const Place *place, int a, ptrdi
 cdef struct SourceRow:
     vec mask  # clear where a lane's row is zero padding
     ptrdiff_t offset  # from the corner of a regular tile
+    ptrdiff_t starts[LANES]  # for gathers
 
 
 cdef struct Sources:
     SourceRow rows[MAX_ROWS]
     vec column_masks[MAX_POINTS]
     vec outputs[3]  # Place.outputs of each lane
-    ptrdiff_t offsets[3][MAX_POINTS * LANES]  # of each point along each axis; those of a pixel add up
+    ptrdiff_t columns[MAX_POINTS][LANES]  # from the start of a row, for gathers
     # Regular tiles lie in the array as they are, but for zero padding, which is read from beyond the edge.
     bint regular
     ptrdiff_t corners[LANES]
@@ -87,6 +88,7 @@ cdef void find_sources(
     """Lanes past `count` repeat the last tile."""
     cdef ptrdiff_t indices[3][MAX_POINTS]
     cdef ptrdiff_t firsts[3]
+    cdef ptrdiff_t offsets[3][MAX_POINTS * LANES]
     cdef word masks[3][MAX_POINTS * LANES]
     cdef const Axis *axes = &grid.axes[0]
     cdef const Place *place
@@ -108,7 +110,7 @@ cdef void find_sources(
             for i in range(grid.points[a]):
                 index = indices[a][i]
                 masks[a][i * LANES + lane] = -<word> (index >= 0)
-                sources.offsets[a][i * LANES + lane] = start + max(index, 0) * x.strides[2 + a]
+                offsets[a][i * LANES + lane] = start + max(index, 0) * x.strides[2 + a]
             sources.corners[lane] += firsts[a] * x.strides[2 + a]
             (<real *> &sources.outputs[a])[lane] = place.outputs[a]
         corners = Bounds(min(corners.first, sources.corners[lane]), max(corners.stop, sources.corners[lane]))
@@ -116,10 +118,13 @@ cdef void find_sources(
         for y in range(grid.points[1]):
             row.mask = vand(vload(<real *> masks[0] + z * LANES), vload(<real *> masks[1] + y * LANES))
             row.offset = z * axes[0].dilation * x.strides[2] + y * axes[1].dilation * x.strides[3]
+            for lane in range(LANES):
+                row.starts[lane] = offsets[0][z * LANES + lane] + offsets[1][y * LANES + lane]
             rows = Bounds(min(rows.first, row.offset), max(rows.stop, row.offset))
             row += 1
     for i in range(grid.points[2]):
         sources.column_masks[i] = vload(<real *> masks[2] + i * LANES)
+    memcpy(sources.columns, offsets[2], grid.points[2] * LANES * sizeof(ptrdiff_t))
     sources.reach = Bounds(corners.first + rows.first, corners.stop + rows.stop + grid.points[2] + PIECE)
     sources.padded, sources.regular = padded, regular
 

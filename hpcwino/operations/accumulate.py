@@ -10,6 +10,7 @@ from hpcwino.operations import arguments
 from hpcwino.operations.filter_forms import place_filters
 from hpcwino.operations.precision import compute_dtype
 from hpcwino.operations.protocol import Array
+from hpcwino.operations.resources import ThreadLimit
 from hpcwino.operations.window_plan import Setting
 from hpcwino.operations.winograd_plan import TiledPlan
 from hpcwino.planning.geometry import Axis, Layer
@@ -28,15 +29,14 @@ class ProductPlan(TiledPlan):
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any], blocking: Blocking, threads: int | None) -> None:
         count, filters, channels, rows, columns = shape
-        self.threads = threads
         layer = Layer(count, 1, channels, filters, (Axis(), Axis(rows), Axis(columns)), dtype.itemsize)
         tile = (copy_of(1), copy_of(rows), copy_of(columns))
-        super().__init__(Setting(self, layer, 2, dtype, this_machine(), ()), tile, blocking)
+        super().__init__(Setting(ThreadLimit(threads), layer, 2, dtype, this_machine(), ()), tile, blocking)
 
     def _operands(self) -> tuple[Array, ...]:
         weights = np.ascontiguousarray(self.filters, self.dtype)[None]
-        matrices = [np.eye(transform.points) for transform in self.tile]
-        placed = place_filters(self.engine, weights, matrices, self.layout, self.threads)
+        matrices = [transform.points for transform in self.tile]
+        placed = place_filters(self.engine, weights, matrices, self.layout, self._thread_limit.threads)
         zeros = np.zeros(max(self.layer.filters, 2 * self.layer.channels), self.dtype)
         return placed, zeros, zeros, zeros, self.strains  # with no guard, there is no direct sum, bias or share
 

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from hpcwino.kernels.transposing import copy_transposed
 from hpcwino.operations import arguments
 from hpcwino.operations.precision import compute_dtype
 from hpcwino.operations.protocol import Array, Plan, Region, Shape
+from hpcwino.operations.resources import ThreadLimit, threads_for
 from hpcwino.planning.geometry import round_up
 
 # Arrays that the kernels cannot take as they are go through copies of about this size.
@@ -20,7 +22,15 @@ COPY_BYTES = 16 << 20
 
 class BaseOperation(abc.ABC):
     def __init__(self, threads: int | None) -> None:
-        self.threads = arguments.thread_count(threads)
+        self._thread_limit = ThreadLimit(arguments.thread_count(threads))
+
+    @property
+    def threads(self) -> int | None:
+        return self._thread_limit.threads
+
+    @threads.setter
+    def threads(self, threads: int | None) -> None:
+        self._thread_limit.threads = threads
 
     @property
     @abc.abstractmethod
@@ -57,7 +67,7 @@ class BaseOperation(abc.ABC):
 
     def _apply_whole(self, plan: Plan, x: Array, out: Array) -> None:
         """Both arrays are (batch, channel, *space), of any stride; x is of any real type."""
-        reads_in_place = x.dtype == plan.dtype and x.flags.aligned
+        reads_in_place = x.dtype == plan.dtype and x.flags.aligned and not _channels_last(x)
         writes_in_place = out.strides[-1] == out.itemsize and out.flags.aligned
         if reads_in_place and writes_in_place:
             plan.apply(_needed(plan, x, whole := tuple(map(range, out.shape[2:]))), whole, out)
@@ -66,9 +76,22 @@ class BaseOperation(abc.ABC):
             source = _needed(plan, x[images], region)
             target = out[(images, slice(None), *map(_as_slice, region))]
             result = target if writes_in_place else np.empty(target.shape, plan.dtype)
-            plan.apply(source if reads_in_place else np.array(source, plan.dtype), region, result)
+            plan.apply(source if reads_in_place else self._copied(source, plan.dtype), region, result)
             if not writes_in_place:
-                target[...] = result
+                self._copy(target, result)
+
+    def _copied(self, source: Array, dtype: np.dtype[Any]) -> Array:
+        self._copy(copy := np.empty(source.shape, dtype), source)
+        return copy
+
+    def _copy(self, target: Array, source: Array) -> None:
+        if not copy_transposed(target, source, threads_for(self.threads, target.size)):
+            target[...] = source
+
+
+def _channels_last(x: Array) -> bool:
+    """Transposing such an array costs less than gathering from it."""
+    return x.strides[1] == x.itemsize != x.strides[-1] and x.shape[1] >= 4 and x.shape[-1] >= 8
 
 
 def check_out(out: Array, shape: Shape, dtype: np.dtype[Any], *inputs: Array) -> None:

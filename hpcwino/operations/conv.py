@@ -191,7 +191,7 @@ class Conv(BaseOperation):
             axes=space_axes(shape[-axes:], padding, self._windows),
             itemsize=dtype.itemsize,
         )
-        return Setting(self, layer, axes, dtype, machine, self._steps)
+        return Setting(self._thread_limit, layer, axes, dtype, machine, self._steps)
 
     def _new_forms(self, dtype: np.dtype[Any]) -> FilterForms:
         flipped_axes = tuple(range(2, self.filters.ndim)) if self._options["flip"] else ()

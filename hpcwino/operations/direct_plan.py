@@ -104,7 +104,7 @@ class PanelPlan(DirectPlan):
         return self.engine.DirectProgram(plan, staging.offsets(layer), positions, None, self._steps)
 
     def _operands(self) -> tuple[Array, ...]:
-        return self._forms.panels(self.engine, self._owner.threads)
+        return self._forms.panels(self.engine, self._thread_limit.threads)
 
     def _weight_bytes(self) -> int:
         return 3 * self._forms.weights.nbytes + 8 * self._terms

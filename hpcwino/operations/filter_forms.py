@@ -20,9 +20,12 @@ PLACING = 3
 
 
 def place_filters(
-    engine: Any, weights: Array, matrices: Sequence[Array | None], layout: Layout, threads: int | None
+    engine: Any, weights: Array, matrices: Sequence[Array | int], layout: Layout, threads: int | None
 ) -> Array:
-    """Transform (group, filter, channel, tap) weights by the G of each axis, into the P-group layout."""
+    """Transform (group, filter, channel, tap) weights by the G of each axis, into the P-group layout.
+
+    An axis that has only a number of taps is copied.
+    """
     placed = np.zeros(len(weights) * layout.filter_values, weights.dtype)
     count = threads_for(threads, placed.size * PLACING)
     area = scratch(count * engine.filter_scratch_bytes)
@@ -57,11 +60,11 @@ class FilterForms:
             layout = Layout(1, terms, filters, Groups(1, filters, terms), panel_filters=engine.panel_filters)
             bias = np.zeros((groups, round_up(filters, engine.panel_filters)), self.bias.dtype)
             bias[:, :filters] = self.bias.reshape(groups, filters)
-            return place_filters(engine, self.weights, [None] * 3, layout, threads), bias
+            return place_filters(engine, self.weights, [1, 1, 1], layout, threads), bias
 
         return self._panels.get(engine.panel_filters, make)
 
     def transformed(self, engine: Any, tile: Tile, layout: Layout, threads: int | None) -> Array:
-        matrices = [transform.filter_matrix if transform.points > 1 else None for transform in tile]
+        matrices = [transform.filter_matrix if transform.points > 1 else 1 for transform in tile]
         key = (tile, layout.filter_placement)
         return self._transformed.get(key, lambda: place_filters(engine, self.weights, matrices, layout, threads))

@@ -106,5 +106,5 @@ class Kernel(BaseOperation):
         holes = None
         if self._options["missing"] == "renormalize":
             holes = Holes((0,) * (3 - axes) + centre, float(kernel.sum(dtype=np.float64)))
-        setting = Setting(self, layer, axes, dtype, machine, self._steps)
+        setting = Setting(self._thread_limit, layer, axes, dtype, machine, self._steps)
         return SweepPlan(setting, sweeps, weights, np.zeros(1, dtype), holes)

@@ -13,6 +13,13 @@ HUGE_PAGE = 2 << 20
 CYCLES_PER_THREAD = 40_000
 
 
+class ThreadLimit:
+    """An operation's `threads`, as its plans see it. Were they to hold the operation, neither would be freed."""
+
+    def __init__(self, threads: int | None) -> None:
+        self.threads = threads
+
+
 class _Scratch(threading.local):
     area = np.empty(0, np.uint8)
 

@@ -2,7 +2,7 @@
 
 import abc
 import math
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,19 +11,15 @@ from hpcwino.operations import arguments
 from hpcwino.operations.post import Step, step_codes
 from hpcwino.operations.protocol import Array, AxisMap, Counts, Region, Shape, Work
 from hpcwino.operations.recent import Recent
-from hpcwino.operations.resources import scratch, threads_for
+from hpcwino.operations.resources import ThreadLimit, scratch, threads_for
 from hpcwino.planning.geometry import Axis, Layer
 from hpcwino.planning.machine import Machine
-
-
-class HasThreads(Protocol):
-    threads: int | None
 
 
 class Setting(NamedTuple):
     """What every plan starts from."""
 
-    owner: HasThreads
+    thread_limit: ThreadLimit
     layer: Layer
     space_axes: int
     dtype: np.dtype[Any]
@@ -57,7 +53,7 @@ class WindowPlan(abc.ABC):
     fixed_extents: Shape | None = None
 
     def __init__(self, setting: Setting, cycles: float) -> None:
-        self._owner, self.layer, self._space_axes, self.dtype, self.machine, steps = setting
+        self._thread_limit, self.layer, self._space_axes, self.dtype, self.machine, steps = setting
         self._steps = step_codes(steps)
         self._axes = self.layer.axes[-self._space_axes :]
         self._outputs = tuple(axis.outputs for axis in self._axes)
@@ -110,7 +106,7 @@ class WindowPlan(abc.ABC):
         return {"output": f"{' × '.join(map(str, self.output_shape))}, {self.dtype}", "ISA": self.machine.isa}
 
     def _threads(self, values: int) -> int:
-        return threads_for(self._owner.threads, values * self._cycles_per_value)
+        return threads_for(self._thread_limit.threads, values * self._cycles_per_value)
 
     def _in_3d(self, region: Region) -> Region:
         return (range(1),) * (3 - len(region)) + region

@@ -141,7 +141,7 @@ class WinogradPlan(TiledPlan):
     def transformed_filters(self) -> Array:
         if self._stored is not None:
             return self._stored
-        return self._forms.transformed(self.engine, self.tile, self.layout, self._owner.threads)
+        return self._forms.transformed(self.engine, self.tile, self.layout, self._thread_limit.threads)
 
     def facts(self) -> dict[str, Any]:
         return {**super().facts(), "stored_filters": self._stored is not None if self._has_bank else None}
@@ -150,7 +150,7 @@ class WinogradPlan(TiledPlan):
         forms = self._forms
         return (
             self.transformed_filters(),
-            *forms.panels(self.engine, self._owner.threads),
+            *forms.panels(self.engine, self._thread_limit.threads),
             forms.profile.shares,
             self.strains,
         )

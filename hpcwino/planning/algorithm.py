@@ -7,6 +7,9 @@ caches or regions.
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from hpcwino.planning import risk
 from hpcwino.planning.geometry import Axis, Layer, ceil_div, round_up
@@ -31,6 +34,14 @@ CACHED_FILTERS = 16 * MIB
 MEMORY_PACE = 6.0
 
 
+class Side(NamedTuple):
+    """One axis of a tile: numbers, or arrays of them for many tiles."""
+
+    points: Any
+    outputs: Any
+    tiles: Any
+
+
 def tiles_along(axis: Axis, transform: Transform, outputs: int) -> int:
     """With a dilation d, d tiles interleave."""
     whole, rest = divmod(outputs, transform.outputs * axis.dilation)
@@ -41,11 +52,8 @@ def tile_count(layer: Layer, tile: Tile, batch: int, outputs: Sequence[int]) -> 
     return batch * math.prod(map(tiles_along, layer.axes, tile, outputs))
 
 
-def possible_tiles(layer: Layer) -> list[Tile]:
-    if layer.taps == 1:
-        return []
-    choices = [transforms_for(axis)[: 1 if axis.outputs == axis.taps == 1 else None] for axis in layer.axes]
-    return list(itertools.product(*choices))
+def side_of(axis: Axis, transform: Transform) -> Side:
+    return Side(transform.points, transform.outputs, tiles_along(axis, transform, axis.outputs))
 
 
 def named_tile(axes: Sequence[Axis], side: int) -> Tile:
@@ -68,9 +76,18 @@ def named_tile(axes: Sequence[Axis], side: int) -> Tile:
 
 def tiles_worth_trying(layer: Layer, machine: Machine) -> list[Tile]:
     """Those that the model expects to beat the direct sum, the cheapest first."""
-    limit = direct_cycles(layer, machine)
-    costs = {tile: winograd_cycles(layer, tile, machine) for tile in possible_tiles(layer)}
-    return sorted((tile for tile in costs if costs[tile] < limit), key=costs.__getitem__)
+    choices = [transforms_for(axis)[: 1 if axis.outputs == axis.taps == 1 else None] for axis in layer.axes]
+    if layer.taps == 1 or not all(choices):
+        return []
+    # All tiles are costed at once, with each axis's transforms along an array axis of its own.
+    sides = [
+        Side(*np.array([side_of(axis, transform) for transform in transforms], float).T.reshape(3, *shape))
+        for axis, transforms, shape in zip(layer.axes, choices, ((-1, 1, 1), (-1, 1), (-1,)), strict=True)
+    ]
+    costs = _tile_cycles(layer, sides, machine).ravel()
+    tiles = list(itertools.product(*choices))
+    cheaper = np.count_nonzero(costs < direct_cycles(layer, machine))
+    return [tiles[index] for index in np.argsort(costs, kind="stable")[:cheaper].tolist()]
 
 
 def first_safe_tile(tiles: list[Tile], layer: Layer, profile: risk.BankProfile, forced: bool) -> Tile | None:
@@ -98,25 +115,28 @@ def direct_cycles(layer: Layer, machine: Machine) -> float:
 
 
 def winograd_cycles(layer: Layer, tile: Tile, machine: Machine) -> float:
+    return float(_tile_cycles(layer, list(map(side_of, layer.axes, tile)), machine))
+
+
+def _tile_cycles(layer: Layer, sides: Sequence[Side], machine: Machine) -> Any:
     lanes, piece = machine.lanes(layer.itemsize), 16 // layer.itemsize
-    z, y, x = tile
+    z, y, x = sides
     rows, output_rows = z.points * y.points, z.outputs * y.outputs
     points = rows * x.points
-    vectors = ceil_div(tile_count(layer, tile, layer.batch, layer.outputs), lanes)
+    vectors = ceil_div(layer.batch * z.tiles * y.tiles * x.tiles, lanes)
     gathers = layer.axes[2].dilation > 1
 
-    load = rows * ceil_div(x.points, piece) * ROW_LOAD + gathers * points * lanes * SINGLE_MOVE
-    z_pass, y_pass, x_pass = (LINE_PASS * max(6, t.points) * (t.points > 1) for t in tile)
-    load += points * max(z_pass + y_pass, x_pass)
-    store = points * z_pass + (z.outputs * y.points * y_pass + output_rows * x_pass) * x.points
-    if gathers or x.outputs < piece:
-        store += output_rows * x.outputs * lanes * SINGLE_MOVE
-    else:
-        store += output_rows * ceil_div(x.outputs, piece) * ROW_STORE
-    transforms = layer.channels * (load + CALLS) + layer.filters * (store + CALLS) + (rows + 1) * lanes * TABLES
+    z_pass, y_pass, x_pass = (LINE_PASS * np.maximum(6, side.points) * (side.points > 1) for side in sides)
+    load = rows * (ceil_div(x.points, piece) * ROW_LOAD + x.points * (gathers * lanes * SINGLE_MOVE))
+    load = load + points * np.maximum(z_pass + y_pass, x_pass)
+    singly = gathers | (x.outputs < piece)
+    row_store = np.where(singly, x.outputs * (lanes * SINGLE_MOVE), ceil_div(x.outputs, piece) * ROW_STORE)
+    store = (
+        points * z_pass + (z.outputs * y.points * y_pass + output_rows * x_pass) * x.points + output_rows * row_store
+    )
+    transforms = layer.channels * (load + CALLS) + layer.filters * (store + CALLS) + (rows + 1) * (lanes * TABLES)
 
-    pairs = points * layer.channels * round_up(layer.filters, machine.panel_filters)
-    multiply = pairs * (1 + EMPTY_TERMS / layer.channels) * MULTIPLY_ADD * max(vectors, 2)
-    if layer.groups * pairs * layer.itemsize > CACHED_FILTERS:
-        multiply = math.hypot(multiply, pairs * layer.itemsize / MEMORY_PACE)
-    return layer.groups * (vectors * transforms + multiply)
+    pairs = points * (layer.channels * round_up(layer.filters, machine.panel_filters))
+    multiply = pairs * ((1 + EMPTY_TERMS / layer.channels) * MULTIPLY_ADD) * np.maximum(vectors, 2)
+    streamed = pairs * (pairs > CACHED_FILTERS / (layer.groups * layer.itemsize)) * (layer.itemsize / MEMORY_PACE)
+    return layer.groups * (vectors * transforms + np.sqrt(multiply * multiply + streamed * streamed))

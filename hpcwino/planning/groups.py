@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from hpcwino.planning.geometry import ceil_div, even_size, round_up
+from hpcwino.planning.geometry import ceil_div, even_size
 from hpcwino.planning.machine import Machine
 
 RUN = 128  # the engine sums channels in runs of this many

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from hpcwino.kernels.transposing import copy_transposed
+
 Array = NDArray[Any]
 Shape = tuple[int, ...]
 Box = tuple[range, ...]
@@ -82,9 +84,9 @@ def copy_values(target: Array, source: Array) -> None:
     """Convert and copy. A transposition goes in pieces that stay in cache."""
     if all(array.strides[-1] == array.itemsize for array in (target, source)):
         np.copyto(target, source, casting="unsafe")
-        return
-    for piece in pieces(whole(target.shape), CACHED_VALUES):
-        np.copyto(target[slices(piece)], source[slices(piece)], casting="unsafe")
+    elif not copy_transposed(target, source):
+        for piece in pieces(whole(target.shape), CACHED_VALUES):
+            np.copyto(target[slices(piece)], source[slices(piece)], casting="unsafe")
 
 
 class Buffer:

@@ -71,6 +71,7 @@ class Network(BaseOperation):
     def in_blocks(self, block: Any = None, halo: Any = None) -> "Network":
         """This network for a run in blocks. Refuses one that blocks would change, unless both are given."""
         network = copy.copy(self)
+        network._thread_limit = copy.copy(self._thread_limit)
         network._set_blocks(self._block if block is None else block, self._halo if halo is None else halo)
         network._require_patches()
         return network
@@ -133,8 +134,8 @@ class Network(BaseOperation):
         dtype = checked_dtype(shape, data_dtype, self.space_axes)
         if self.runs_on_patches:
             assert self._block and self._halo
-            return PatchPlan(self, self._shared, shape, dtype, machine, self._block, self._halo)
-        return NetworkPlan(self, self._shared, shape, dtype, machine, self._block)
+            return PatchPlan(self._thread_limit, self._shared, shape, dtype, machine, self._block, self._halo)
+        return NetworkPlan(self._thread_limit, self._shared, shape, dtype, machine, self._block)
 
     def _apply_whole(self, plan: Plan, x: Array, out: Array) -> None:
         from hpcwino.operations.network.arrays import apply_in_blocks

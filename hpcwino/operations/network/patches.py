@@ -11,7 +11,7 @@ from hpcwino.operations.network.lowering import Lowered
 from hpcwino.operations.network.plan import NetworkPlan, Piece, Shared, times
 from hpcwino.operations.protocol import Region, Shape
 from hpcwino.operations.recent import Recent
-from hpcwino.operations.window_plan import HasThreads
+from hpcwino.operations.resources import ThreadLimit
 from hpcwino.planning.machine import Machine
 
 
@@ -20,7 +20,7 @@ class PatchPlan(NetworkPlan):
 
     def __init__(
         self,
-        owner: HasThreads,
+        thread_limit: ThreadLimit,
         shared: Shared,
         shape: Shape,
         dtype: np.dtype[Any],
@@ -28,7 +28,7 @@ class PatchPlan(NetworkPlan):
         block: Shape,
         halo: Shape,
     ) -> None:
-        super().__init__(owner, shared, shape, dtype, machine, block)
+        super().__init__(thread_limit, shared, shape, dtype, machine, block)
         self.alignment = self._block = block
         self._halo = halo
         self._steps = [Fraction(axis_map.step).limit_denominator(1000) for axis_map in self.axis_maps]

@@ -19,7 +19,7 @@ from hpcwino.operations.network.lowering import Lowered, Lowering
 from hpcwino.operations.network.placement import Placement
 from hpcwino.operations.protocol import Array, Counts, Region, Shape, Work
 from hpcwino.operations.recent import Recent
-from hpcwino.operations.window_plan import HasThreads
+from hpcwino.operations.resources import ThreadLimit
 from hpcwino.planning.machine import Machine, default_threads
 
 # Small images go through the layers together, up to this much of activations.
@@ -74,14 +74,14 @@ class NetworkPlan:
 
     def __init__(
         self,
-        owner: HasThreads,
+        thread_limit: ThreadLimit,
         shared: Shared,
         shape: Shape,
         dtype: np.dtype[Any],
         machine: Machine,
         block: Shape | None,
     ) -> None:
-        self._owner, self._shared, self._machine = owner, shared, machine
+        self._thread_limit, self._shared, self._machine = thread_limit, shared, machine
         self._batch, self._input_space, self.dtype, self.fixed_extents = shape[0], shape[2:], dtype, block
         self._lowered = shared.lowering.lower(self._input_space)
         self._graph = fuse(self._lowered.graph)
@@ -117,7 +117,7 @@ class NetworkPlan:
     def scratch_bytes(self, batch: int, extents: Shape) -> int:
         arena = self.activation_bytes(extents)
         arena = max(arena, min(arena * batch, BATCH_BYTES))
-        threads = max(self._owner.threads or default_threads(), PLANNED_THREADS)
+        threads = max(self._thread_limit.threads or default_threads(), PLANNED_THREADS)
         model = MODEL_COPIES * len(self._shared.lowering.model.content)
         return int(arena * ARENA_MARGIN) + model + self._conv_plans.memory(threads)
 
@@ -169,7 +169,7 @@ class NetworkPlan:
         counts = [Counts()]
         for first in range(0, len(x), together):
             counts += program.run(
-                x[first : first + together], out[first : first + together], arena, self._owner.threads
+                x[first : first + together], out[first : first + together], arena, self._thread_limit.threads
             )
         return Counts(*map(sum, zip(*counts, strict=True)))
 
