@@ -77,6 +77,7 @@ cdef ptrdiff_t apply_post(const Post *post, real *values, ptrdiff_t vectors, con
     cdef int step, code
     cdef vec value
     cdef LogKind kind
+    cdef real pole
     for step in range(post.count):
         code = post.codes[step]
         value = vsplat(post.values[step])
@@ -94,8 +95,9 @@ cdef ptrdiff_t apply_post(const Post *post, real *values, ptrdiff_t vectors, con
             map_step(MULTIPLY, value, values, vectors)
         else:
             kind = <LogKind> (code - FIRST_LOG)
-            if not (kind == LOG1P and step > 0 and post.codes[step - 1] == RELU):
-                spoiled += count_spoiled(values, kept, vectors, -1 if kind == LOG1P else 0)
+            pole = -1 if kind == LOG1P else 0
+            if not (step > 0 and post.codes[step - 1] in (RELU, FLOOR) and post.values[step - 1] > pole):
+                spoiled += count_spoiled(values, kept, vectors, pole)
             log_values(kind, values, values, vectors * LANES)
     return spoiled
 

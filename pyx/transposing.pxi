@@ -54,6 +54,7 @@ def copy_transposed(target, source, int threads):
     """Both have five axes and one shape, with at least 128 bits along y and a vector along x."""
     cdef TransposeJob job
     job.source, job.target = view_of(source, False), view_of(target, True)
-    job.tasks = Tasks(target.size // (target.shape[3] * target.shape[4]) * ceil_div(target.shape[4], STRETCH), 0, threads)
+    planes = target.shape[0] * target.shape[1] * target.shape[2]
+    job.tasks = Tasks(planes * ceil_div(target.shape[4], STRETCH), 0, threads)
     with nogil:
         run_threads(transpose_stretches, &job, threads)

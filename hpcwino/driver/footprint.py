@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hpcwino.driver.grid import Grid
+from hpcwino.driver.grid import Grid, Tally
 from hpcwino.driver.task import Task
 from hpcwino.operations.protocol import Shape
 from hpcwino.storage.boxes import round_up, run_values
@@ -91,7 +91,10 @@ class Footprint:
         return min(values * self.source.dtype.itemsize, MAX_CACHE_BYTES)
 
     def flops_per_value(self, extents: Shape) -> float:
-        return self.task.work(extents).executed_flops / math.prod(extents)
+        """Over the whole grid, since a cut may only move ragged tiles into the last block."""
+        grid = Grid(self.task.shape, extents)
+        flops = Tally(grid, lambda shape: self.task.work(shape).executed_flops)
+        return flops.before(grid.blocks) / math.prod(grid.shape)
 
     def seconds_per_value(self, extents: Shape) -> float:
         source, read, values = self.source, self.input_extents(extents), math.prod(extents)

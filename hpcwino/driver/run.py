@@ -29,7 +29,7 @@ from hpcwino.storage.result import Heritage, create_result, data_offset
 from hpcwino.storage.source import Source, describe_source
 from hpcwino.storage.spool import SpoolWriter, assemble
 from hpcwino.storage.workspace import Workspace
-from hpcwino.storage.writers import InPlaceWriter, Writer
+from hpcwino.storage.writers import InPlaceWriter, Writer, fills_pages
 
 T = TypeVar("T")
 
@@ -183,7 +183,11 @@ class Run:
         job, layout = self._job, self._job.schedule.layout
         if layout.compression:
             return SpoolWriter(self._workspace.folder, layout, job.resources.threads if job.options.io_threads else 1)
-        return InPlaceWriter(self._workspace.partial, layout, offset)
+        writer = InPlaceWriter(self._workspace.partial, layout, offset)
+        # That saves a copy, but the wait needs a thread of its own.
+        if job.options.io_threads and fills_pages(layout, offset, job.schedule.grid.extents):
+            writer.bypass_cache()
+        return writer
 
     def _finish(self, signal: int) -> int:
         """Give the result its name. Returns the signal that prevented this, or 0."""

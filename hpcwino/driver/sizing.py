@@ -7,13 +7,13 @@ from hpcwino.driver.footprint import Footprint
 from hpcwino.driver.grid import Grid, share_out
 from hpcwino.driver.units import format_bytes, format_shape
 from hpcwino.operations.protocol import Shape
-from hpcwino.storage.boxes import round_up, run_values
+from hpcwino.storage.boxes import PAGE, round_up, run_values
 
 GOOD_BYTES = 2**27  # of a block's input and output, per thread, since they all meet at its end
 HUGE_BYTES = 2**29
 OVERLAP_BYTES = 2**22  # below this, more blocks cost more than their overlap gains
 TINY_BYTES = 2**18
-OVERLAP_BLOCKS = 16  # per rank
+OVERLAP_BLOCKS = 12  # per rank
 GROUPS_PER_THREAD = 4  # so that a block's last, ragged Q groups weigh little
 WASTE_PER_CUT = 1.03
 IMBALANCE = 1.04
@@ -59,6 +59,9 @@ def _halves(footprint: Footprint, extents: Shape, units: Shape) -> Iterator[Shap
     sides = zip(footprint.task.shape, extents, units, footprint.source_chunks(), strict=True)
     for axis, (length, side, unit, chunk) in enumerate(sides):
         half = -(-length // (2 * -(-length // side)))  # even parts, so that the last is no sliver
+        # Where it costs little, a cut falls between the output's pages, so that its blocks share none.
+        pages = PAGE // math.gcd(PAGE, footprint.out_dtype.itemsize * math.prod(footprint.task.shape[axis + 1 :]))
+        unit = math.lcm(unit, pages) if pages * unit <= half // 16 else unit
         for step in dict.fromkeys((math.lcm(unit, chunk), unit)):
             if round_up(half, step) < side:
                 yield (*extents[:axis], round_up(half, step), *extents[axis + 1 :])

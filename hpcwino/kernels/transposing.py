@@ -24,8 +24,6 @@ def copy_transposed(target: NDArray[Any], source: NDArray[Any], threads: int = 1
     source = source.astype(target.dtype, order="K", copy=False)
     if source.strides[rows] != source.itemsize:  # a broadcast axis took its place
         return False
-    arrays = (
-        np.moveaxis(array, (rows, columns), (-2, -1))[(None,) * (AXES - array.ndim)] for array in (target, source)
-    )
-    engine.copy_transposed(*arrays, threads)
+    padding = (None,) * (AXES - target.ndim)
+    engine.copy_transposed(*(np.moveaxis(a, (rows, columns), (-2, -1))[padding] for a in (target, source)), threads)
     return True

@@ -31,7 +31,7 @@ def weights_array(values: ArrayLike, name: str) -> Array:
 
 
 def whole_number(value: Any, name: str, least: int = 1, most: int = MAX_STEP) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__") or getattr(value, "ndim", 0):
+    if isinstance(value, bool) or not hasattr(value, "__index__") or getattr(value, "shape", None):
         raise TypeError(f"{name} must be a whole number, not {value!r}.")
     if not least <= value <= most:
         raise ValueError(f"{name} must be between {least} and {most}, not {value}.")

@@ -66,14 +66,15 @@ def strains(tile: Tile) -> NDArray[np.float64]:
     """The squared amplification of a tile's pixels, as (row, ring). Those near an edge disturb far less."""
     z, y, x = (transform.amplifications for transform in tile)
     rings = [x[_rings(len(x)) == ring].max(initial=0) for ring in range(RINGS)]
-    return np.maximum(np.outer(np.outer(z, y), rings), LEAST_AMPLIFICATION) ** 2
+    return np.outer(np.outer(z, y), rings).clip(LEAST_AMPLIFICATION) ** 2
 
 
 def has_room(tile: Tile, itemsize: int, profile: BankProfile) -> bool:
     """Whether the planner may choose this tile by itself."""
     axes = sum(transform.taps > 1 for transform in tile)
     # The windows of a few channels differ more from each other.
-    return _headroom(tile, itemsize, profile) >= LEAST_HEADROOM.get(axes, 1) * (1 + 4 / profile.shares.shape[1])
+    least: float = LEAST_HEADROOM.get(axes, 1) * (1 + 4 / profile.shares.shape[1])
+    return _headroom(tile, itemsize, profile) >= least
 
 
 def can_pass(tile: Tile, itemsize: int, profile: BankProfile) -> bool:
@@ -100,8 +101,7 @@ def _flat_risk(tile: Tile) -> float:
 
 def _rings(columns: int) -> NDArray[np.intp]:
     """The engine's ring of each column: the outer two on each side, the next, and the rest."""
-    numbers = np.arange(columns)
-    return np.clip(np.minimum(numbers, numbers[::-1]) - 1, 0, RINGS - 1)
+    return np.array([max(0, min(column - 1, columns - column - 2, RINGS - 1)) for column in range(columns)])
 
 
 def _roundings(channels: int) -> float:

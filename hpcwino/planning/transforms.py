@@ -73,4 +73,4 @@ def _matrices(kind: int) -> list[NDArray[np.float64]]:
 @functools.cache
 def _amplifications(kind: int) -> NDArray[np.float64]:
     tiles, filters, restore = _matrices(kind)
-    return np.sqrt((restore**2 * (filters**2).sum(axis=1)) @ tiles**2).max(axis=0)
+    return np.asarray(np.sqrt((restore**2 * (filters**2).sum(axis=1)) @ tiles**2).max(axis=0))

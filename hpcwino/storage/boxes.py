@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import mmap
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -15,7 +16,7 @@ Shape = tuple[int, ...]
 Box = tuple[range, ...]
 
 CACHED_VALUES = 2**15
-PAGE = 4096
+PAGE = mmap.PAGESIZE
 
 
 def whole(shape: Sequence[int]) -> Box:

@@ -1,6 +1,10 @@
 """Puts blocks on the disk, from any number of ranks at once and without HDF5."""
 
 import abc
+import contextlib
+import errno
+import fcntl
+import itertools
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,9 +12,11 @@ from pathlib import Path
 import numpy as np
 
 from hpcwino.storage.boxes import (
+    PAGE,
     Array,
     Box,
     Buffer,
+    Shape,
     copy_values,
     cut,
     run_starts,
@@ -21,6 +27,9 @@ from hpcwino.storage.boxes import (
 )
 from hpcwino.storage.files import write_at
 from hpcwino.storage.result import Layout
+
+DIRECT = getattr(os, "O_DIRECT", 0)
+DIRECT_RUN_BYTES = 2**20  # each direct write waits for the disk, so shorter ones would leave it idle
 
 
 def as_bytes(array: Array) -> memoryview:
@@ -80,20 +89,49 @@ class Writer(abc.ABC):
             os.posix_fadvise(self._descriptor, start, stop - start, os.POSIX_FADV_DONTNEED)
 
 
+def fills_pages(layout: Layout, offset: int, block: Shape) -> bool:
+    """Whether every block of a grid with this shape is written in long runs of whole pages."""
+    size = layout.dtype.itemsize
+    # Each run follows another or the start, so it is enough that all lengths are whole pages.
+    sides = ({min(side, length), length % side or side} for side, length in zip(block, layout.shape, strict=True))
+    runs = [run_values(extents, layout.shape) * size for extents in itertools.product(*sides)]
+    aligned = all(length % PAGE == 0 for length in (offset, *runs))
+    return aligned and not layout.chunks and max(runs) >= DIRECT_RUN_BYTES
+
+
 class InPlaceWriter(Writer):
     """Writes straight into the space that the result's file has set aside."""
 
     def __init__(self, path: Path, layout: Layout, offset: int) -> None:
         super().__init__(path, layout)
         self._offset = offset
+        self._is_direct = False
+
+    def bypass_cache(self) -> None:
+        """Where the file system can. Only for a grid that `fills_pages`, so that no page is written both ways."""
+        with contextlib.suppress(OSError):
+            self._set_direct(True)
+
+    def _set_direct(self, is_direct: bool) -> None:
+        fcntl.fcntl(self._descriptor, fcntl.F_SETFL, DIRECT if is_direct else 0)
+        self._is_direct = is_direct
 
     def write(self, box: Box, values: Array) -> tuple[int, int]:
         start = stop = 0
         for data, at in self._runs(box, values):
-            write_at(self._descriptor, data, self._offset + at)
+            self._write_run(data, self._offset + at)
             start, stop = start or self._offset + at, self._offset + at + len(data)
         self._release(start, stop)
         return 0, 0
+
+    def _write_run(self, data: memoryview, offset: int) -> None:
+        try:
+            write_at(self._descriptor, data, offset)
+        except OSError as error:
+            if not self._is_direct or error.errno != errno.EINVAL:
+                raise
+            self._set_direct(False)  # this file system wants more than whole pages
+            write_at(self._descriptor, data, offset)
 
     def _runs(self, box: Box, values: Array) -> Iterator[tuple[memoryview, int]]:
         """The block's bytes, each run with its place among the dataset's, in rising order."""
