@@ -21,7 +21,6 @@ ctypedef void (*PassFunction)(const Pass *job) noexcept nogil
 
 cdef inline void pass_lines(bint restores, int kind, const Pass *job) noexcept nogil:
     cdef vec x[MAX_POINTS]
-    cdef vec y[MAX_POINTS]
     cdef vec bias = vsplat(job.bias)
     cdef Side source = job.source, target = job.target
     cdef ptrdiff_t length = job.lines * LANES
@@ -36,13 +35,9 @@ cdef inline void pass_lines(bint restores, int kind, const Pass *job) noexcept n
             for i in range(points_of(kind)):
                 x[i] = vopaque(vload(values + i * source.point))
             if restores:
-                restore_line(kind, x, y, bias)
-                for i in range(outputs_of(kind)):
-                    vstore(results + i * target.point, y[i])
+                restore_line(kind, x, results, target.point, bias)
             else:
-                transform_line(kind, x, y)
-                for i in range(points_of(kind)):
-                    vstore(results + i * target.point, y[i])
+                transform_line(kind, x, results, target.point)
             line += LANES
         source.start += source.run
         target.start += target.run

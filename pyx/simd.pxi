@@ -16,6 +16,7 @@ cdef extern from "simd/simd.h" nogil:
         PANEL_FILTERS
 
     vec vsplat(real value)
+    vec vconstant(real value)  # the same, but loaded once for the next few uses where registers are short
     vec vload(const real *source)
     vec vload_even(const real *source)  # every other value of two vectors
     void vstore(real *target, vec v)

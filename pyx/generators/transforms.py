@@ -1,5 +1,6 @@
 """Writes the straight-line Winograd transforms, in Cython, from exact Cook–Toom matrices."""
 
+import re
 from fractions import Fraction
 from math import prod
 from typing import NamedTuple
@@ -99,6 +100,20 @@ def combination(terms: list[tuple[Fraction, str]]) -> str:
     return text
 
 
+def stored(value: str) -> str:
+    """At once, which frees its register."""
+    return f"vstore(y, {value}); y += step"
+
+
+def with_shared_constants(lines: list[str]) -> list[str]:
+    """Each constant that these lines use twice is loaded once."""
+    constants = re.findall(r"vsplat\(([^()]*)\)", "".join(lines))
+    shared = [constant for constant in dict.fromkeys(constants) if constants.count(constant) > 1]
+    for number, constant in enumerate(shared):
+        lines = [line.replace(f"vsplat({constant})", f"shared[{number}]") for line in lines]
+    return [*(f"shared[{number}] = vconstant({constant})" for number, constant in enumerate(shared)), *lines]
+
+
 def mirrored(first: list[Fraction], second: list[Fraction]) -> bool:
     """Whether two rows differ only in some signs, as those of the nodes ±p do."""
     same_sizes = all(abs(a) == abs(b) for a, b in zip(first, second, strict=True))
@@ -116,12 +131,13 @@ def tile_lines(matrix: Matrix) -> list[str]:
             odd = [term for term, same in zip(terms, alike, strict=True) if not same]
             # Taking one weight out of the odd half turns a multiplication and two sums into two FMAs.
             scale = odd[-1][0]
-            lines += [f"even = {even}", f"odd = {combination([(w / scale, x) for w, x in odd])}"]
+            pair = [f"even = {even}", f"odd = {combination([(w / scale, x) for w, x in odd])}"]
             for sign in (1, -1):
-                lines.append(f"y[{row}] = {combination([(Fraction(1), 'even'), (sign * scale, 'odd')])}")
+                pair.append(stored(combination([(Fraction(1), "even"), (sign * scale, "odd")])))
                 row += 1
+            lines += with_shared_constants(pair)
         else:
-            lines.append(f"y[{row}] = {combination(terms)}")
+            lines.append(stored(combination(terms)))
             row += 1
     return lines
 
@@ -141,7 +157,7 @@ def restore_lines(matrix: Matrix) -> list[str]:
                 name = f"pairs[{point + (weight != columns[point + 1][row])}]" if paired else f"x[{point}]"
                 terms[row].append((weight, name))
         point += 1 + paired
-    return lines + [f"y[{row}] = {combination([(Fraction(1), 'bias'), *rest])}" for row, rest in enumerate(terms)]
+    return lines + [stored(combination([(Fraction(1), "bias"), *row])) for row in terms]
 
 
 def switch(head: str, bodies: list[list[str]], declarations: str = "") -> str:
@@ -171,13 +187,13 @@ def specialised_source() -> str:
 
 def source() -> str:
     transforms = catalogue()
-    signature = "int kind, const vec *x, vec *y"
+    signature = "int kind, const vec *x, real *y, ptrdiff_t step"
     parts = [
         f"cdef enum:\n    MAX_POINTS = {MAX_POINTS}",
         f"transforms = [{', '.join(map(described, transforms))}]",
         switch("int points_of(int kind)", [[f"return {len(t.tiles)}"] for t in transforms]),
         switch("int outputs_of(int kind)", [[f"return {t.outputs}"] for t in transforms]),
-        switch(f"void transform_line({signature})", [tile_lines(t.tiles) for t in transforms], "cdef vec even, odd"),
+        switch(f"void transform_line({signature})", [tile_lines(t.tiles) for t in transforms], "cdef vec even, odd\n    cdef vec shared[MAX_POINTS]"),
         switch(
             f"void restore_line({signature}, vec bias)",
             [restore_lines(t.restore) for t in transforms],

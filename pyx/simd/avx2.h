@@ -12,6 +12,8 @@
 
 PRIMITIVE vec vfma(vec a, vec b, vec c) { return AVX(fmadd)(a, b, c); }
 #define vfnma AVX(fnmadd)
+#define vconstant vconstant
+PRIMITIVE vec vconstant(real value) { vec v = vsplat(value); __asm__ volatile("" : "+x"(v)); return v; }
 PRIMITIVE vec vmax(vec a, vec b) { return AVX(max)(a, b); }
 PRIMITIVE vec vmin(vec a, vec b) { return AVX(min)(a, b); }
 PRIMITIVE void vtranspose_pieces(vec *rows) { TRANSPOSE_BY_ZIPS(rows, AVX(unpacklo), AVX(unpackhi)) }

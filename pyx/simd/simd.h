@@ -54,6 +54,9 @@ PRIMITIVE real *opaque(const real *address) { __asm__("" : "+r"(address)); retur
 #ifndef vfma_in_place
 #define vfma_in_place vfma
 #endif
+#ifndef vconstant
+#define vconstant vsplat
+#endif
 #ifndef vfnma
 #define vfnma(a, b, c) vfma(vmul(a, vsplat(-1)), b, c)
 #endif
