@@ -83,8 +83,6 @@ cdef void find_block_lines(
             if axis.taps == 1 and a < 2:  # the rows between are skipped
                 counts[a], steps[a] = ceil_div(counts[a], axis.stride), steps[a] * axis.stride
         start += max(first[a], 0) * view.strides[2 + a]
-    if counts[2] == steps[1]:
-        counts[1], counts[2] = 1, counts[1] * counts[2]
     lines.count = 0
     for image in range(block.images if steps[2] == 1 and counts[2] > 0 else 0):
         for z in range(counts[0]):

@@ -10,15 +10,23 @@ cdef enum:
 cdef struct Lines:
     # The cache lines that some work touches in each channel, as offsets from the channel's start.
     ptrdiff_t count
+    ptrdiff_t stretch  # the entry from which on they follow each other without a gap
     ptrdiff_t offsets[MAX_LINES]
 
 
 cdef inline void add_lines(Lines *lines, ptrdiff_t first, ptrdiff_t count) noexcept nogil:
     """Those of `count` values, wherever a line may start. Any past the limit are left to the hardware."""
-    cdef ptrdiff_t i
-    for i in range(min(ceil_div(count - 1, LINE) + 1, MAX_LINES - lines.count)):
-        lines.offsets[lines.count] = first + min(i * LINE, count - 1)
-        lines.count += 1
+    cdef ptrdiff_t i, last = first + count - 1
+    if lines.count and lines.offsets[lines.stretch] <= first <= lines.offsets[lines.count - 1] + 1:
+        first, last = lines.offsets[lines.stretch], max(last, lines.offsets[lines.count - 1])
+        i = lines.count - 1 - lines.stretch
+    elif lines.count < MAX_LINES:
+        lines.stretch, i = lines.count, 0
+    else:
+        return
+    lines.count = min(lines.stretch + ceil_div(last - first, LINE) + 1, <ptrdiff_t> MAX_LINES)
+    for i in range(i, lines.count - lines.stretch):
+        lines.offsets[lines.stretch + i] = min(first + i * LINE, last)
 
 
 cdef struct Errand:

@@ -24,6 +24,7 @@ def copy_transposed(target: NDArray[Any], source: NDArray[Any], threads: int = 1
     source = source.astype(target.dtype, order="K", copy=False)
     if source.strides[rows] != source.itemsize:  # a broadcast axis took its place
         return False
+    order = (*(axis for axis in range(target.ndim) if axis != rows and axis != columns), rows, columns)
     padding = (None,) * (AXES - target.ndim)
-    engine.copy_transposed(*(np.moveaxis(a, (rows, columns), (-2, -1))[padding] for a in (target, source)), threads)
+    engine.copy_transposed(target.transpose(order)[padding], source.transpose(order)[padding], threads)
     return True

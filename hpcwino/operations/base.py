@@ -69,6 +69,8 @@ class BaseOperation(abc.ABC):
         """Both arrays are (batch, channel, *space), of any stride; x is of any real type."""
         reads_in_place = x.dtype == plan.dtype and x.flags.aligned and not _channels_last(x)
         writes_in_place = out.strides[-1] == out.itemsize and out.flags.aligned
+        if not reads_in_place and x.size * out.itemsize <= COPY_BYTES:
+            x, reads_in_place = self._copied(x, plan.dtype), True
         if reads_in_place and writes_in_place:
             plan.apply(_needed(plan, x, whole := tuple(map(range, out.shape[2:]))), whole, out)
             return
