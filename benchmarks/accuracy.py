@@ -1,6 +1,6 @@
 """Sweeps spikes of every height, at every place in a tile, over 1 to 1024 channels, for every tile shape.
 
-Prints the worst error as a share of the promised bound. It times nothing, and takes some minutes.
+Prints the worst error as a share of the promised bound. It times nothing, and takes about half an hour.
 """
 
 import sys
@@ -17,7 +17,7 @@ SHAPES = [((taps, taps), side, 1) for taps in range(2, 9) for side in range(2, 1
 SHAPES += [
     ((taps, taps), side, 2) for taps, side in ((3, 2), (3, 3), (3, 4), (4, 2), (4, 3), (5, 2), (5, 3), (6, 2), (7, 2))
 ]
-SHAPES += [((3,), 6, 1), ((3,), 7, 1), ((5,), 5, 1), *(((3, 3, 3), side, 1) for side in (2, 3, 4, 5))]
+SHAPES += [((3,), 6, 1), ((3,), 7, 1), ((5,), 5, 1), *(((3, 3, 3), side, 1) for side in (2, 3, 4, 5, 6))]
 
 
 def main() -> int:

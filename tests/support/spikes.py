@@ -5,6 +5,7 @@ from support.convolution import apply_counting, worst_error
 
 from hpcwino import Conv
 
+CACHED_VALUES = 2**18  # the reference is several times faster on so many at a time
 BANKS = {
     "gaussian": lambda rng, shape: rng.standard_normal(shape),
     "positive": lambda rng, shape: rng.random(shape),
@@ -47,4 +48,6 @@ def strained_error(rng, taps, side, channels, dtype, bank, count, stride=1):
     x = np.concatenate([*kinds, sparse_tiles(rng, channels, points, count // 2)]).astype(dtype)
     options = {"padding": "valid", "stride": stride}
     y, counts = apply_counting(Conv(filters, algorithm=f"winograd:{side}", **options), x)
-    return worst_error(y, x, filters, **options), counts.redone_tiles / counts.tiles if counts.tiles else 1.0
+    step = max(1, CACHED_VALUES // x[0].size)
+    worst = max(worst_error(y[i : i + step], x[i : i + step], filters, **options) for i in range(0, len(x), step))
+    return worst, counts.redone_tiles / counts.tiles if counts.tiles else 1.0
