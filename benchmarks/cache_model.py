@@ -118,14 +118,16 @@ def placed_turns(problem: Problem, blocking: Blocking, core: int) -> Iterator[Tu
     layout = layout_on(A64FX, *sizes, groups)
     q_groups = ceil_div(problem.tiles, groups.tiles)
     parts = q_group_parts(q_groups, layout.p_groups, CORES)
-    own_tiles, own_sums = area(3 + 2 * core), area(4 + 2 * core)
+    own_sums = area(4 + 2 * core)
     steps = list(layout.steps(groups.tiles))
     for task in range(core * parts * q_groups // CORES, (core + 1) * parts * q_groups // CORES):
         part, q = divmod(task, q_groups)
+        # A shared Q group is transformed once, into the scratch of the core of its number.
+        own_tiles = area(3 + 2 * (core if parts == 1 else q))
         tiles = min(groups.tiles, problem.tiles - q * groups.tiles)
         image = groups.tiles * OUTPUTS * ITEMSIZE
         channels = [min(groups.channels, problem.channels - c) for c in range(0, problem.channels, groups.channels)]
-        for c, count in enumerate(channels):
+        for c, count in enumerate(channels if part == 0 else ()):
             source = INPUT_AREA + (q * problem.channels + c * groups.channels) * image
             target = own_tiles + c * layout.tile_block * ITEMSIZE
             yield Turn(transform_runs(tiles, count, layout.tile_block, False), (source, target, 0))

@@ -119,11 +119,13 @@ def peak_memory():
     return json.loads(Path("run.json").read_text())["memory"]["peak_resident"]["max"]
 
 
+def images_in(gigabytes, side):
+    return RANKS * max(1, round(gigabytes * 1e9 / (RANKS * CHANNELS * side * side * 4)))
+
+
 def compare(arguments):
-    side = arguments.side
-    images = RANKS * max(1, round(arguments.gigabytes * 1e9 / (RANKS * CHANNELS * side * side * 4)))
+    side, images = arguments.side, images_in(arguments.gigabytes, arguments.side)
     write_source(images, side)
-    hpcwino.Conv(*weights()).save("bank.h5", like=(images, CHANNELS, side, side))
     print(f"{images} images of {CHANNELS}×{side}×{side}, {os.path.getsize('in.h5') / 1e9:.2f} GB")
     rounds = [{name: timed(name) for name in ("job", *RIVALS)} for _ in range(arguments.rounds)]
     best = {name: min(times[name] for times in rounds) for name in rounds[0]}
@@ -131,28 +133,34 @@ def compare(arguments):
         print(f"{name:8}{seconds:8.2f} s, worst {max(times[name] for times in rounds):.2f} s")
     with h5py.File("job.h5") as ours, h5py.File("script.h5") as theirs:
         np.testing.assert_allclose(np.exp(ours["data"][-1]), np.exp(theirs["data"][-1]), atol=1e-3)
-    met = [
+    for name in ("job", "script", "copy"):
+        os.remove(f"{name}.h5")
+    return [
         verdict("script / job", best["script"] / best["job"], 2.5),
         verdict("(kernel + copy) / job", (best["kernel"] + best["copy"]) / best["job"], 1 / 1.2),
     ]
-    if arguments.tenfold:
-        memory = peak_memory()
-        for name in ("job", "script", "copy"):
-            os.remove(f"{name}.h5")
-        write_source(10 * images, side)
-        seconds = timed("job")
-        print(f"tenfold {seconds:8.2f} s; peak memory {memory / 1e6:.0f} MB, then {peak_memory() / 1e6:.0f} MB")
-        met.append(verdict("10 × time / time at ten times the size", 10 * best["job"] / seconds, 1 / 1.1))
-        met.append(verdict("memory / memory at ten times the size", memory / peak_memory(), 1 / 1.1))
-    return all(met)
+
+
+def grow(arguments):
+    """Both inputs should fit the page cache, or only one would be read from the disk."""
+    images, seconds, memory = images_in(arguments.tenfold_from, arguments.side), [], []
+    for count in (images, 10 * images):
+        write_source(count, arguments.side)
+        seconds.append(min(timed("job") for _ in range(arguments.rounds)))
+        memory.append(peak_memory())
+        print(f"{os.path.getsize('in.h5') / 1e9:5.1f} GB: {seconds[-1]:.2f} s, in {memory[-1] / 1e6:.0f} MB a rank")
+    return [
+        verdict("10 × time / time at ten times the size", 10 * seconds[0] / seconds[1], 1 / 1.1),
+        verdict("memory / memory at ten times the size", memory[0] / memory[1], 1 / 1.1),
+    ]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--gigabytes", type=float, default=2.0, help="of the input; the disk needs 20 times this")
+    parser.add_argument("--gigabytes", type=float, default=4.0, help="of the input; the disk needs four times this")
     parser.add_argument("--side", type=int, default=512)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--tenfold", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("--tenfold-from", type=float, default=1.6, help="in gigabytes; 0 leaves that comparison out")
     parser.add_argument("--folder", default=".", help="on the disk to be measured")
     parser.add_argument("--play", choices=RIVALS, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
@@ -160,7 +168,9 @@ def main():
         return play(arguments.play)
     with tempfile.TemporaryDirectory(dir=os.path.abspath(arguments.folder)) as folder:
         os.chdir(folder)
-        return 0 if compare(arguments) else 1
+        hpcwino.Conv(*weights()).save("bank.h5", like=(1, CHANNELS, arguments.side, arguments.side))
+        met = compare(arguments) + (grow(arguments) if arguments.tenfold_from else [])
+    return 0 if all(met) else 1
 
 
 if __name__ == "__main__":

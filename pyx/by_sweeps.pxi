@@ -37,7 +37,7 @@ cdef inline bint is_exact(Route route) noexcept nogil:
 cdef void run_sweeps(
     BlockWorker *worker, const Block *block, Operand source, ptrdiff_t filter, real *sums, Steps steps
 ) noexcept nogil:
-    """The last sweep writes `sums`. The others take turns at two buffers, in the layout of a staged block."""
+    """The last sweep writes `sums`. The others write buffers in the layout of a staged block."""
     cdef const DirectJob *job = worker.job
     cdef const DirectPlan *plan = job.plan
     cdef const Sweep *sweep
@@ -51,9 +51,12 @@ cdef void run_sweeps(
         patches.values, patches.offsets = source.values, source.offsets + sweep.first_load
         patches.weights = job.weights + filter * plan.terms + sweep.first_weight
         patches.bias = 0 if left else job.bias[filter]
-        patches.target = sums if left == 0 else worker.between if left == 1 else worker.spare
+        if left:
+            patches.target = worker.between if left == 1 else worker.spare
+            route = sweep_route(job, sweep, block, source.steps, staged_steps(&plan.staging))
+        else:
+            patches.target, route = sums, sweep_route(job, sweep, block, source.steps, steps)
         patches.newest = NOWHERE
-        route = sweep_route(job, sweep, block, source.steps, staged_steps(&plan.staging) if left else steps)
         if source.offsets == worker.input_offsets:
             patches.newest = source.offsets[plan.input_loads - 1] - (
                 0 if patches.stanzas.apart else (PATCH_ROWS - 1) * route.source.row

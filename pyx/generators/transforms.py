@@ -160,8 +160,8 @@ def restore_lines(matrix: Matrix) -> list[str]:
     return lines + [stored(combination([(Fraction(1), "bias"), *row])) for row in terms]
 
 
-def switch(head: str, bodies: list[list[str]], declarations: str = "") -> str:
-    lines = [f"cdef inline {head} noexcept nogil:", *([f"    {declarations}"] if declarations else [])]
+def switch(head: str, bodies: list[list[str]], *declarations: str) -> str:
+    lines = [f"cdef inline {head} noexcept nogil:", *(f"    {line}" for line in declarations)]
     for kind, body in enumerate(bodies):
         lines.append(f"    {'el' if kind else ''}if kind == {kind}:")
         lines += [f"        {line}" for line in body]
@@ -193,7 +193,12 @@ def source() -> str:
         f"transforms = [{', '.join(map(described, transforms))}]",
         switch("int points_of(int kind)", [[f"return {len(t.tiles)}"] for t in transforms]),
         switch("int outputs_of(int kind)", [[f"return {t.outputs}"] for t in transforms]),
-        switch(f"void transform_line({signature})", [tile_lines(t.tiles) for t in transforms], "cdef vec even, odd\n    cdef vec shared[MAX_POINTS]"),
+        switch(
+            f"void transform_line({signature})",
+            [tile_lines(t.tiles) for t in transforms],
+            "cdef vec even, odd",
+            "cdef vec shared[MAX_POINTS]",
+        ),
         switch(
             f"void restore_line({signature}, vec bias)",
             [restore_lines(t.restore) for t in transforms],

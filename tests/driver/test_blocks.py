@@ -11,6 +11,7 @@ from support.jobs import noise, refusal, succeed, write
 
 import hpcwino
 from hpcwino.driver.grid import Grid, Tally, share_out
+from hpcwino.driver.sizing import OVERLAP_BLOCKS
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
@@ -92,7 +93,7 @@ def test_few_chunks_are_decoded_twice(chunks, virtual):
         file.create_virtual_dataset("x", layout)
     conv, before = hpcwino.Conv(noise(8, 1, 3, 3)), bytes_read()
     report = hpcwino.run("all.h5" if virtual else "0.h5", "out.h5", conv, quiet=True)
-    assert report["blocks"]["total"] >= 16
+    assert report["blocks"]["total"] >= OVERLAP_BLOCKS
     assert bytes_read() - before < 1.25 * (1 + virtual) * Path("0.h5").stat().st_size
     Path("out.h5").unlink()
 

@@ -71,6 +71,12 @@ def test_a_failure_does_not_wait_for_a_rank_that_hangs():
     check_that_it_continues()
 
 
+def test_a_broadcast_that_fails_on_one_rank_ends_the_job():
+    outcome = finish(start(3, "deaf", *JOB, program=[FAULTY]))
+    assert outcome.status != 0 and "rank 1 failed in a broadcast" in outcome.err
+    assert not Path("out.h5").exists()
+
+
 def test_a_rank_that_dies_ends_the_job():
     assert finish(start(2, "die", *JOB, program=[FAULTY])).status != 0
     check_that_it_continues()

@@ -1,7 +1,9 @@
 """What Conv and Kernel take, and what they refuse."""
 
+import gc
 import multiprocessing
 import pickle
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -126,3 +128,16 @@ def test_scratch_does_not_grow_with_the_image(algorithm):
     op = Conv(np.tile(FILTERS, (2, 2, 1, 1)), algorithm=algorithm, threads=2)
     small, huge = (op.plan((1, 32, side, side)).scratch_bytes(1, (side, side)) for side in (1200, 1_200_000))
     assert huge < 1.3 * small
+
+
+def test_a_dropped_operation_frees_its_filters_at_once(rng):
+    op = Conv(rng.standard_normal((32, 32, 3, 3)))
+    op(np.ones((1, 32, 20, 20), np.float32))
+    transformed = weakref.ref(op.plan((1, 32, 20, 20)).transformed_filters())
+    assert transformed() is not None
+    gc.disable()
+    try:
+        del op
+        assert transformed() is None
+    finally:
+        gc.enable()

@@ -84,6 +84,27 @@ def test_ordinary_data_takes_the_winograd_path(shape, rng, isa):
     assert worst_error(y, x, filters) <= ORDINARY
 
 
+def test_ordinary_data_keeps_a_tenth_at_padded_corners(rng):
+    """There a window holds four pixels, and the largest tiles err most."""
+    x, filters = np.maximum(rng.standard_normal((400, 64, 14, 14), np.float32), 0), rng.standard_normal((16, 64, 3, 3))
+    assert worst_error(Conv(filters)(x), x, filters) <= ORDINARY
+
+
+@pytest.mark.parametrize("failures", [1, 5, 40])
+@pytest.mark.parametrize("dilation", [1, 2])
+def test_failed_tiles_have_the_same_bits_however_they_are_packed_and_shared(failures, dilation, rng, isa):
+    x, filters = rng.standard_normal((1, 12, 27, 29), np.float32), rng.standard_normal((40, 12, 3, 3))
+    x.flat[rng.choice(x.size, failures, replace=False)] = 1e8
+    options = {"algorithm": "winograd:4", "dilation": dilation, "post": "relu,log"}
+    y, counts = apply_counting(Conv(filters, threads=1, **options), x)
+    assert 0 < counts.redone_tiles < counts.tiles
+    assert counts.spoiled_by_log == np.isinf(y).sum()
+    for threads, blocking in ((2, (99, 8, 12)), (5, (32, 16, 5)), (2, (8, 40, 12))):
+        shared, shared_counts = apply_counting(Conv(filters, threads=threads, blocking=blocking, **options), x)
+        np.testing.assert_array_equal(shared, y)
+        assert shared_counts == counts
+
+
 def test_tiles_of_zeros_are_exact_and_not_redone(rng):
     y, counts = apply_counting(Conv(rng.standard_normal((32, 32, 3, 3))), np.zeros((1, 32, 30, 30), np.float32))
     assert counts.tiles > counts.redone_tiles == 0

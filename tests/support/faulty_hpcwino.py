@@ -38,6 +38,10 @@ def faulty_apply(*arguments):
 
 
 WindowPlan.apply = faulty_apply
+if mishap == "deaf" and rank == 1:
+    from mpi4py.util import pkl5
+
+    pkl5.Intracomm.bcast = lambda *_: 1 / 0
 if mishap == "brisk":
     import hpcwino.cli.run  # noqa: F401  (so that kills fall into the job, not into its imports)
 
