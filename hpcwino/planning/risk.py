@@ -66,7 +66,7 @@ def strains(tile: Tile) -> NDArray[np.float64]:
     """The squared amplification of a tile's pixels, as (row, ring). Those near an edge disturb far less."""
     z, y, x = (transform.amplifications for transform in tile)
     rings = [x[_rings(len(x)) == ring].max(initial=0) for ring in range(RINGS)]
-    return np.outer(np.outer(z, y), rings).clip(LEAST_AMPLIFICATION) ** 2
+    return np.asarray(np.outer(np.outer(z, y), rings).clip(LEAST_AMPLIFICATION) ** 2)
 
 
 def has_room(tile: Tile, itemsize: int, profile: BankProfile) -> bool:
