@@ -6,7 +6,7 @@ import os
 
 import numpy as np
 import pytest
-from support.jobs import assert_same_bits, noise, read, succeed, write
+from support.jobs import FAULTY, assert_same_bits, finish, launch, noise, read, start, succeed, write
 
 import hpcwino
 from hpcwino.storage import writers
@@ -72,7 +72,10 @@ def test_a_file_system_that_refuses_gets_ordinary_writes(monkeypatch):
     assert first and set(rest) == {False}
 
 
-def test_whole_pages_reach_the_real_file():
-    write("in.h5", x := noise(6, 512, 512))
-    succeed("run", "in.h5", "out.h5", "--kernel", "box:3")
+@pytest.mark.parametrize("mishap", ["die", "full"])
+def test_whole_pages_from_real_ranks_survive_a_mishap(mishap):
+    write("in.h5", x := noise(24, 512, 512))
+    job = ("run", "in.h5", "out.h5", "--kernel", "box:3")
+    assert finish(start(2, mishap, *job, program=[FAULTY])).status != 0
+    launch(3, *job)
     assert_same_bits(read("out.h5"), hpcwino.Kernel("box:3")(x))
