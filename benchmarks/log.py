@@ -1,6 +1,7 @@
 """The logarithms against NumPy's, in cache, and three ways to look up their constants."""
 
 import argparse
+import sys
 import timeit
 from collections.abc import Callable
 from functools import partial
@@ -22,8 +23,9 @@ def nanoseconds(calls: dict[str, Callable[[], Any]], values: int, rounds: int) -
     return dict(zip(calls, np.min(times, axis=0) / CALLS / values * 1e9, strict=True))
 
 
-def against_numpy(x: Any, rounds: int) -> None:
-    out = np.empty_like(x)
+def against_numpy(x: Any, rounds: int) -> bool:
+    """Returns whether the target, if there is one, is met."""
+    met, out = True, np.empty_like(x)
     signed = np.where(np.random.default_rng(1).random(x.size) < 0.5, x, -x)
     data = {"positive": x, "half zeros": np.maximum(signed, 0), "half negative": signed}
     cases = [(name, "positive") for name in ("log", "log2", "log10", "log1p")]
@@ -34,6 +36,8 @@ def against_numpy(x: Any, rounds: int) -> None:
         has_target = current_isa() == "avx512" and (name, kind) == cases[0]
         target = f" (target {TARGETS[x.dtype.name]})" if has_target else ""
         print(f"  {name:6}{kind:14}{ours:7.3f}   NumPy {theirs:7.3f}   {theirs / ours:5.1f}×{target}")
+        met &= not has_target or theirs / ours >= TARGETS[x.dtype.name]
+    return met
 
 
 def lookups(x: Any, rounds: int) -> None:
@@ -54,17 +58,18 @@ def lookups(x: Any, rounds: int) -> None:
         print(f"  log, {label:24}{time:7.3f}")
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--bytes", type=int, default=128 << 10, help="of the input; twice this should fit L2")
     parser.add_argument("--rounds", type=int, default=40)
-    options = parser.parse_args()
+    options, met = parser.parse_args(), True
     for dtype in map(np.dtype, TARGETS):
         x = np.exp(np.random.default_rng(0).uniform(-9, 9, options.bytes // dtype.itemsize)).astype(dtype)
         print(f"{dtype}, {current_isa()}, {x.size} values: ns per value")
-        against_numpy(x, options.rounds)
+        met &= against_numpy(x, options.rounds)
         lookups(x, options.rounds)
+    return 0 if met else 1
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -19,7 +19,7 @@ class Shape(NamedTuple):
 
     def __str__(self) -> str:
         words = [f"{self.batch}, {self.channels}→{self.filters}, {'×'.join(map(str, self.space))}"]
-        words += [f"{self.taps} taps"] * (self.taps != 3)
+        words += [f"{self.taps} tap{'s' * (self.taps > 1)}"] * (self.taps != 3)
         words += [f"{name} {size}" for name in ("stride", "dilation", "groups") if (size := getattr(self, name)) > 1]
         return ", ".join(words + ["float64"] * (self.dtype == "float64"))
 

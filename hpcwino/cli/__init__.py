@@ -7,6 +7,7 @@ it raises is printed as one message, with status 2.
 
 import argparse
 import importlib
+import os
 import sys
 import time
 from collections.abc import Sequence
@@ -28,7 +29,7 @@ COMMANDS = {
     "measure": "make one run of a scaling study, as its jobs do",
     "report": "tabulate and draw a scaling study",
 }
-FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+FAILED, BAD_INPUT, INTERRUPTED, CUT_OFF = 1, 2, 130, 141
 
 
 class Parser(argparse.ArgumentParser):
@@ -58,6 +59,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = parser.parse_args(words)
         status: int = arguments.main(arguments)
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush would fail too
+        return CUT_OFF
     except (ValueError, TypeError, OSError) as error:
         complain(error)
         return BAD_INPUT

@@ -6,9 +6,9 @@ import json
 from hpcwino.driver.launcher import announced_rank
 from hpcwino.kernels import current_isa
 from hpcwino.operations.arguments import thread_count
-from hpcwino.operations.speed import measure_speeds
 from hpcwino.planning.machine import default_threads
 from hpcwino.planning.peaks import memory_bandwidth
+from hpcwino.scaling.kernel_speed import measure_speeds
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

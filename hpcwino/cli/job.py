@@ -19,6 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     job, ranks = parse_run(arguments.run_arguments), arguments.ranks
     site = site_for(arguments, job)
+    if site.scheduler == "local" and arguments.time:
+        print("warning: this script is for no scheduler, so --time does nothing. See --scheduler.", file=sys.stderr)
     if site.scheduler == "local" and not site.threads:
         site = replace(site, threads=max(1, local_cores() // ranks))
     folder = parse_address(job.target).file.parent

@@ -68,13 +68,14 @@ def _blocking(text: str) -> Any:
 
 def add_choice(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("what to apply").add_mutually_exclusive_group(required=True).add_argument
-    add("--filters", metavar="WEIGHTS", help="a filter bank, or a dataset or .npy file of shape (N, M, *taps)")
+    add("--filters", metavar="WEIGHTS", help="a filter bank, or a dataset or .npy file of shape (N, M/groups, *taps)")
     add("--kernel", help="a dataset, a .npy file, gaussian:S, box:W, laplace or sobel:x")
     add("--model", metavar="FILE", help="a trained, fully convolutional network, as an ONNX file")
 
 
-def add_network(how: argparse._ArgumentGroup) -> None:
+def add_beyond_filters(how: argparse._ArgumentGroup) -> None:
     add = how.add_argument
+    add("--missing", help="for a kernel: propagate (default), or renormalize around NaN")
     add("--pre", metavar="STEPS", help="for a model: steps like those of --post, applied to its input")
     add("--block", metavar="Y,X", help="for a model: output values per block (default: by --memory)")
     add(
@@ -95,7 +96,6 @@ def add_how(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     add("--dilation", type=_numbers, help="one number, or one per axis")
     add("--groups", type=int, help="the number of separate groups of channels")
     add("--flip", action=argparse.BooleanOptionalAction, help="true convolution (default for a kernel only)")
-    add("--missing", help="for a kernel: propagate (default), or renormalize around NaN")
     add("--algorithm", help="auto (default), direct or winograd:M")
     add("--blocking", type=_blocking, help="auto (default), square, or TILES,FILTERS,CHANNELS per group")
     add("--dtype", help="float32 or float64, to compute in (default: float64 only for float64 data)")

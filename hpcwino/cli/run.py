@@ -2,7 +2,7 @@
 
 import argparse
 
-from hpcwino.cli.operation import add_choice, add_how, add_network, build_operation, weight_files
+from hpcwino.cli.operation import add_beyond_filters, add_choice, add_how, build_operation, weight_files
 from hpcwino.driver.clock import Clock
 from hpcwino.driver.options import OPTION_NAMES
 from hpcwino.driver.ranks import connect
@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", help="file.h5:/path, or a file with one dataset")
     parser.add_argument("target", help="a new file, as file.h5:/path; the path defaults to /data")
     add_choice(parser)
-    add_network(add_how(parser))
+    add_beyond_filters(add_how(parser))
 
     add = parser.add_argument_group("input and output").add_argument
     add("--axes", help=AXES_HELP)

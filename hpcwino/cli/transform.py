@@ -17,7 +17,7 @@ from hpcwino.storage.source import describe_source
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("filters", help="a dataset or .npy file of shape (N, M, *taps), or another bank")
+    parser.add_argument("filters", help="a dataset or .npy file of shape (N, M/groups, *taps), or another bank")
     parser.add_argument("bank", help="the new file")
     parser.add_argument("--like", metavar="DATASET", help="the data to plan for (default: large images)")
     parser.add_argument("--axes", help=f"of --like: {AXES_HELP}")

@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_result(parser)
     add = parser.add_argument
     add("-o", "--output", type=Path, required=True, help="the picture to write: .png, .svg or .pdf")
-    add("--index", type=indices, metavar="I,J,...", help="along the output's other axes (default: the middle)")
+    add("--index", type=indices, metavar="I,J,...", help="along the other axes (default: the middle, in channel 0)")
 
 
 def main(arguments: argparse.Namespace) -> int:

@@ -14,7 +14,7 @@ from hpcwino.driver.resources import Resources
 from hpcwino.driver.sizing import check_memory, choose_chunks, choose_extents
 from hpcwino.driver.target import Found, check_not_input, inspect
 from hpcwino.driver.task import Task
-from hpcwino.driver.units import format_bytes
+from hpcwino.driver.units import counted, format_bytes
 from hpcwino.kernels.sectors import OFF, Sectors
 from hpcwino.operations.precision import compute_dtype
 from hpcwino.operations.protocol import Operation, Shape
@@ -158,6 +158,7 @@ def _schedule(
     found: Found,
 ) -> Schedule:
     task, reason = footprint.task, " with these --chunks" if options.chunks else ""
+    ranks = options.ranks or resources.ranks
     if found.record:
         extents, chunks = tuple(found.record["block"]), tuple(found.record["output"]["chunks"] or ()) or None
         reason = ", and the run that began this job fixed its size"
@@ -165,7 +166,6 @@ def _schedule(
         if task.plan.grid_changes_bits:
             extents = _fixed_grid(footprint, operation, options)
         else:
-            ranks = options.ranks or resources.ranks
             extents = choose_extents(footprint, resources.memory, ranks, resources.most_threads)
         chunks = choose_chunks(footprint, extents)
     layout = Layout(name, task.shape, footprint.out_dtype, chunks, options.compress)
@@ -175,7 +175,10 @@ def _schedule(
         check_memory(footprint, extents, resources.memory, reason)
     grid, memory = Grid(task.shape, extents), footprint.memory(extents)
     cache = max(0, min(footprint.cache_bytes(extents), resources.memory - memory))
-    return Schedule(layout, grid, [range(grid.blocks)], found, memory, cache, _halo_warnings(task, extents))
+    warnings = _halo_warnings(task, extents)
+    if task.plan.grid_changes_bits and grid.blocks < ranks:
+        warnings += (f"{ranks} ranks share {counted(grid.blocks, 'block')}. A smaller --block gives work to all.",)
+    return Schedule(layout, grid, [range(grid.blocks)], found, memory, cache, warnings)
 
 
 def _halo_warnings(task: Task, extents: Shape) -> tuple[str, ...]:

@@ -10,7 +10,7 @@ from hpcwino.operations import arguments
 from hpcwino.operations.filter_forms import place_filters
 from hpcwino.operations.precision import compute_dtype
 from hpcwino.operations.protocol import Array
-from hpcwino.operations.resources import ThreadLimit
+from hpcwino.operations.threads import ThreadLimit
 from hpcwino.operations.window_plan import Setting
 from hpcwino.operations.winograd_plan import TiledPlan
 from hpcwino.planning.geometry import Axis, Layer

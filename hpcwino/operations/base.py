@@ -13,7 +13,7 @@ from hpcwino.kernels.transposing import copy_transposed
 from hpcwino.operations import arguments
 from hpcwino.operations.precision import compute_dtype
 from hpcwino.operations.protocol import Array, Plan, Region, Shape
-from hpcwino.operations.resources import ThreadLimit, threads_for
+from hpcwino.operations.threads import ThreadLimit, threads_for
 from hpcwino.planning.geometry import round_up
 
 # Arrays that the kernels cannot take as they are go through copies of about this size.

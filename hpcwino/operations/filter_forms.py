@@ -8,7 +8,8 @@ import numpy as np
 
 from hpcwino.operations.protocol import Array
 from hpcwino.operations.recent import Recent
-from hpcwino.operations.resources import scratch, threads_for
+from hpcwino.operations.scratch import scratch
+from hpcwino.operations.threads import threads_for
 from hpcwino.planning.geometry import round_up
 from hpcwino.planning.groups import Groups
 from hpcwino.planning.layout import Layout

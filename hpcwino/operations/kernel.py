@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from hpcwino.operations import arguments
 from hpcwino.operations.base import BaseOperation, checked_dtype
 from hpcwino.operations.direct_plan import Holes, SweepPlan
-from hpcwino.operations.named import named_kernel
+from hpcwino.operations.named import named_axes, named_kernel
 from hpcwino.operations.post import parse_steps
 from hpcwino.operations.protocol import Recipe, Shape
 from hpcwino.operations.recent import Recent
@@ -22,7 +22,8 @@ from hpcwino.planning.sweeps import separable_sweeps, whole_sweep
 class Kernel(BaseOperation):
     """Like scipy.ndimage.convolve or, with flip=False, correlate, over the data's last axes.
 
-    `kernel` has 1 to 3 axes, or names a 2-D kernel: "gaussian:S", "box:W", "laplace" or "sobel:x".
+    `kernel` has 1 to 3 axes, or is a name: "gaussian:S", "box:W", "laplace" or "sobel:x". Those have two
+    axes, or three if they list three sizes.
     """
 
     channels = None
@@ -39,7 +40,7 @@ class Kernel(BaseOperation):
         threads: int | None = None,
     ) -> None:
         super().__init__(threads)
-        values = named_kernel(kernel, 2) if isinstance(kernel, str) else kernel
+        values = named_kernel(kernel, named_axes(kernel)) if isinstance(kernel, str) else kernel
         self.kernel = arguments.weights_array(values, "the kernel")
         if not 1 <= self.kernel.ndim <= 3:
             raise ValueError(f"the kernel has the shape {self.kernel.shape}, but must have 1 to 3 axes.")

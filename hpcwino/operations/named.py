@@ -15,6 +15,11 @@ def is_kernel_name(text: str) -> bool:
     return text.partition(":")[0] in NAMES
 
 
+def named_axes(text: str) -> int:
+    """Two, unless the name itself speaks of a third."""
+    return 3 if text.count(",") == 2 or text == "sobel:z" else 2
+
+
 def named_kernel(text: str, space_axes: int) -> NDArray[np.float64]:
     """The array of "gaussian:S", "box:W", "laplace" or "sobel:x". S and W may list one value per axis."""
     name, _, argument = text.partition(":")

@@ -11,7 +11,8 @@ from hpcwino.operations import arguments
 from hpcwino.operations.post import Step, step_codes
 from hpcwino.operations.protocol import Array, AxisMap, Counts, Region, Shape, Work
 from hpcwino.operations.recent import Recent
-from hpcwino.operations.resources import ThreadLimit, scratch, threads_for
+from hpcwino.operations.scratch import scratch
+from hpcwino.operations.threads import ThreadLimit, threads_for
 from hpcwino.planning.geometry import Axis, Layer
 from hpcwino.planning.machine import Machine
 

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from hpcwino.kernels import available_isas
-from hpcwino.operations import resources
+from hpcwino.operations import threads
+from hpcwino.operations.scratch import scratch
 
 
 @pytest.fixture(params=available_isas())
@@ -19,5 +20,5 @@ def rng():
 @pytest.fixture(autouse=True)
 def eager_threads_and_dirty_scratch(monkeypatch):
     """Small cases use all the threads that they ask for, and stale scratch shows as NaN."""
-    monkeypatch.setattr(resources, "CYCLES_PER_THREAD", 1)
-    resources.scratch(1)[: 4 << 20] = 0xFF
+    monkeypatch.setattr(threads, "CYCLES_PER_THREAD", 1)
+    scratch(1)[: 4 << 20] = 0xFF

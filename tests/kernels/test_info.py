@@ -5,7 +5,7 @@ import pytest
 
 from hpcwino import __version__
 from hpcwino.cli import main
-from hpcwino.operations import speed
+from hpcwino.scaling import kernel_speed
 
 
 def test_info_names_the_isa_in_use(isa, capsys):
@@ -17,7 +17,7 @@ def test_info_names_the_isa_in_use(isa, capsys):
 
 
 def test_bench_keeps_executed_and_equivalent_work_apart(monkeypatch, capsys):
-    monkeypatch.setattr(speed, "LAYERS", {"small": ((1, 32, 24, 24), (32, 32, 3, 3), np.float32)})
+    monkeypatch.setattr(kernel_speed, "LAYERS", {"small": ((1, 32, 24, 24), (32, 32, 3, 3), np.float32)})
     monkeypatch.setattr("hpcwino.planning.peaks.ROUNDS", 100)
     assert main(["bench", "--json", "--threads", "1"]) == 0
     (layer,) = json.loads(capsys.readouterr().out)["layers"]

@@ -84,7 +84,7 @@ def test_named_kernels_by_axis(rng):
     np.testing.assert_allclose(Kernel("gaussian:1,2.5")(x), ndimage.gaussian_filter(x, (1, 2.5)), atol=1e-13)
 
 
-@pytest.mark.parametrize("name", ["gaussian", "gaussian:-1", "gaussian:1e9", "box:2.5", "sobel:z", "blur:3"])
+@pytest.mark.parametrize("name", ["gaussian", "gaussian:-1", "gaussian:1e9", "box:2.5", "sobel:w", "blur:3"])
 def test_bad_names_are_refused(name):
     with pytest.raises(ValueError, match=repr(name)):
         Kernel(name)
@@ -120,3 +120,9 @@ def test_valid_padding_and_a_strided_out(rng):
     out = np.full((3, 2, 9, 7), np.nan).transpose(1, 0, 3, 2)
     assert Kernel(kernel, padding="valid")(x, out=out) is out
     np.testing.assert_allclose(out, ndimage.convolve(x, kernel[None, None])[..., 1:-1, 1:-1], atol=1e-13)
+
+
+def test_a_name_that_speaks_of_three_axes_has_them(rng):
+    x = rng.standard_normal((20, 21, 22))
+    np.testing.assert_allclose(Kernel("gaussian:1,2,1.5")(x), ndimage.gaussian_filter(x, (1, 2, 1.5)), atol=1e-12)
+    np.testing.assert_allclose(Kernel("sobel:z")(x), ndimage.sobel(x, 0), atol=1e-12)

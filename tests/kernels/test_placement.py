@@ -5,7 +5,7 @@ import pytest
 from support.convolution import ORDINARY, worst_error
 
 from hpcwino import Conv
-from hpcwino.operations.resources import scratch
+from hpcwino.operations.scratch import scratch
 from hpcwino.planning.groups import Groups, square_groups
 from hpcwino.planning.layout import Layout
 from hpcwino.planning.machine import this_machine

@@ -57,6 +57,7 @@ def test_memory_limit_sets_the_grid_and_holds(exported):
     assert_same_bits(read("three.h5"), read("one.h5"))
     assert_close(read("one.h5"), in_pytorch(model, np.pad(x, [(0, 3), (0, 1)], "reflect")[None, None])[0, :, :-3, :-1])
     needed = re.search(r"--memory (\d+M) or more", refusal("run", "in.h5", "no.h5", "--model", path, "--memory", "1M"))
+    assert "99999 ranks share" in succeed("run", "in.h5", "no.h5", "--model", path, "--dry-run", "--ranks", 99999).err
     assert "mostly halo" in succeed("run", "in.h5", "no.h5", "--model", path, "--memory", needed[1], "--dry-run").err
 
 

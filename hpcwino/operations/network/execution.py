@@ -27,7 +27,7 @@ from hpcwino.operations.network.placement import Placement
 from hpcwino.operations.network.sampling import ABSENT, Table
 from hpcwino.operations.post import STEP_NAMES, Step, step_codes
 from hpcwino.operations.protocol import Array, Counts, Region
-from hpcwino.operations.resources import threads_for
+from hpcwino.operations.threads import threads_for
 
 # In the order of the engine's TermCode.
 TERM_NAMES = ("add", "sub", "mul", "div", "sub_from", "div_into", "leaky", "elu", "sigmoid", "tanh", "post")

@@ -73,7 +73,7 @@ def _load(source: str | os.PathLike[str] | bytes) -> tuple[Any, bytes]:
         import onnx
         from google.protobuf.message import DecodeError
     except ImportError as error:
-        raise OSError("reading a model needs the onnx package: pip install 'hpcwino[onnx]'.") from error
+        raise OSError("reading a model needs the onnx package: pip install onnx.") from error
     name = "the stored model" if isinstance(source, bytes) else os.path.expanduser(source)
     try:
         if isinstance(source, bytes):

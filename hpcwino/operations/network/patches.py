@@ -11,7 +11,7 @@ from hpcwino.operations.network.lowering import Lowered
 from hpcwino.operations.network.plan import NetworkPlan, Piece, Shared, times
 from hpcwino.operations.protocol import Region, Shape
 from hpcwino.operations.recent import Recent
-from hpcwino.operations.resources import ThreadLimit
+from hpcwino.operations.threads import ThreadLimit
 from hpcwino.planning.machine import Machine
 
 

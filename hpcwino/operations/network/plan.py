@@ -19,7 +19,7 @@ from hpcwino.operations.network.lowering import Lowered, Lowering
 from hpcwino.operations.network.placement import Placement
 from hpcwino.operations.protocol import Array, Counts, Region, Shape, Work
 from hpcwino.operations.recent import Recent
-from hpcwino.operations.resources import ThreadLimit
+from hpcwino.operations.threads import ThreadLimit
 from hpcwino.planning.machine import Machine, default_threads
 
 # Small images go through the layers together, up to this much of activations.
@@ -208,7 +208,7 @@ class NetworkPlan:
             return f"whole images only: {self._lowered.obstacles[0]}"
         padding = self._lowered.padding
         padded = f"; the image is padded by {times(padding)} and the result cropped" * any(padding)
-        return f"exact, with a halo of {times(self.halo)}, on a grid of {times(self.alignment)}{padded}"
+        return f"exact, with a halo of {times(self.halo)}, aligned to {times(self.alignment)}{padded}"
 
     def _piece(self, region: Region) -> Piece:
         graphs = self._graph, self._lowered.graph
