@@ -46,13 +46,15 @@ class Footprint:
     def memory(self, extents: Shape) -> int:
         """All that a rank holds, short of the chunk cache. One block is computed while another moves."""
         task, axes = self.task, self.task.axes
-        batch, _, *space = axes.operation_shape(extents)
+        # A ragged block may be staged another way, in more scratch.
+        last = tuple(length % side or side for length, side in zip(task.shape, extents, strict=True))
+        shapes = map(axes.operation_shape, {extents, last})
         in_order = (*axes.batch, *axes.channel, *axes.space) == tuple(range(len(extents)))
         copies = (self.out_dtype != task.plan.dtype or not in_order) + 3 * self.is_compressed
         writing = copies * math.prod(extents) + math.prod(self.chunks or ())
         return (
             2 * self.data_bytes(extents)
-            + task.plan.scratch_bytes(batch, tuple(space))
+            + max(task.plan.scratch_bytes(batch, tuple(space)) for batch, _, *space in shapes)
             + reading_bytes(self.source, math.prod(self.input_extents(extents)))
             + writing * self.out_dtype.itemsize
         )

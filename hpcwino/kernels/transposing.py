@@ -11,7 +11,7 @@ AXES = 5
 
 
 def copy_transposed(target: NDArray[Any], source: NDArray[Any], threads: int = 1) -> bool:
-    """Convert and copy, if the engine can: into floats, and with a vector's worth along both axes."""
+    """Copy, if the engine can: into floats, with a vector's worth along both axes. Another type is converted whole."""
     if target.dtype not in (np.float32, np.float64) or not (target.flags.aligned and source.flags.aligned):
         return False
     target, source = target.squeeze(), source.squeeze()

@@ -145,4 +145,4 @@ class SweepPlan(DirectPlan):
         return self._weights, self._bias
 
     def _weight_bytes(self) -> int:
-        return 3 * self._weights.nbytes + 64 * self.layer.channels * self.layer.taps
+        return 3 * self._weights.nbytes + 64 * self.layer.channels * self.layer.taps + 160 * self._terms

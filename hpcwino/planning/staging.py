@@ -20,7 +20,7 @@ CUT_COSTS = (0.5, 1.0, 1000.0)
 # The multiply-adds that take as long as staging one more copy.
 COPY_COST = 20
 PACKING_FILTERS = 32  # fewer would not repay it
-MOST_PACKED_TERMS = 2**14
+MOST_PACKED = 24  # times L2; wide halos keep blocks large, however many the terms
 PATCH_ROWS = 3  # of the engine's sweeps
 
 
@@ -122,13 +122,16 @@ def stage_for_panels(layer: Layer, batch: int, outputs: Sequence[int], machine: 
         return Staging(axes, images, block, pitch, machine.line // layer.itemsize, packs)
 
     terms = layer.channels * layer.taps
-    if layer.taps > 1:
-        scattered = staging(machine.l2 // 2 // (layer.channels * _copies(axes)), packs=False)
-        # Scattered loads are fast only while neighbouring taps share them, and L2 holds them all.
-        fits = layer.channels * scattered.channel_stride * layer.itemsize <= 0.75 * machine.l2
-        if (fits and layer.taps >= 2 * _copies(axes)) or layer.filters < PACKING_FILTERS or terms > MOST_PACKED_TERMS:
-            return scattered
-    return staging(machine.l2 // 4 // terms, packs=True)
+    packed = staging(machine.l2 // 4 // terms, packs=True)
+    if layer.taps == 1:
+        return packed
+    scattered = staging(machine.l2 // 2 // (layer.channels * _copies(axes)), packs=False)
+    # Scattered loads are fast only while neighbouring taps share them, and L2 holds them all.
+    fits = layer.channels * scattered.channel_stride * layer.itemsize <= 0.75 * machine.l2
+    if (fits and layer.taps >= 2 * _copies(axes)) or layer.filters < PACKING_FILTERS:
+        return scattered
+    positions = packed.images * packed.block[0] * packed.block[1] * round_up(packed.block[2], lanes)
+    return packed if positions * terms * layer.itemsize <= MOST_PACKED * machine.l2 else scattered
 
 
 def _panel_axes(layer: Layer, outputs: Sequence[int], lanes: int, panel: int) -> tuple[StagedAxis, ...]:

@@ -16,6 +16,7 @@ Shape = tuple[int, ...]
 Box = tuple[range, ...]
 
 CACHED_VALUES = 2**15
+CONVERTED_VALUES = 2**19  # a transposition converts its source first, into a copy
 PAGE = mmap.PAGESIZE
 
 
@@ -85,9 +86,11 @@ def copy_values(target: Array, source: Array) -> None:
     """Convert and copy. A transposition goes in pieces that stay in cache."""
     if all(array.strides[-1] == array.itemsize for array in (target, source)):
         np.copyto(target, source, casting="unsafe")
-    elif not copy_transposed(target, source):
-        for piece in pieces(whole(target.shape), CACHED_VALUES):
-            np.copyto(target[slices(piece)], source[slices(piece)], casting="unsafe")
+        return
+    for piece in pieces(whole(target.shape), CONVERTED_VALUES):
+        if not copy_transposed(target[slices(piece)], source[slices(piece)]):
+            for part in pieces(piece, CACHED_VALUES):
+                np.copyto(target[slices(part)], source[slices(part)], casting="unsafe")
 
 
 class Buffer:

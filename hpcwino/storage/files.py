@@ -6,6 +6,7 @@ from pathlib import Path
 
 import h5py
 
+from hpcwino.storage.boxes import PAGE
 from hpcwino.version import VERSION
 
 FORMAT_VERSIONS = {"bank": 1, "result": 1}
@@ -57,7 +58,7 @@ def _open_with_or_without_lock(path: PathLike) -> h5py.File:
 def create_file(path: PathLike) -> h5py.File:
     """A new file that only this process knows of, so that it needs no lock."""
     # Large datasets start on a page, so that ranks seldom write to the same one.
-    alignment = {"alignment_threshold": 2**16, "alignment_interval": 2**12}
+    alignment = {"alignment_threshold": 2**16, "alignment_interval": PAGE}
     return h5py.File(path, "w", libver=LIBRARY_VERSIONS, locking=False, track_order=True, **alignment)
 
 

@@ -81,3 +81,10 @@ def test_nothing_is_written_around_a_view(rng, isa):
             np.testing.assert_array_equal(frame[:, 1:-1, 1:-1, 1:-1], op(x[..., :width]))
             frame[:, 1:-1, 1:-1, 1:-1] = 7
             assert (frame == 7).all()
+
+
+@pytest.mark.parametrize(("filters", "dilation"), [((32, 16, 31, 31), 6), ((64, 64, 15, 15), 8), ((32, 16, 1024), 8)])
+def test_wide_halos_do_not_blow_scratch_up(filters, dilation):
+    space = (2000,) * 2 if len(filters) == 4 else (100_000,)
+    plan = Conv(np.ones(filters), dilation=dilation, algorithm="direct").plan((1, filters[1], *space))
+    assert plan.memory(1, space, 1)[0] < 64 << 20

@@ -1,5 +1,7 @@
 """Copies between axis orders."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from support.layers import pick
@@ -7,6 +9,7 @@ from support.layers import pick
 from hpcwino import Conv
 from hpcwino.kernels.transposing import copy_transposed
 from hpcwino.operations import base
+from hpcwino.storage.boxes import copy_values
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -36,3 +39,15 @@ def test_channels_last_gives_the_same_bits(copy_bytes, rng, isa, monkeypatch):
     out = np.full_like(last, np.nan)
     op(np.moveaxis(last, -1, 1), out=np.moveaxis(out, -1, 1))
     np.testing.assert_array_equal(np.moveaxis(out, -1, 1), op(np.moveaxis(last, -1, 1).copy()))
+
+
+def test_a_block_is_converted_in_bounded_memory(rng):
+    source = rng.standard_normal((64, 256, 256), np.float32).transpose(1, 2, 0)
+    target = np.empty(source.shape)
+    tracemalloc.start()
+    try:
+        copy_values(target, source)
+        assert tracemalloc.get_traced_memory()[1] < target.nbytes / 4
+    finally:
+        tracemalloc.stop()
+    np.testing.assert_array_equal(target, source)
