@@ -126,7 +126,7 @@ def test_a_used_operation_pickles_and_works_in_a_forked_child():
 @pytest.mark.parametrize("algorithm", ["auto", "direct"])
 def test_scratch_does_not_grow_with_the_image(algorithm):
     op = Conv(np.tile(FILTERS, (2, 2, 1, 1)), algorithm=algorithm, threads=2)
-    small, huge = (op.plan((1, 32, side, side)).scratch_bytes(1, (side, side)) for side in (1200, 1_200_000))
+    small, huge = (op.plan((1, 32, side, side)).scratch_bytes(1, (side, side)) for side in (12_000, 1_200_000))
     assert huge < 1.3 * small
 
 

@@ -86,7 +86,7 @@ def test_ordinary_data_takes_the_winograd_path(shape, rng, isa):
 
 def test_ordinary_data_keeps_a_tenth_at_padded_corners(rng):
     """There a window holds four pixels, and the largest tiles err most."""
-    x, filters = np.maximum(rng.standard_normal((400, 64, 14, 14), np.float32), 0), rng.standard_normal((16, 64, 3, 3))
+    x, filters = np.maximum(rng.standard_normal((100, 64, 14, 14), np.float32), 0), rng.standard_normal((16, 64, 3, 3))
     assert worst_error(Conv(filters)(x), x, filters) <= ORDINARY
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from hpcwino.kernels import available_isas, current_isa, sectors
 
-COSTS = {"test_guard.py": 8}  # of a case, against an ordinary one
+COSTS = {"test_guard.py": 8, "test_direct.py": 8, "test_transposing.py": 4}  # of a case, against an ordinary one
 
 
 def pytest_addoption(parser):

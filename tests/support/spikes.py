@@ -44,10 +44,16 @@ def strained_error(rng, taps, side, channels, dtype, bank, count, stride=1):
     """The worst error over all kinds of strained tiles, as a share of the bound, and the share redone."""
     filters = BANKS[bank](rng, (8, channels, *taps)).astype(dtype)
     points = [(side - 1) * stride + size for size in taps]
-    kinds = [spiked_tiles(rng, channels, points, count, everywhere) for everywhere in (False, True)]
-    x = np.concatenate([*kinds, sparse_tiles(rng, channels, points, count // 2)]).astype(dtype)
     options = {"padding": "valid", "stride": stride}
-    y, counts = apply_counting(Conv(filters, algorithm=f"winograd:{side}", **options), x)
-    step = max(1, CACHED_VALUES // x[0].size)
-    worst = max(worst_error(y[i : i + step], x[i : i + step], filters, **options) for i in range(0, len(x), step))
-    return worst, counts.redone_tiles / counts.tiles if counts.tiles else 1.0
+    conv, worst, redone, tiles = Conv(filters, algorithm=f"winograd:{side}", **options), 0.0, 0, 0
+    for kind in ("one channel", "all channels", "sparse"):
+        if kind == "sparse":
+            x = sparse_tiles(rng, channels, points, count // 2).astype(dtype, copy=False)
+        else:
+            x = spiked_tiles(rng, channels, points, count, kind == "all channels").astype(dtype, copy=False)
+        y, counts = apply_counting(conv, x)
+        redone, tiles = redone + counts.redone_tiles, tiles + counts.tiles
+        step = max(1, CACHED_VALUES // x[0].size)
+        for i in range(0, len(x), step):
+            worst = max(worst, worst_error(y[i : i + step], x[i : i + step], filters, **options))
+    return worst, redone / tiles if tiles else 1.0
