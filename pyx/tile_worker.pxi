@@ -13,7 +13,7 @@ cdef struct WinogradPlan:
     Layout layout
     ptrdiff_t groups  # of a grouped convolution
     ptrdiff_t tiles  # in each of them
-    ptrdiff_t parts  # where Q groups are no more than threads, so many share the P groups of one
+    ptrdiff_t parts  # where Q groups are fewer than threads, so many share the P groups of one
     double tolerance  # the guard's, or negative for no guard
 
 

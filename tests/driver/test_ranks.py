@@ -131,8 +131,9 @@ def test_without_an_mpi_library_one_process_works_and_many_are_refused():
     Path("mpi4py/MPI.py").write_text("raise RuntimeError('cannot load MPI library')")
     if h5py.get_config().mpi:
         pytest.skip("this h5py needs MPI")
-    assert "finds no MPI library" in launch(2, *JOB, status=2).errors[0]
-    launch(1, *JOB)
+    path = os.pathsep.join([os.getcwd(), os.environ.get("PYTHONPATH", "")])
+    assert "finds no MPI library" in launch(2, *JOB, status=2, PYTHONPATH=path).errors[0]
+    launch(1, *JOB, PYTHONPATH=path)
 
 
 def test_more_threads_than_cores_get_a_warning():
