@@ -1,6 +1,6 @@
 """Sweeps spikes of every height, at every place in a tile, over 1 to 1024 channels, for every tile shape.
 
-Prints the worst error as a share of the promised bound. It times nothing, and takes about half an hour.
+Prints the worst error as a share of the promised bound. It times nothing, and takes about an hour.
 """
 
 import sys
