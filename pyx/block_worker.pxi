@@ -17,12 +17,16 @@ cdef struct DirectPlan:
     ptrdiff_t channels, filters  # of each group
     ptrdiff_t terms  # the weights of each filter
     ptrdiff_t counts[4]  # blocks along the batch, z, y and x
+    ptrdiff_t bundle  # the groups of one task; several only for stencils
     ptrdiff_t parts  # where blocks are few, so many threads share the filters of one
     ptrdiff_t slack  # how far past a buffer's end the kernels may reach
     ptrdiff_t input_loads  # the first so many loads may read the input in place
     bint packs  # panels copy each term's values into one stream first
     int sweep_count  # zero for panels
     Sweep sweeps[3]
+    int stencil  # the kind that can stand in for the sweep, or -1,
+    ptrdiff_t stencil_weight  # and where its weights start among a filter's
+    bint streams  # the output is too large to stay in the caches
     bint renormalizes
     ptrdiff_t centre  # the offset of an output's own input, for renormalizing
     double kernel_sum
@@ -45,8 +49,8 @@ cdef struct DirectJob:
 
 
 cdef struct Task:
-    ptrdiff_t block, group
-    ptrdiff_t first, stop  # of the group's filters
+    ptrdiff_t block, group, groups
+    ptrdiff_t first, stop  # of each group's filters
 
 
 cdef struct BlockWorker:
@@ -59,6 +63,10 @@ cdef struct BlockWorker:
     ptrdiff_t row_count
     Strip *bands
     Strip *strips
+    ptrdiff_t *row_offsets  # these four serve a Stencil
+    const real **row_starts
+    real *zeros
+    real *inside
     real *staged
     real *packed
     real *sums  # dense, where they cannot go straight to the output
@@ -76,7 +84,7 @@ cdef inline ptrdiff_t sum_stride_of(const DirectPlan *plan) noexcept nogil:
 
 cdef ptrdiff_t equip_block_worker(const DirectPlan *plan, char *scratch, BlockWorker *worker) noexcept nogil:
     cdef const Staging *staging = &plan.staging
-    cdef ptrdiff_t used = 0
+    cdef ptrdiff_t used = 0, rows = 0, columns = 0
     cdef ptrdiff_t staged = (plan.channels * staging.channel_stride + plan.slack) * REAL_BYTES
     cdef ptrdiff_t sums = sum_stride_of(plan) * REAL_BYTES
     cdef ptrdiff_t vectors = staging.images * staging.block[0] * staging.block[1] * ceil_div(staging.block[2], LANES)
@@ -91,6 +99,13 @@ cdef ptrdiff_t equip_block_worker(const DirectPlan *plan, char *scratch, BlockWo
     worker.bands = <Strip *> claim(scratch, &used, (staged_rows(staging) + PATCH_VECTORS) * sizeof(Strip))
     worker.strips = <Strip *> claim(scratch, &used, vectors * (plan.sweep_count == 0) * sizeof(Strip))
     worker.input_offsets = <ptrdiff_t *> claim(scratch, &used, plan.input_loads * sizeof(ptrdiff_t))
+    if plan.stencil >= 0:
+        rows = stencil_rows(&staging.axes[1], staging.block[1])
+        columns = stencil_columns(&staging.axes[2], staging.block[2]) + LANES
+    worker.row_offsets = <ptrdiff_t *> claim(scratch, &used, rows * sizeof(ptrdiff_t))
+    worker.row_starts = <const real **> claim(scratch, &used, rows * sizeof(ptrdiff_t))
+    worker.zeros = <real *> claim(scratch, &used, columns * REAL_BYTES)
+    worker.inside = <real *> claim(scratch, &used, columns * REAL_BYTES)
     worker.input_lines = <Lines *> claim(scratch, &used, sizeof(Lines))
     worker.output_lines = <Lines *> claim(scratch, &used, sizeof(Lines))
     return used

@@ -1,4 +1,4 @@
-# Direct convolution, a block at a time: by panels of filters, or by sweeps where filters are few.
+# Direct convolution, a block at a time: by panels of filters or, where filters are few, by stencils or sweeps.
 
 
 cdef Block block_at(const DirectPlan *plan, ptrdiff_t index) noexcept nogil:
@@ -23,8 +23,9 @@ cdef Task task_at(const DirectPlan *plan, ptrdiff_t number) noexcept nogil:
     """Groups come between images and their blocks, so that memory is read in order."""
     cdef ptrdiff_t per_image = plan.counts[1] * plan.counts[2] * plan.counts[3]
     cdef ptrdiff_t index = number // plan.parts, part = number % plan.parts
+    cdef ptrdiff_t bundles = ceil_div(plan.groups, plan.bundle), group = index // per_image % bundles * plan.bundle
     return Task(
-        index // (per_image * plan.groups) * per_image + index % per_image, index // per_image % plan.groups,
+        index // (per_image * bundles) * per_image + index % per_image, group, min(plan.bundle, plan.groups - group),
         first_filter(plan, part), first_filter(plan, part + 1),
     )
 
@@ -53,7 +54,9 @@ cdef void convolve_blocks(void *shared, int thread) noexcept nogil:
         task = task_at(job.plan, share.task)
         if task.block != current:
             current, block = task.block, block_at(job.plan, task.block)
-        if job.plan.sweep_count:
+        if job.plan.stencil >= 0:
+            stencil_block(&worker, &block, task)
+        elif job.plan.sweep_count:
             sweep_block(&worker, &block, &task)
         else:
             inputs = inputs_of(&worker, share.task + 1)
@@ -75,7 +78,8 @@ cdef class DirectProgram:
         self.offsets, self.positions, self.stanzas = offsets, positions, stanzas
         self.post = post_of(steps)
         self.scratch_bytes = equip_block_worker(&self.plan, NULL, &worker)
-        self.tasks = plan.counts[0] * plan.counts[1] * plan.counts[2] * plan.counts[3] * plan.groups * plan.parts
+        self.tasks = plan.counts[0] * plan.counts[1] * plan.counts[2] * plan.counts[3] * plan.parts
+        self.tasks *= ceil_div(plan.groups, plan.bundle)
 
     def run(self, x, out, scratch, int threads, weights, bias):
         """Returns counts as WinogradProgram.run does."""

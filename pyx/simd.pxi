@@ -19,7 +19,11 @@ cdef extern from "simd/simd.h" nogil:
     vec vconstant(real value)  # the same, but loaded once for the next few uses where registers are short
     vec vload(const real *source)
     vec vload_even(const real *source)  # every other value of two vectors
+    void vload_apart(const real *source, vec *phases)  # those, and the others; it may read one value more
+    vec vload_next(vec before, const real *source, int step)  # every step-th value, given those from source - step
     void vstore(real *target, vec v)
+    void vstream(real *target, vec v)  # to an aligned address, past the caches where that is faster
+    void finish_streams()  # before another thread reads them
     vec vopaque(vec v)  # v, which the compiler may neither load again nor copy by a library call
     real *opaque(const real *address)  # the same, so that the compiler derives no further pointers from it
     vec vgather(const real *base, const ptrdiff_t *offsets)

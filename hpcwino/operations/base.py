@@ -13,6 +13,7 @@ from hpcwino.kernels.transposing import copy_transposed
 from hpcwino.operations import arguments
 from hpcwino.operations.precision import compute_dtype
 from hpcwino.operations.protocol import Array, Plan, Region, Shape
+from hpcwino.operations.scratch import aligned_empty
 from hpcwino.operations.threads import ThreadLimit, threads_for
 from hpcwino.planning.geometry import round_up
 
@@ -47,7 +48,7 @@ class BaseOperation(abc.ABC):
         planned = plan.output_shape
         shape = self._output_shape(x.shape, planned)
         if out is None:
-            out = np.empty(shape, plan.dtype)
+            out = aligned_empty(shape, plan.dtype)
         else:
             check_out(out, shape, plan.dtype, x)
         if not out.size:

@@ -12,8 +12,8 @@ from hpcwino.operations.window_plan import Setting, WindowPlan
 from hpcwino.planning.algorithm import direct_cycles
 from hpcwino.planning.geometry import ceil_div
 from hpcwino.planning.groups import thread_parts
-from hpcwino.planning.staging import PATCH_ROWS, Staging, input_positions, stage_for_panels, stage_for_sweeps
-from hpcwino.planning.sweeps import Sweep, engine_sweeps, load_offsets, load_positions
+from hpcwino.planning.staging import BAND_ROWS, PATCH_ROWS, Staging, bundle_planes, input_positions, stage_for_panels, stage_for_sweeps
+from hpcwino.planning.sweeps import Sweep, engine_sweeps, load_offsets, load_positions, stencil_kind
 
 SWEEP_FIELDS = ("first_stanza", "stanzas", "first_load", "first_weight", "across_planes")
 NO_SWEEP = {**dict.fromkeys(SWEEP_FIELDS, 0), "halos": (0, 0, 0)}
@@ -63,11 +63,12 @@ class DirectPlan(WindowPlan):
         return self.layer.axes[2].stride == 1 and row >= VECTORS_IN_PLACE * self.machine.lanes(self.layer.itemsize)
 
     def _shared_values(
-        self, batch: int, region: Region, staging: Staging, group_filters: int, threads: int
+        self, batch: int, region: Region, staging: Staging, group_filters: int, threads: int, bundle: int = 1
     ) -> dict[str, Any]:
         """The engine's DirectPlan for panels, which sweeps add to."""
         layer = self.layer
         counts = [ceil_div(batch, staging.images), *map(ceil_div, map(len, region), staging.block)]
+        tasks = ceil_div(layer.groups, bundle) * math.prod(counts)
         axes = [axis.engine_values(outputs) for axis, outputs in zip(layer.axes, region, strict=True)]
         return {
             "staging": {**staging.engine_values(), "axes": axes},
@@ -77,12 +78,16 @@ class DirectPlan(WindowPlan):
             "filters": layer.filters,
             "terms": self._terms,
             "counts": counts,
-            "parts": thread_parts(layer.groups * math.prod(counts), ceil_div(layer.filters, group_filters), threads),
+            "bundle": bundle,
+            "parts": thread_parts(tasks, ceil_div(layer.filters, group_filters), threads),
             "slack": 4 * self.machine.lanes(layer.itemsize),
             "input_loads": 0,
             "packs": staging.packs,
             "sweep_count": 0,
             "sweeps": [NO_SWEEP] * 3,
+            "stencil": -1,
+            "stencil_weight": 0,
+            "streams": False,
             "renormalizes": False,
             "centre": 0,
             "kernel_sum": 0.0,
@@ -124,12 +129,24 @@ class SweepPlan(DirectPlan):
         self._sweeps, self._weights, self._bias, self._holes = sweeps, weights, bias, holes
         if len(sweeps) > 1:
             self.algorithm = "separable"
+        self._stencil = -1 if holes else stencil_kind(self.layer, sweeps)
+        if self._stencil >= 0:  # it takes each weight once, in the order of the taps
+            places = np.unique(sweeps[0].weights, return_index=True)[1]
+            self._weights = np.concatenate([weights, weights.take(places, axis=-1)], axis=-1)
 
     def _program(self, batch: int, region: Region, threads: int) -> Any:
         layer, machine = self.layer, self.machine
-        staging = stage_for_sweeps(layer, batch, list(map(len, region)), machine, threads)
+        # Larger stencils load a weight for each multiplication, and so gain only where sweeps would have to stage.
+        stencil = -1 if layer.taps > 9 and self._may_read_in_place(len(region[2])) else self._stencil
+        rows = PATCH_ROWS if stencil < 0 else BAND_ROWS
+        staging = stage_for_sweeps(layer, batch, list(map(len, region)), machine, threads, rows)
         sweeps, first, positions = self._sweeps, self._sweeps[0], None
-        plan = self._shared_values(batch, region, staging, 1, threads)
+        bundle = 1
+        if stencil >= 0:
+            staging, bundle = bundle_planes(layer, staging, batch, machine, threads)
+        plan = self._shared_values(batch, region, staging, 1, threads, bundle)
+        output_bytes = batch * self.output_shape[1] * math.prod(map(len, region)) * layer.itemsize
+        plan |= {"stencil": stencil, "stencil_weight": len(first.weights), "streams": output_bytes > machine.l3 // 4}
         plan |= {"sweep_count": len(sweeps), "sweeps": (engine_sweeps(sweeps) + plan["sweeps"])[:3]}
         plan["terms"] = self._weights.shape[-1]
         plan["slack"] += (PATCH_ROWS - 1) * staging.steps[first.axis]

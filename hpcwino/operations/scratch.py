@@ -1,11 +1,17 @@
-"""The scratch memory that operations run in."""
+"""The memory that operations run in: their scratch and their outputs."""
 
+import math
 import threading
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hpcwino.planning.geometry import round_up
+
 HUGE_PAGE = 2 << 20
+LONGEST_LINE = 256
+LEAST_ALIGNED = 1 << 16  # values; for fewer, aligning takes longer than it saves
 
 
 class _Scratch(threading.local):
@@ -21,8 +27,18 @@ def scratch(size: int) -> NDArray[np.uint8]:
         _scratch.area = _Scratch.area
         # NumPy asks for huge pages from 4 MiB on.
         alignment = HUGE_PAGE if size >= HUGE_PAGE // 2 else 4096
-        size = -(-size // alignment) * alignment
-        area = np.zeros(size + alignment, np.uint8)
-        start = -area.ctypes.data % alignment
-        _scratch.area = area[start : start + size]
+        _scratch.area = _aligned(np.zeros(round_up(size, alignment) + alignment, np.uint8), alignment)
     return _scratch.area
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Like numpy.empty, whose arrays start inside a cache line, so that each vector stored would touch two."""
+    if (values := math.prod(shape)) < LEAST_ALIGNED:
+        return np.empty(shape, dtype)
+    return _aligned(np.empty(values + LONGEST_LINE // dtype.itemsize, dtype), LONGEST_LINE).reshape(shape)
+
+
+def _aligned(values: NDArray[Any], alignment: int) -> NDArray[Any]:
+    """All but `alignment` bytes of them, from an address that it divides."""
+    start = -values.ctypes.data % alignment // values.itemsize
+    return values[start : start + values.size - alignment // values.itemsize]

@@ -22,6 +22,7 @@ COPY_COST = 20
 PACKING_FILTERS = 32  # fewer would not repay it
 MOST_PACKED = 24  # times L2; wide halos keep blocks large, however many the terms
 PATCH_ROWS = 3  # of the engine's sweeps
+BAND_ROWS = 7  # of its stencils
 
 
 class StagedAxis(NamedTuple):
@@ -95,15 +96,24 @@ def input_positions(layer: Layer, terms: NDArray[np.intp]) -> NDArray[np.intp]:
     return np.stack(indices, axis=1) * (1, *(axis.dilation for axis in layer.axes))
 
 
-def stage_for_sweeps(layer: Layer, batch: int, outputs: Sequence[int], machine: Machine, threads: int) -> Staging:
+def stage_for_sweeps(
+    layer: Layer, batch: int, outputs: Sequence[int], machine: Machine, threads: int, rows: int
+) -> Staging:
+    """Blocks hold a multiple of `rows` rows."""
     axes = tuple(_compact(axis) for axis in layer.axes)
     lanes = machine.lanes(layer.itemsize)
     position_bytes = layer.itemsize * (layer.channels * _copies(axes) + 1)
-    multiples = (1, PATCH_ROWS, machine.panel_filters * lanes)
+    multiples = (1, rows, machine.panel_filters * lanes)
     least = ceil_div(threads, layer.groups)
     block = _cut(axes, outputs, machine.l2 // 2 // position_bytes, multiples, ceil_div(least, batch))
     images = _images(axes, batch, outputs, block, 2 * machine.l1 // position_bytes, least)
     return Staging(axes, images, block, round_up(block[2] + axes[2].halo, lanes), machine.line // layer.itemsize)
+
+
+def bundle_planes(layer: Layer, staging: Staging, batch: int, machine: Machine, threads: int) -> tuple[Staging, int]:
+    """For stencils, a task takes small planes in the order of memory: also returns how many groups."""
+    planes = min(2 * machine.l1 // (layer.itemsize * _positions(staging.axes, staging.block)), batch * layer.groups // threads)
+    return staging._replace(images=min(staging.images, max(1, planes // layer.groups))), even_size(layer.groups, planes)
 
 
 def stage_for_panels(layer: Layer, batch: int, outputs: Sequence[int], machine: Machine, threads: int) -> Staging:

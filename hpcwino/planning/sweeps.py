@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from hpcwino.kernels import available_isas, load_engine
 from hpcwino.planning.geometry import Layer
 from hpcwino.planning.staging import PATCH_ROWS, Staging, input_positions
 
@@ -73,6 +74,17 @@ def _stanzas(kinds: Indices, runs: Indices) -> Indices:
     stanzas = np.bincount(numbers[: len(kinds)] * width + kinds, minlength=(numbers[-1] + 1) * width)
     stanzas[numbers[:-1][new_run] * width + width - 1] = stanzas[-1] = 1
     return stanzas.reshape(-1, width)
+
+
+def stencil_kind(layer: Layer, sweeps: Sequence[Sweep]) -> int:
+    """The engine's stencil that can stand in for these sweeps, or -1."""
+    z, y, x = layer.axes
+    is_plane = layer.channels == len(sweeps) == z.size == z.taps == 1 and z.before == z.after == 0
+    if not is_plane or (y.taps, y.stride, y.dilation, x.dilation) != (x.taps, x.stride, 1, 1):
+        return -1
+    stencils = load_engine(available_isas()[0], np.dtype(np.float32)).stencils
+    stencil = (x.taps, x.stride, tuple(sorted(set(sweeps[0].weights.tolist()))))
+    return stencils.index(stencil) if stencil in stencils else -1
 
 
 def separable_sweeps(layer: Layer, kernel: NDArray[Any]) -> tuple[list[Sweep], NDArray[np.float64]] | None:

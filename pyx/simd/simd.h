@@ -54,6 +54,14 @@ PRIMITIVE real *opaque(const real *address) { __asm__("" : "+r"(address)); retur
 #ifndef vfma_in_place
 #define vfma_in_place vfma
 #endif
+#ifndef vload_next
+#define vload_apart(from, phases) ((phases)[0] = vload_even(from), (phases)[1] = vload_even((from) + 1))
+#define vload_next(before, from, step) ((step) == 1 ? vload(from) : vload_even(from))
+#endif
+#ifndef vstream
+#define vstream vstore
+#define finish_streams()
+#endif
 #ifndef vconstant
 #define vconstant vsplat
 #endif
