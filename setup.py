@@ -78,7 +78,8 @@ def generate() -> None:
     write_if_changed(GENERATED / "transforms.pxi", transforms["source"]())
     write_if_changed(GENERATED / "specialised.pxi", transforms["specialised_source"]())
     stencils = runpy.run_path("pyx/generators/stencils.py")
-    write_if_changed(GENERATED / "bands.pxi", stencils["source"]())
+    write_if_changed(GENERATED / "stencil_kinds.pxi", stencils["source"]())
+    write_if_changed(GENERATED / "bands.pxi", stencils["bands_source"]())
     write_if_changed(GENERATED / "specialised_stencils.pxi", stencils["specialised_source"]())
     write_if_changed(GENERATED / "log_table.h", runpy.run_path("pyx/generators/log_table.py")["source"]())
 

@@ -63,8 +63,9 @@ cdef struct BlockWorker:
     ptrdiff_t row_count
     Strip *bands
     Strip *strips
-    ptrdiff_t *row_offsets  # these four serve a Stencil
-    const real **row_starts
+    ptrdiff_t *row_offsets  # these five serve a Stencil
+    ptrdiff_t *padded_rows
+    ptrdiff_t padded_count
     real *zeros
     real *inside
     real *staged
@@ -103,7 +104,7 @@ cdef ptrdiff_t equip_block_worker(const DirectPlan *plan, char *scratch, BlockWo
         rows = stencil_rows(&staging.axes[1], staging.block[1])
         columns = stencil_columns(&staging.axes[2], staging.block[2]) + LANES
     worker.row_offsets = <ptrdiff_t *> claim(scratch, &used, rows * sizeof(ptrdiff_t))
-    worker.row_starts = <const real **> claim(scratch, &used, rows * sizeof(ptrdiff_t))
+    worker.padded_rows = <ptrdiff_t *> claim(scratch, &used, rows * sizeof(ptrdiff_t))
     worker.zeros = <real *> claim(scratch, &used, columns * REAL_BYTES)
     worker.inside = <real *> claim(scratch, &used, columns * REAL_BYTES)
     worker.input_lines = <Lines *> claim(scratch, &used, sizeof(Lines))

@@ -16,22 +16,23 @@ cdef Bounds lay_out_stencil(BlockWorker *worker, const Block *block, Stencil *st
     for i in range(ceil_div(columns, LANES)):
         vstore(worker.inside + i * LANES, lanes_between(left - i * LANES, right - i * LANES))
         vstore(worker.zeros + i * LANES, vopaque(vsplat(0)))
+    worker.padded_count = 0
     for i in range(stencil_rows(down, stencil.height)):
         index = source_index(down, block.first[1] * down.stride + i) if i < rows else -1
-        worker.row_offsets[i] = NOWHERE if index < 0 else index * x.strides[3] + first
-        if index >= 0:
-            reach = Bounds(min(reach.first, worker.row_offsets[i]), max(reach.stop, worker.row_offsets[i] + columns))
-    stencil.rows, stencil.inside = worker.row_starts, worker.inside
+        worker.row_offsets[i] = max(index, 0) * x.strides[3] + first
+        reach = Bounds(min(reach.first, worker.row_offsets[i]), max(reach.stop, worker.row_offsets[i] + columns))
+        if index < 0 and i < rows:
+            worker.padded_rows[worker.padded_count] = i
+            worker.padded_count += 1
+    stencil.rows, stencil.inside = worker.row_offsets, worker.inside
     return reach
 
 
-cdef inline void point_rows(BlockWorker *worker, const real *plane, ptrdiff_t rows) noexcept nogil:
-    cdef const ptrdiff_t *offsets = worker.row_offsets
-    cdef const real **starts = worker.row_starts
-    cdef const real *zeros = worker.zeros
+cdef inline void turn_to_plane(BlockWorker *worker, const real *plane, Stencil *stencil) noexcept nogil:
     cdef ptrdiff_t i
-    for i in range(rows):
-        starts[i] = zeros if offsets[i] == NOWHERE else plane + offsets[i]
+    stencil.values = plane
+    for i in range(worker.padded_count):
+        worker.row_offsets[worker.padded_rows[i]] = worker.zeros - plane
 
 
 cdef void stencil_planes(BlockWorker *worker, const Block *block, Task task) noexcept nogil:
@@ -41,7 +42,7 @@ cdef void stencil_planes(BlockWorker *worker, const Block *block, Task task) noe
     cdef real *corner = output_corner(plan.staging.axes, block, &job.out, 0)
     cdef Stencil stencil
     cdef Bounds reach = lay_out_stencil(worker, block, &stencil)
-    cdef ptrdiff_t rows = stencil_rows(&plan.staging.axes[1], stencil.height), size = stencil.height * stencil.width
+    cdef ptrdiff_t size = stencil.height * stencil.width
     cdef ptrdiff_t first_group = task.group, last_filter = (task.group + task.groups - 1) * plan.filters + task.stop - 1
     cdef ptrdiff_t image, group, filter, offset
     # A narrow row may spill into the next plane, if that is the next to be written.
@@ -59,7 +60,7 @@ cdef void stencil_planes(BlockWorker *worker, const Block *block, Task task) noe
                 task.group = group
                 sweep_block(worker, &plane, &task)
                 continue
-            point_rows(worker, job.x.data + offset, rows)
+            turn_to_plane(worker, job.x.data + offset, &stencil)
             for filter in range(group * plan.filters + task.first, group * plan.filters + task.stop):
                 stencil.weights = job.weights + filter * plan.terms + plan.stencil_weight
                 stencil.bias = job.bias[filter]

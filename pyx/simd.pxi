@@ -14,13 +14,12 @@ cdef extern from "simd/simd.h" nogil:
         # The register tile: this many vectors of tiles times this many filters.
         PANEL_VECTORS
         PANEL_FILTERS
+        SHIFTS_COLUMNS  # an unaligned load costs more than a shuffle
 
     vec vsplat(real value)
     vec vconstant(real value)  # the same, but loaded once for the next few uses where registers are short
     vec vload(const real *source)
     vec vload_even(const real *source)  # every other value of two vectors
-    void vload_apart(const real *source, vec *phases)  # those, and the others; it may read one value more
-    vec vload_next(vec before, const real *source, int step)  # every step-th value, given those from source - step
     void vstore(real *target, vec v)
     void vstream(real *target, vec v)  # to an aligned address, past the caches where that is faster
     void finish_streams()  # before another thread reads them
@@ -59,6 +58,10 @@ cdef extern from "simd/simd.h" nogil:
     vec vload_pieces(const real **bases, ptrdiff_t offset)  # piece i from bases[i * PIECE] + offset
     void vstore_piece(real *target, vec v, int piece)
     void vtranspose_pieces(vec *rows)  # PIECE rows, each piece apart
+
+    # Only with SHIFTS_COLUMNS.
+    void vunzip(vec low, vec high, vec *phases)  # the even lanes of both, then the odd ones
+    vec vshift_in(vec v, vec splat)  # each lane moves down by one
 
     void prefetch_near(const void *address)  # into L1
     void prefetch_far(const void *address)  # into L2

@@ -1,13 +1,17 @@
 # The register tile for one small, square filter over one channel: a band of rows by one vector, fully unrolled.
 # It reads the input in place, padding included, and adds the terms in the order of the plan's sweep.
 
+include "stencil_kinds.pxi"
+
 cdef enum:
+    STRIPS = PANEL_FILTERS // 4  # the bands summed at once, as registers allow
     LEAST_ALIGNED = 8 * LANES  # of a row that repays one more vector, to have the others stored in whole lines
 
 
 cdef struct Stencil:
     # One plane. Rows and columns count from the corner of its first window.
-    const real **rows  # those of zero padding point to zeros
+    const real *values
+    const ptrdiff_t *rows  # the offset of each, which for zero padding leads to a row of zeros
     const real *inside  # a mask for each column, clear for padding
     const real *weights
     real bias
@@ -23,19 +27,69 @@ cdef inline ptrdiff_t stencil_columns(const Axis *axis, ptrdiff_t width) noexcep
 
 
 cdef inline ptrdiff_t stencil_rows(const Axis *axis, ptrdiff_t height) noexcept nogil:
-    """In whole bands and whole lines of pointers."""
-    return (ceil_div(height, BAND_ROWS) * BAND_ROWS * axis.stride + axis.taps - axis.stride + 7) & -8
+    """In whole bands."""
+    return (ceil_div(height, BAND_ROWS) * BAND_ROWS - 1) * axis.stride + axis.taps
+
+
+cdef struct Band:
+    # One vector of outputs in each of its rows.
+    const real *values
+    const ptrdiff_t *rows
+    ptrdiff_t x
+    real *target  # of its first row
+    ptrdiff_t height  # of the plane from there on
+
+
+cdef inline vec load_part(int stride, int x, const real *source) noexcept nogil:
+    """What column x of a row takes from memory: all its values, or what the columns before it lack."""
+    if not SHIFTS_COLUMNS:
+        return load_every(stride, source + x)
+    return vload(source + x * LANES) if x < stride else vsplat(source[x + (LANES - 1) * stride])
+
+
+cdef inline void load_masks(int stride, int x, const Band *bands, const real *inside, vec *masks) noexcept nogil:
+    cdef int b
+    for b in range(STRIPS):
+        masks[b * MAX_STENCIL + x] = load_part(stride, x, inside + bands[b].x * stride)
+
+
+cdef inline void find_row(int row, const Band *bands, const real **sources) noexcept nogil:
+    cdef int b
+    for b in range(STRIPS):
+        sources[b] = bands[b].values + bands[b].rows[row]
+
+
+cdef inline void load_column(int stride, int x, const real *source, const vec *masks, vec *columns) noexcept nogil:
+    """Once those before it are loaded."""
+    if SHIFTS_COLUMNS and stride == 2 and x < 2:
+        if x == 0:
+            vunzip(vand(load_part(2, 0, source), masks[0]), vand(load_part(2, 1, source), masks[1]), columns)
+        return
+    columns[x] = vand(load_part(stride, x, source), masks[x])
+    if SHIFTS_COLUMNS and x >= stride:
+        columns[x] = vshift_in(columns[x - stride], columns[x])
+
+
+cdef inline void load_columns(int stride, int x, const real **sources, const vec *masks, vec *columns) noexcept nogil:
+    cdef int b
+    for b in range(STRIPS):
+        load_column(stride, x, sources[b], masks + b * MAX_STENCIL, columns + b * MAX_STENCIL)
+
+
+cdef inline void add_tap(const vec *column, vec weight, vec *sums) noexcept nogil:
+    cdef int b
+    for b in range(STRIPS):
+        sums[b * BAND_ROWS] = vfma_in_place(column[b * MAX_STENCIL], weight, sums[b * BAND_ROWS])
 
 
 include "bands.pxi"
 
 
-cdef inline void store_band(
-    bint streams, const vec *sums, ptrdiff_t height, real *target, ptrdiff_t step
-) noexcept nogil:
+cdef inline void store_band(bint streams, const vec *sums, const Band *band, ptrdiff_t step) noexcept nogil:
+    cdef real *target = band.target + band.x
     cdef int row
     for row in range(BAND_ROWS):
-        if row < height:
+        if row < band.height:
             if streams:
                 vstream(target, sums[row])
             else:
@@ -45,29 +99,32 @@ cdef inline void store_band(
 
 cdef inline void apply_stencil(int kind, int stride, const Stencil *job) noexcept nogil:
     """A row's last vector overlaps the one before, or spills."""
-    cdef vec sums[BAND_ROWS]
-    cdef const real **rows = job.rows
-    cdef real *target = job.target
-    cdef ptrdiff_t x, height = job.height, last = max(0, job.width - LANES)
+    cdef vec sums[STRIPS * BAND_ROWS]
+    cdef Band bands[STRIPS]
+    cdef Band band = Band(job.values, job.rows, 0, job.target, job.height)
+    cdef ptrdiff_t last = max(0, job.width - LANES)
     cdef bint aligns = job.width >= LEAST_ALIGNED and job.target_step % LANES == 0
-    cdef ptrdiff_t skew = <size_t> target // REAL_BYTES % LANES if aligns else 0
-    cdef int i
-    while height > 0:
-        x = 0
-        while True:
-            for i in range(BAND_ROWS):
-                sums[i] = vsplat(job.bias)
-            add_band(kind, rows, job.inside, x * stride, job.weights, sums)
-            if job.streams and aligns and (x + skew) % LANES == 0:
-                store_band(True, sums, height, target + x, job.target_step)
+    cdef ptrdiff_t skew = <size_t> job.target // REAL_BYTES % LANES if aligns else 0
+    cdef int b, i
+    while band.height > 0:
+        for b in range(STRIPS):
+            bands[b] = band
+            bands[b].values = opaque(band.values + band.x * stride)
+            if band.x < last:
+                band.x = min(last, band.x + LANES - (0 if band.x else skew))
             else:
-                store_band(False, sums, height, target + x, job.target_step)
-            if x == last:
-                break
-            x = min(last, x + LANES - (0 if x else skew))
-        rows += BAND_ROWS * stride
-        target += BAND_ROWS * job.target_step
-        height -= BAND_ROWS
+                band.x = 0
+                band.height -= BAND_ROWS
+                band.target += BAND_ROWS * job.target_step
+                band.rows += BAND_ROWS * stride if band.height > 0 else 0
+        for i in range(STRIPS * BAND_ROWS):
+            sums[i] = vsplat(job.bias)
+        add_band(kind, bands, job.inside, job.weights, sums)
+        for b in range(STRIPS):
+            if job.streams and aligns and (bands[b].x + skew) % LANES == 0:
+                store_band(True, sums + b * BAND_ROWS, &bands[b], job.target_step)
+            else:
+                store_band(False, sums + b * BAND_ROWS, &bands[b], job.target_step)
 
 
 ctypedef void (*StencilFunction)(const Stencil *job) noexcept nogil

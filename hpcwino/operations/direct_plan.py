@@ -136,17 +136,15 @@ class SweepPlan(DirectPlan):
 
     def _program(self, batch: int, region: Region, threads: int) -> Any:
         layer, machine = self.layer, self.machine
-        # Larger stencils load a weight for each multiplication, and so gain only where sweeps would have to stage.
-        stencil = -1 if layer.taps > 9 and self._may_read_in_place(len(region[2])) else self._stencil
-        rows = PATCH_ROWS if stencil < 0 else BAND_ROWS
+        rows = PATCH_ROWS if self._stencil < 0 else BAND_ROWS
         staging = stage_for_sweeps(layer, batch, list(map(len, region)), machine, threads, rows)
         sweeps, first, positions = self._sweeps, self._sweeps[0], None
         bundle = 1
-        if stencil >= 0:
+        if self._stencil >= 0:
             staging, bundle = bundle_planes(layer, staging, batch, machine, threads)
         plan = self._shared_values(batch, region, staging, 1, threads, bundle)
         output_bytes = batch * self.output_shape[1] * math.prod(map(len, region)) * layer.itemsize
-        plan |= {"stencil": stencil, "stencil_weight": len(first.weights), "streams": output_bytes > machine.l3 // 4}
+        plan |= {"stencil": self._stencil, "stencil_weight": len(first.weights), "streams": output_bytes > machine.l3 // 4}
         plan |= {"sweep_count": len(sweeps), "sweeps": (engine_sweeps(sweeps) + plan["sweeps"])[:3]}
         plan["terms"] = self._weights.shape[-1]
         plan["slack"] += (PATCH_ROWS - 1) * staging.steps[first.axis]

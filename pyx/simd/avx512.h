@@ -14,20 +14,14 @@ PRIMITIVE vec vfma(vec a, vec b, vec c) { return AVX(fmadd)(a, b, c); }
 #define vfnma AVX(fnmadd)
 #define vstream AVX(stream)
 #define finish_streams _mm_sfence
-/* Nearly every unaligned load touches two cache lines, so these shuffle what is loaded already. */
-PRIMITIVE void vload_apart(const real *from, vec *phases) {
-    vec low = vload(from), high = vload(from + LANES);
+#define SHIFTS_COLUMNS 1 /* every unaligned load touches two cache lines */
+PRIMITIVE void vunzip(vec low, vec high, vec *phases) {
     ivec places;
-#if defined(__AVX512F__) /* else it loads both twice */
-    __asm__("" : "+v"(low), "+v"(high));
-#endif
     for (int lane = 0; lane < LANES; lane++) places[lane] = 2 * lane;
     for (int i = 0; i < 2; i++) phases[i] = AVX(permutex2var)(low, (__m512i)(places + i), high);
 }
-#define vload_next vload_next
-PRIMITIVE vec vload_next(vec before, const real *from, int step) {
-    __m512i last = (__m512i)vsplat(from[(LANES - 1) * step]);
-    return (vec)BY_PRECISION(_mm512_alignr_epi32, _mm512_alignr_epi64)(last, (__m512i)before, 1);
+PRIMITIVE vec vshift_in(vec v, vec splat) {
+    return (vec)BY_PRECISION(_mm512_alignr_epi32, _mm512_alignr_epi64)((__m512i)splat, (__m512i)v, 1);
 }
 PRIMITIVE vec vmax(vec a, vec b) { return AVX(max)(a, b); }
 PRIMITIVE vec vmin(vec a, vec b) { return AVX(min)(a, b); }

@@ -54,9 +54,10 @@ PRIMITIVE real *opaque(const real *address) { __asm__("" : "+r"(address)); retur
 #ifndef vfma_in_place
 #define vfma_in_place vfma
 #endif
-#ifndef vload_next
-#define vload_apart(from, phases) ((phases)[0] = vload_even(from), (phases)[1] = vload_even((from) + 1))
-#define vload_next(before, from, step) ((step) == 1 ? vload(from) : vload_even(from))
+#ifndef SHIFTS_COLUMNS
+#define SHIFTS_COLUMNS 0
+#define vunzip(low, high, phases)
+#define vshift_in(v, splat) (v)
 #endif
 #ifndef vstream
 #define vstream vstore
