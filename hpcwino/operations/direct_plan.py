@@ -12,7 +12,15 @@ from hpcwino.operations.window_plan import Setting, WindowPlan
 from hpcwino.planning.algorithm import direct_cycles
 from hpcwino.planning.geometry import ceil_div
 from hpcwino.planning.groups import thread_parts
-from hpcwino.planning.staging import BAND_ROWS, PATCH_ROWS, Staging, bundle_planes, input_positions, stage_for_panels, stage_for_sweeps
+from hpcwino.planning.staging import (
+    BAND_ROWS,
+    PATCH_ROWS,
+    Staging,
+    bundle_planes,
+    input_positions,
+    stage_for_panels,
+    stage_for_sweeps,
+)
 from hpcwino.planning.sweeps import Sweep, engine_sweeps, load_offsets, load_positions, stencil_kind
 
 SWEEP_FIELDS = ("first_stanza", "stanzas", "first_load", "first_weight", "across_planes")
@@ -129,7 +137,7 @@ class SweepPlan(DirectPlan):
         self._sweeps, self._weights, self._bias, self._holes = sweeps, weights, bias, holes
         if len(sweeps) > 1:
             self.algorithm = "separable"
-        self._stencil = -1 if holes else stencil_kind(self.layer, sweeps)
+        self._stencil = -1 if holes else stencil_kind(self.layer, sweeps, self.machine)
         if self._stencil >= 0:  # it takes each weight once, in the order of the taps
             places = np.unique(sweeps[0].weights, return_index=True)[1]
             self._weights = np.concatenate([weights, weights.take(places, axis=-1)], axis=-1)
@@ -144,7 +152,11 @@ class SweepPlan(DirectPlan):
             staging, bundle = bundle_planes(layer, staging, batch, machine, threads)
         plan = self._shared_values(batch, region, staging, 1, threads, bundle)
         output_bytes = batch * self.output_shape[1] * math.prod(map(len, region)) * layer.itemsize
-        plan |= {"stencil": self._stencil, "stencil_weight": len(first.weights), "streams": output_bytes > machine.l3 // 4}
+        plan |= {
+            "stencil": self._stencil,
+            "stencil_weight": len(first.weights),
+            "streams": output_bytes > machine.l3 // 4,
+        }
         plan |= {"sweep_count": len(sweeps), "sweeps": (engine_sweeps(sweeps) + plan["sweeps"])[:3]}
         plan["terms"] = self._weights.shape[-1]
         plan["slack"] += (PATCH_ROWS - 1) * staging.steps[first.axis]

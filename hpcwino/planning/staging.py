@@ -112,7 +112,9 @@ def stage_for_sweeps(
 
 def bundle_planes(layer: Layer, staging: Staging, batch: int, machine: Machine, threads: int) -> tuple[Staging, int]:
     """For stencils, a task takes small planes in the order of memory: also returns how many groups."""
-    planes = min(2 * machine.l1 // (layer.itemsize * _positions(staging.axes, staging.block)), batch * layer.groups // threads)
+    planes = min(
+        2 * machine.l1 // (layer.itemsize * _positions(staging.axes, staging.block)), batch * layer.groups // threads
+    )
     return staging._replace(images=min(staging.images, max(1, planes // layer.groups))), even_size(layer.groups, planes)
 
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from hpcwino.kernels import available_isas, load_engine
 from hpcwino.planning.geometry import Layer
+from hpcwino.planning.machine import Machine
 from hpcwino.planning.staging import PATCH_ROWS, Staging, input_positions
 
 # The place in the engine's Stanza of a load that serves [first row][so many rows], and of one
@@ -76,11 +77,14 @@ def _stanzas(kinds: Indices, runs: Indices) -> Indices:
     return stanzas.reshape(-1, width)
 
 
-def stencil_kind(layer: Layer, sweeps: Sequence[Sweep]) -> int:
+def stencil_kind(layer: Layer, sweeps: Sequence[Sweep], machine: Machine) -> int:
     """The engine's stencil that can stand in for these sweeps, or -1."""
     z, y, x = layer.axes
     is_plane = layer.channels == len(sweeps) == z.size == z.taps == 1 and z.before == z.after == 0
     if not is_plane or (y.taps, y.stride, y.dilation, x.dilation) != (x.taps, x.stride, 1, 1):
+        return -1
+    # With registers for one band only, a large stencil loads a weight for each multiplication.
+    if x.taps > 3 and machine.panel_filters < 8 and x.outputs >= machine.lanes(layer.itemsize):
         return -1
     stencils = load_engine(available_isas()[0], np.dtype(np.float32)).stencils
     stencil = (x.taps, x.stride, tuple(sorted(set(sweeps[0].weights.tolist()))))
