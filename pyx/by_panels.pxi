@@ -2,9 +2,15 @@
 # so that only a panel's few rows of the output are written at once.
 
 
+cdef enum Feed:
+    # Where the values come from. The first panel of filters packs them for the others.
+    SCATTERED, PACKING, PACKED
+
+
 cdef struct Passage:
     Operand source
-    const real *packed  # [panel of strips][term][strip], with a spare line after each panel
+    Feed feed
+    real *packed  # [panel of strips][term][strip], with a spare line after each panel
     const Strip *strips
     ptrdiff_t vectors, terms
     const real *weights  # [term][filter]
@@ -16,52 +22,33 @@ cdef struct Passage:
     Errand *outputs
 
 
-cdef void pack_terms(const Passage *passage, real *packed) noexcept nogil:
-    """Term by term, which reads the source in order."""
-    cdef const Strip *strips = passage.strips
-    cdef ptrdiff_t term, vector, width, v, vectors = passage.vectors, terms = passage.terms
-    cdef const real *values
-    cdef real *panel
-    for term in range(terms):
-        values, panel, vector = passage.source.values + passage.source.offsets[term], packed, 0
-        while vectors - vector > PANEL_VECTORS + 1:
-            for v in range(PANEL_VECTORS):
-                vstore(panel + (term * PANEL_VECTORS + v) * LANES, vload(values + strips[vector + v].source))
-            panel += terms * PANEL_VECTORS * LANES + LINE
-            vector += PANEL_VECTORS
-        while vector < vectors:
-            width = panel_width(vectors - vector)
-            for v in range(width):
-                vstore(panel + (term * width + v) * LANES, vload(values + strips[vector + v].source))
-            panel += terms * width * LANES + LINE
-            vector += width
-
-
 cdef struct Terms:
-    const real *packed
+    real *packed
     const real *strips[PANEL_VECTORS]
     const ptrdiff_t *offsets
     const real *weights
 
 
-cdef inline void add_terms(int width, bint packed, int count, Terms *terms, vec *sums) noexcept nogil:
+cdef inline void add_terms(int width, Feed feed, int count, Terms *terms, vec *sums) noexcept nogil:
     cdef vec x[PANEL_VECTORS]
+    cdef real *packed
     cdef int term, v
     for term in range(count):
         for v in range(width):
-            x[v] = vopaque(
-                vload(terms.packed + (term * width + v) * LANES if packed else terms.strips[v] + terms.offsets[term])
-            )
+            packed = terms.packed + (term * width + v) * LANES
+            x[v] = vopaque(vload(packed if feed == PACKED else terms.strips[v] + terms.offsets[term]))
+            if feed == PACKING:
+                vstore(packed, x[v])
         add_products(width, x, terms.weights + term * PANEL_FILTERS, sums)
     terms.weights += count * PANEL_FILTERS
-    if packed:
+    if feed != SCATTERED:
         terms.packed += count * width * LANES
-    else:
+    if feed != PACKED:
         terms.offsets += count
 
 
 cdef inline void multiply_strips(
-    int width, bint packed, const Passage *passage, const Strip *strips, const real *values
+    int width, Feed feed, const Passage *passage, const Strip *strips, real *values
 ) noexcept nogil:
     cdef vec sums[PANEL_FILTERS * PANEL_VECTORS]
     cdef real earlier[PANEL_FILTERS * PANEL_VECTORS * LANES]
@@ -72,7 +59,7 @@ cdef inline void multiply_strips(
     cdef Terms terms
     cdef int f, v
     terms.packed, terms.offsets, terms.weights = values, passage.source.offsets, passage.weights
-    for v in range(0 if packed else width):
+    for v in range(0 if feed == PACKED else width):
         terms.strips[v] = opaque(passage.source.values + strips[v].source)
     for f in range(PANEL_FILTERS):
         for v in range(width):
@@ -81,10 +68,10 @@ cdef inline void multiply_strips(
         count = min(left, <ptrdiff_t> RUN)
         stop = terms.weights + (count & -UNROLL) * PANEL_FILTERS
         while terms.weights != stop:
-            add_terms(width, packed, UNROLL, &terms, sums)
+            add_terms(width, feed, UNROLL, &terms, sums)
         stop += (count & (UNROLL - 1)) * PANEL_FILTERS
         while terms.weights != stop:
-            add_terms(width, packed, 1, &terms, sums)
+            add_terms(width, feed, 1, &terms, sums)
         if left != passage.terms:
             place = opaque(earlier)
             for f in range(PANEL_FILTERS):
@@ -107,13 +94,13 @@ cdef inline void multiply_strips(
         if f < passage.filters:
             for v in range(width):
                 vstore(place + targets[v], sums[f * PANEL_VECTORS + v])
-                if not packed and v * LANES % LINE == 0:
+                if feed == SCATTERED and v * LANES % LINE == 0:
                     prefetch_near(place + targets[v] + AHEAD)
             place = opaque(place + passage.filter_stride)
 
 
-cdef inline void pass_strips_by(bint packed, Passage passage) noexcept nogil:
-    cdef const real *values = passage.packed
+cdef inline void pass_strips_by(Feed feed, Passage passage) noexcept nogil:
+    cdef real *values = passage.packed
     cdef ptrdiff_t width, vector = 0
     while vector < passage.vectors:
         if passage.inputs.channels:
@@ -122,21 +109,23 @@ cdef inline void pass_strips_by(bint packed, Passage passage) noexcept nogil:
             run_errand(passage.outputs)
         width = panel_width(passage.vectors - vector)
         if width == PANEL_VECTORS:
-            multiply_strips(PANEL_VECTORS, packed, &passage, passage.strips + vector, values)
+            multiply_strips(PANEL_VECTORS, feed, &passage, passage.strips + vector, values)
         elif width == 2:
-            multiply_strips(2, packed, &passage, passage.strips + vector, values)
+            multiply_strips(2, feed, &passage, passage.strips + vector, values)
         else:
-            multiply_strips(1, packed, &passage, passage.strips + vector, values)
-        if packed:
+            multiply_strips(1, feed, &passage, passage.strips + vector, values)
+        if feed != SCATTERED:
             values += passage.terms * width * LANES + LINE
         vector += width
 
 
 cdef void pass_strips(const Passage *passage) noexcept nogil:
-    if passage.packed != NULL:
-        pass_strips_by(True, passage[0])
+    if passage.feed == PACKED:
+        pass_strips_by(PACKED, passage[0])
+    elif passage.feed == PACKING:
+        pass_strips_by(PACKING, passage[0])
     else:
-        pass_strips_by(False, passage[0])
+        pass_strips_by(SCATTERED, passage[0])
 
 
 cdef Operand panel_input(BlockWorker *worker, const Block *block, ptrdiff_t group) noexcept nogil:
@@ -169,20 +158,18 @@ cdef void multiply_block(BlockWorker *worker, const Block *block, const Task *ta
         find_block_lines(plan.staging.axes, block, &job.out, True, worker.output_lines)
     list_bands(route, 1, worker.bands)
     cdef Walk walk = walk_over(worker.bands, route.width)
-    passage.source, passage.strips, passage.packed = source, worker.strips, NULL
+    passage.source, passage.strips, passage.packed = source, worker.strips, worker.packed
     passage.vectors, passage.terms = vectors_of(&route), plan.terms
     passage.inputs, passage.outputs = inputs, &outputs
     for i in range(passage.vectors):
         worker.strips[i] = next_strip(&walk)
-    if plan.packs:
-        pack_terms(&passage, worker.packed)
-        passage.packed = worker.packed
     turns = ceil_div(passage.vectors, PANEL_VECTORS)
     pace_errand(inputs, turns * ceil_div(task.stop - task.first, PANEL_FILTERS))
     while first < task.stop:
         channel = task.group * plan.filters + first
         padded = task.group * ceil_div(plan.filters, PANEL_FILTERS) * PANEL_FILTERS + first
         passage.weights, passage.bias = job.weights + padded * plan.terms, job.bias + padded
+        passage.feed = SCATTERED if not plan.packs else PACKING if first == task.first else PACKED
         passage.filters = min(<ptrdiff_t> PANEL_FILTERS, task.stop - first)
         if to_output:
             passage.target = output_corner(plan.staging.axes, block, &job.out, channel)
