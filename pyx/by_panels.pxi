@@ -18,6 +18,7 @@ cdef struct Passage:
     ptrdiff_t filters  # those of the panel that exist
     real *target
     ptrdiff_t filter_stride
+    bint streams
     Errand *inputs
     Errand *outputs
 
@@ -92,7 +93,9 @@ cdef inline void multiply_strips(
     place = passage.target
     for f in range(PANEL_FILTERS):
         if f < passage.filters:
-            for v in range(width):
+            for v in range(width if passage.streams else 0):
+                vstream(place + targets[v], sums[f * PANEL_VECTORS + v])
+            for v in range(0 if passage.streams else width):
                 vstore(place + targets[v], sums[f * PANEL_VECTORS + v])
                 if feed == SCATTERED and v * LANES % LINE == 0:
                     prefetch_near(place + targets[v] + AHEAD)
@@ -150,7 +153,7 @@ cdef void multiply_block(BlockWorker *worker, const Block *block, const Task *ta
     cdef bint to_output = (
         not job.post.count and route.width >= LANES and 16 * vectors_of(&route) <= 17 * vectors_of(&dense)
     )
-    cdef ptrdiff_t i, channel, padded, turns, first = task.first
+    cdef ptrdiff_t i, channel, padded, turns, first = task.first, skews = job.out.strides[1]
     cdef Errand outputs
     cdef Passage passage
     if not to_output:
@@ -163,6 +166,9 @@ cdef void multiply_block(BlockWorker *worker, const Block *block, const Task *ta
     passage.inputs, passage.outputs = inputs, &outputs
     for i in range(passage.vectors):
         worker.strips[i] = next_strip(&walk)
+        skews |= worker.strips[i].target
+    skews |= <size_t> output_corner(plan.staging.axes, block, &job.out, 0) // REAL_BYTES
+    passage.streams = plan.streams and to_output and skews % LANES == 0
     turns = ceil_div(passage.vectors, PANEL_VECTORS)
     pace_errand(inputs, turns * ceil_div(task.stop - task.first, PANEL_FILTERS))
     while first < task.stop:
@@ -182,3 +188,5 @@ cdef void multiply_block(BlockWorker *worker, const Block *block, const Task *ta
         for i in range(0 if to_output else passage.filters):
             finish_block(worker, block, worker.sums + i * passage.filter_stride, channel + i)
         first += PANEL_FILTERS
+    if passage.streams:
+        finish_streams()

@@ -77,6 +77,7 @@ class DirectPlan(WindowPlan):
         layer = self.layer
         counts = [ceil_div(batch, staging.images), *map(ceil_div, map(len, region), staging.block)]
         tasks = ceil_div(layer.groups, bundle) * math.prod(counts)
+        output_bytes = batch * self.output_shape[1] * math.prod(map(len, region)) * layer.itemsize
         axes = [axis.engine_values(outputs) for axis, outputs in zip(layer.axes, region, strict=True)]
         return {
             "staging": {**staging.engine_values(), "axes": axes},
@@ -95,7 +96,7 @@ class DirectPlan(WindowPlan):
             "sweeps": [NO_SWEEP] * 3,
             "stencil": -1,
             "stencil_weight": 0,
-            "streams": False,
+            "streams": output_bytes > self.machine.l3 // 4,
             "renormalizes": False,
             "centre": 0,
             "kernel_sum": 0.0,
@@ -151,12 +152,7 @@ class SweepPlan(DirectPlan):
         if self._stencil >= 0:
             staging, bundle = bundle_planes(layer, staging, batch, machine, threads)
         plan = self._shared_values(batch, region, staging, 1, threads, bundle)
-        output_bytes = batch * self.output_shape[1] * math.prod(map(len, region)) * layer.itemsize
-        plan |= {
-            "stencil": self._stencil,
-            "stencil_weight": len(first.weights),
-            "streams": output_bytes > machine.l3 // 4,
-        }
+        plan |= {"stencil": self._stencil, "stencil_weight": len(first.weights)}
         plan |= {"sweep_count": len(sweeps), "sweeps": (engine_sweeps(sweeps) + plan["sweeps"])[:3]}
         plan["terms"] = self._weights.shape[-1]
         plan["slack"] += (PATCH_ROWS - 1) * staging.steps[first.axis]
