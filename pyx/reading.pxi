@@ -3,6 +3,7 @@
 
 cdef struct Reading:
     const real *channel
+    ptrdiff_t channel_step
     const Grid *grid
     const Sources *sources
     bint gathers  # the tiles are not regular, or whole loads would leave the array
@@ -32,11 +33,14 @@ cdef inline void read_rows_by(int columns, bint gathers, bint padded, const Read
     cdef const real *strains = job.strains
     cdef real *magnitudes = <real *> job.evidence.magnitudes
     cdef real *pixels = job.pixels
-    cdef ptrdiff_t step = job.step
+    cdef ptrdiff_t step = job.step, channel_step = job.channel_step
     cdef int piece, i, ring
     for i in range(0 if gathers else LANES):
         corners[i] = opaque(job.channel + sources.corners[i])
     while row != stop:
+        for i in range(0 if gathers else LANES):
+            if i % (PIECE // 2) == 0:
+                prefetch_near(corners[i] + row.offset + channel_step + PIECE)
         for ring in range(RINGS):
             squares[ring] = vsplat(0)
         for piece in range(ceil_div(columns, PIECE)):

@@ -105,7 +105,7 @@ cdef inline void read_channel(
     cdef Reading rows
     channel += worker.group * job.plan.layout.channels
     cdef ptrdiff_t offset = channel * job.x.strides[1]
-    rows.channel = job.x.data + offset
+    rows.channel, rows.channel_step = job.x.data + offset, job.x.strides[1]
     rows.grid, rows.sources, rows.strains = &job.plan.grid, sources, job.strains
     rows.evidence, rows.shares = &worker.tables.evidence[v], job.shares + 2 * channel
     rows.pixels, rows.step = pixels, step
