@@ -150,7 +150,7 @@ cdef inline void finish_tiles(
     if job.post.count:
         worker.spoiled += apply_post(job.post, values, outputs * vectors, worker.tables.kept + first * outputs * LANES)
     for v in range(vectors):
-        store_tiles(&worker.tables.targets[first + v], values + v * LANES, vectors * LANES, out)
+        store_tiles(&worker.tables.targets[first + v], values + v * LANES, vectors * LANES, out, out + job.out.strides[1])
 
 
 cdef inline const real *group_bias(const TileWorker *worker) noexcept nogil:

@@ -70,7 +70,7 @@ cdef void find_targets(
 
 
 cdef inline void store_pieces(
-    bint whole, const Targets *targets, const real *values, ptrdiff_t step, real *out
+    bint whole, const Targets *targets, const real *values, ptrdiff_t step, real *out, real *next_out
 ) noexcept nogil:
     cdef vec columns[PIECE]
     cdef const Piece *piece = &targets.pieces[0]
@@ -86,15 +86,17 @@ cdef inline void store_pieces(
                 offset = piece.offsets[part * PIECE + i]
                 if whole or offset != NOWHERE:
                     vstore_piece(out + offset, columns[i], part)
+                    if i == 0 or i == PIECE // 2:
+                        prefetch_near(next_out + offset)
         piece += 1
 
 
-cdef void store_tiles(const Targets *targets, const real *values, ptrdiff_t step, real *out) noexcept nogil:
+cdef void store_tiles(const Targets *targets, const real *values, ptrdiff_t step, real *out, real *next_out) noexcept nogil:
     """Store one channel of a vector of tiles."""
     cdef ptrdiff_t i
     if targets.whole:
-        store_pieces(True, targets, values, step, out)
+        store_pieces(True, targets, values, step, out, next_out)
     else:
-        store_pieces(False, targets, values, step, out)
+        store_pieces(False, targets, values, step, out, next_out)
     for i in range(targets.single_count):
         out[targets.singles[i].offset] = values[targets.singles[i].index]
