@@ -31,10 +31,10 @@ def tuned_groups(machine: Machine, itemsize: int, points: int, channels: int, fi
         return _groups_within_l2(machine, itemsize, points, channels, filters)
     # All of f' passes once for each Q group, so the slower its home, the more tiles must share the passage.
     filter_bytes = points * channels * filters * itemsize
-    panels = 1 if filter_bytes < machine.l3 // 8 else 2 if filter_bytes < machine.l3 // 2 else 6
+    panels = 1 if filter_bytes < machine.l3 // 4 else 2 if filter_bytes < machine.l3 // 2 else 6
     return Groups(
         tiles=panels * panel,
-        filters=even_size(filters, 128, machine.panel_filters),
+        filters=even_size(filters, 64, machine.panel_filters),
         channels=min(channels, 2 * RUN),
     )
 
