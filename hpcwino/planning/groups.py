@@ -35,7 +35,7 @@ def tuned_groups(machine: Machine, itemsize: int, points: int, channels: int, fi
     return Groups(
         tiles=panels * panel,
         filters=even_size(filters, 64, machine.panel_filters),
-        channels=min(channels, 2 * RUN),
+        channels=channels if channels < 4 * RUN else 2 * RUN,
     )
 
 
