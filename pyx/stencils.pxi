@@ -79,7 +79,7 @@ cdef inline void load_columns(int stride, int x, const real **sources, const vec
 cdef inline void add_tap(const vec *column, vec weight, vec *sums) noexcept nogil:
     cdef int b
     for b in range(STRIPS):
-        sums[b * BAND_ROWS] = vfma_in_place(column[b * MAX_STENCIL], weight, sums[b * BAND_ROWS])
+        sums[b * BAND_ROWS] = vfma(column[b * MAX_STENCIL], weight, sums[b * BAND_ROWS])
 
 
 include "bands.pxi"
