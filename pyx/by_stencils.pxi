@@ -25,6 +25,7 @@ cdef Bounds lay_out_stencil(BlockWorker *worker, const Block *block, Stencil *st
             worker.padded_rows[worker.padded_count] = i
             worker.padded_count += 1
     stencil.rows, stencil.inside = worker.row_offsets, worker.inside
+    stencil.ahead = AHEAD if columns > 8 * AHEAD else BAND_ROWS * down.stride * x.strides[3]
     return reach
 
 

@@ -13,6 +13,7 @@ cdef struct Stencil:
     const real *values
     const ptrdiff_t *rows  # the offset of each, which for zero padding leads to a row of zeros
     const real *inside  # a mask for each column, clear for padding
+    ptrdiff_t ahead  # from a value that is read to one that is prefetched
     const real *weights
     real bias
     real *target
@@ -53,10 +54,13 @@ cdef inline void load_masks(int stride, int x, const Band *bands, const real *in
         masks[b * MAX_STENCIL + x] = load_part(stride, x, inside + bands[b].x * stride)
 
 
-cdef inline void find_row(int row, const Band *bands, const real **sources) noexcept nogil:
-    cdef int b
+cdef inline void find_row(int stride, int row, const Band *bands, ptrdiff_t ahead, const real **sources) noexcept nogil:
+    """A stride skips through memory faster than the hardware prefetches."""
+    cdef int b, line
     for b in range(STRIPS):
         sources[b] = bands[b].values + bands[b].rows[row]
+        for line in range(ceil_div(stride * LANES, LINE) if stride > 1 else 0):
+            prefetch_near(sources[b] + ahead + line * LINE)
 
 
 cdef inline void load_column(int stride, int x, const real *source, const vec *masks, vec *columns) noexcept nogil:
@@ -119,7 +123,7 @@ cdef inline void apply_stencil(int kind, int stride, const Stencil *job) noexcep
                 band.rows += BAND_ROWS * stride if band.height > 0 else 0
         for i in range(STRIPS * BAND_ROWS):
             sums[i] = vsplat(job.bias)
-        add_band(kind, bands, job.inside, job.weights, sums)
+        add_band(kind, bands, job.inside, job.ahead, job.weights, sums)
         for b in range(STRIPS):
             if job.streams and aligns and (bands[b].x + skew) % LANES == 0:
                 store_band(True, sums + b * BAND_ROWS, &bands[b], job.target_step)

@@ -23,7 +23,7 @@ def band_lines(stencil: Stencil) -> list[str]:
     taps, stride, terms = stencil
     lines = [f"load_masks({stride}, {x}, bands, inside, masks)" for x in range(taps)]
     for row in range((BAND_ROWS - 1) * stride + taps):
-        lines.append(f"find_row({row}, bands, sources)")
+        lines.append(f"find_row({stride}, {row}, bands, ahead, sources)")
         if len(terms) > HELD_WEIGHTS:
             lines.append("weights = opaque(weights)")
         for x in range(taps):
@@ -46,7 +46,7 @@ cdef enum:
 def bands_source() -> str:
     lines = [
         "cdef inline void add_band(",
-        "    int kind, const Band *bands, const real *inside, const real *weights, vec *sums",
+        "    int kind, const Band *bands, const real *inside, ptrdiff_t ahead, const real *weights, vec *sums",
         ") noexcept nogil:",
         "    cdef const real *sources[STRIPS]",
         "    cdef vec columns[STRIPS * MAX_STENCIL]",
