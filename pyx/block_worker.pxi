@@ -63,7 +63,8 @@ cdef struct BlockWorker:
     ptrdiff_t row_count
     Strip *bands
     Strip *strips
-    ptrdiff_t *row_offsets  # these five serve a Stencil
+    ptrdiff_t *row_offsets  # these six serve a Stencil: a table of zeros, then one for each sheet
+    ptrdiff_t sheet_rows
     ptrdiff_t *padded_rows
     ptrdiff_t padded_count
     real *zeros
@@ -103,7 +104,8 @@ cdef ptrdiff_t equip_block_worker(const DirectPlan *plan, char *scratch, BlockWo
     if plan.stencil >= 0:
         rows = stencil_rows(&staging.axes[1], staging.block[1])
         columns = stencil_columns(&staging.axes[2], staging.block[2]) + LANES
-    worker.row_offsets = <ptrdiff_t *> claim(scratch, &used, rows * sizeof(ptrdiff_t))
+    worker.sheet_rows = rows
+    worker.row_offsets = <ptrdiff_t *> claim(scratch, &used, (staging.axes[0].taps + 1) * rows * sizeof(ptrdiff_t))
     worker.padded_rows = <ptrdiff_t *> claim(scratch, &used, rows * sizeof(ptrdiff_t))
     worker.zeros = <real *> claim(scratch, &used, columns * REAL_BYTES)
     worker.inside = <real *> claim(scratch, &used, columns * REAL_BYTES)

@@ -2,66 +2,87 @@
 
 
 cdef Bounds lay_out_stencil(BlockWorker *worker, const Block *block, Stencil *stencil) noexcept nogil:
-    """Make the tables that serve all planes of a block. Returns the reach of their loads."""
-    cdef const View *x = &worker.job.x
-    cdef const Axis *down = &worker.job.plan.staging.axes[1]
-    cdef const Axis *across = &worker.job.plan.staging.axes[2]
+    """Make the tables that serve all planes of a block. Returns where a plane may start, for its loads to be safe."""
+    cdef const DirectJob *job = worker.job
+    cdef const Axis *down = &job.plan.staging.axes[1]
+    cdef const Axis *across = &job.plan.staging.axes[2]
     cdef ptrdiff_t start = block.first[2] * across.stride, columns = stencil_columns(across, block.outputs[2])
-    cdef ptrdiff_t i, index, first, rows = (block.outputs[1] - 1) * down.stride + down.taps
     cdef ptrdiff_t left = max(0, across.before - start)
     cdef ptrdiff_t right = min(across.before + across.size, positions_end(across)) - start
+    cdef ptrdiff_t first = source_index(across, start + left) - left
+    cdef ptrdiff_t i, index, offset, sheet, rows = (block.outputs[1] - 1) * down.stride + down.taps
     cdef Bounds reach = Bounds(0, 0)
     stencil.height, stencil.width = block.outputs[1], block.outputs[2]
-    first = source_index(across, start + left) - left
+    stencil.sheet_count, stencil.inside = job.plan.staging.axes[0].taps, worker.inside
+    stencil.streams = job.plan.streams and not job.post.count
+    stencil.ahead = AHEAD if columns > 8 * AHEAD else BAND_ROWS * down.stride * job.x.strides[3]
+    # The hardware follows long rows, and short ones as one stream, but not those between.
+    stencil.prefetches = job.plan.streams and 5 * LINE < columns <= 8 * AHEAD
     for i in range(ceil_div(columns, LANES)):
         vstore(worker.inside + i * LANES, lanes_between(left - i * LANES, right - i * LANES))
         vstore(worker.zeros + i * LANES, vopaque(vsplat(0)))
     worker.padded_count = 0
     for i in range(stencil_rows(down, stencil.height)):
         index = source_index(down, block.first[1] * down.stride + i) if i < rows else -1
-        worker.row_offsets[i] = max(index, 0) * x.strides[3] + first
-        reach = Bounds(min(reach.first, worker.row_offsets[i]), max(reach.stop, worker.row_offsets[i] + columns))
+        offset = max(index, 0) * job.x.strides[3] + first
+        for sheet in range(stencil.sheet_count + 1):
+            worker.row_offsets[sheet * worker.sheet_rows + i] = offset if sheet else 0
+        reach = Bounds(min(reach.first, offset), max(reach.stop, offset + columns))
         if index < 0 and i < rows:
             worker.padded_rows[worker.padded_count] = i
             worker.padded_count += 1
-    stencil.rows, stencil.inside = worker.row_offsets, worker.inside
-    stencil.ahead = AHEAD if columns > 8 * AHEAD else BAND_ROWS * down.stride * x.strides[3]
-    return reach
+    return Bounds(job.bounds.first - reach.first, job.bounds.stop - reach.stop + 1)
 
 
-cdef inline void turn_to_plane(BlockWorker *worker, const real *plane, Stencil *stencil) noexcept nogil:
-    cdef ptrdiff_t i
-    stencil.values = plane
-    for i in range(worker.padded_count):
-        worker.row_offsets[worker.padded_rows[i]] = worker.zeros - plane
+cdef inline bint find_sheets(
+    const BlockWorker *worker, ptrdiff_t channel, const ptrdiff_t *planes, ptrdiff_t count, Bounds safe, Sheet *sheets
+) noexcept nogil:
+    """From the offsets of a channel and of its planes. Returns whether all can be read in place."""
+    cdef const real *values
+    cdef ptrdiff_t *rows
+    cdef ptrdiff_t sheet, to_zeros, i
+    for sheet in range(count):
+        if planes[sheet] == NOWHERE:
+            sheets[sheet] = Sheet(worker.zeros, worker.row_offsets)
+            continue
+        if not safe.first <= channel + planes[sheet] < safe.stop:
+            return False
+        values, rows = worker.job.x.data + channel + planes[sheet], worker.row_offsets + (sheet + 1) * worker.sheet_rows
+        sheets[sheet], to_zeros = Sheet(values, rows), worker.zeros - values
+        for i in range(worker.padded_count):
+            rows[worker.padded_rows[i]] = to_zeros
+    return True
 
 
-cdef void stencil_planes(BlockWorker *worker, const Block *block, Task task) noexcept nogil:
+cdef inline void stencil_plane(
+    BlockWorker *worker, const Block *block, Task task, ptrdiff_t sheets, Bounds safe, Stencil *stencil
+) noexcept nogil:
+    """A block of one plane, in each of its images and each of the task's groups."""
     cdef const DirectJob *job = worker.job
     cdef const DirectPlan *plan = job.plan
+    cdef const Axis *deep = &plan.staging.axes[0]
     cdef const ptrdiff_t *steps = &job.out.strides[0]
     cdef real *corner = output_corner(plan.staging.axes, block, &job.out, 0)
-    cdef Stencil stencil
-    cdef Bounds reach = lay_out_stencil(worker, block, &stencil)
-    cdef ptrdiff_t size = stencil.height * stencil.width
     cdef ptrdiff_t first_group = task.group, last_filter = (task.group + task.groups - 1) * plan.filters + task.stop - 1
-    cdef ptrdiff_t image, group, filter, offset
+    cdef ptrdiff_t image, group, filter, sheet, index, channel, size = stencil.height * stencil.width
+    cdef ptrdiff_t planes[MAX_STENCIL]
     # A narrow row may spill into the next plane, if that is the next to be written.
     cdef bint to_output, is_dense = steps[3] == stencil.width and size >= LANES and plan.parts == 1
     cdef bint filters_follow = is_dense and steps[1] == size
     cdef bint images_follow = is_dense and steps[0] == size and plan.groups == plan.filters == 1
-    cdef Block plane = block[0]
-    plane.images = 1
-    stencil.streams = plan.streams and not job.post.count
+    cdef Block one = block[0]
+    one.images = 1
+    for sheet in range(sheets):
+        index = source_index(deep, block.first[0] * deep.stride + sheet * deep.dilation)
+        planes[sheet] = NOWHERE if index < 0 else index * job.x.strides[2]
     for image in range(block.images):
-        plane.image = block.image + image
+        one.image = block.image + image
         for group in range(first_group, first_group + task.groups):
-            offset = plane.image * job.x.strides[0] + group * job.x.strides[1]
-            if offset + reach.first < job.bounds.first or offset + reach.stop > job.bounds.stop:
+            channel = one.image * job.x.strides[0] + group * job.x.strides[1]
+            if not find_sheets(worker, channel, planes, sheets, safe, stencil.sheets):
                 task.group = group
-                sweep_block(worker, &plane, &task)
+                sweep_block(worker, &one, &task)
                 continue
-            turn_to_plane(worker, job.x.data + offset, &stencil)
             for filter in range(group * plan.filters + task.first, group * plan.filters + task.stop):
                 stencil.weights = job.weights + filter * plan.terms + plan.stencil_weight
                 stencil.bias = job.bias[filter]
@@ -72,9 +93,23 @@ cdef void stencil_planes(BlockWorker *worker, const Block *block, Task task) noe
                 )
                 stencil.target = corner + image * steps[0] + filter * steps[1] if to_output else worker.sums
                 stencil.target_step = steps[3] if to_output else stencil.width
-                apply_stencil_of[plan.stencil](&stencil)
+                apply_stencil_of[plan.stencil](stencil)
                 if not to_output:
-                    finish_block(worker, &plane, worker.sums, filter)
+                    finish_block(worker, &one, worker.sums, filter)
+
+
+cdef void stencil_planes(BlockWorker *worker, const Block *block, const Task *task) noexcept nogil:
+    cdef Stencil stencil
+    cdef Bounds safe = lay_out_stencil(worker, block, &stencil)
+    cdef Block plane = block[0]
+    cdef ptrdiff_t z
+    plane.outputs[0] = 1
+    for z in range(block.outputs[0]):
+        plane.first[0] = block.first[0] + z
+        if stencil.sheet_count == 1:  # as a constant, which matters for small planes
+            stencil_plane(worker, &plane, task[0], 1, safe, &stencil)
+        else:
+            stencil_plane(worker, &plane, task[0], stencil.sheet_count, safe, &stencil)
     if stencil.streams:
         finish_streams()
 
@@ -104,7 +139,7 @@ cdef void stencil_block(BlockWorker *worker, const Block *block, Task task) noex
     cdef bint peels = middle.outputs[2] != block.outputs[2]
     cdef bint in_place = worker.job.x.strides[4] == 1 and (not peels or middle.outputs[2] >= LEAST_IN_PLACE)
     if in_place:
-        stencil_planes(worker, &middle, task)
+        stencil_planes(worker, &middle, &task)
     for _group in range(task.groups if peels or not in_place else 0):
         if in_place:
             sweep_edges(worker, block[0], &middle, &task)

@@ -8,12 +8,19 @@ cdef enum:
     LEAST_ALIGNED = 8 * LANES  # of a row that repays one more vector, to have the others stored in whole lines
 
 
-cdef struct Stencil:
-    # One plane. Rows and columns count from the corner of its first window.
+cdef struct Sheet:
+    # The input plane under one of the taps along z.
     const real *values
     const ptrdiff_t *rows  # the offset of each, which for zero padding leads to a row of zeros
+
+
+cdef struct Stencil:
+    # One plane of the output. Rows and columns count from the corner of its first window.
+    Sheet sheets[MAX_STENCIL]
+    ptrdiff_t sheet_count
     const real *inside  # a mask for each column, clear for padding
     ptrdiff_t ahead  # from a value that is read to one that is prefetched
+    bint prefetches  # even without a stride
     const real *weights
     real bias
     real *target
@@ -34,9 +41,7 @@ cdef inline ptrdiff_t stencil_rows(const Axis *axis, ptrdiff_t height) noexcept 
 
 cdef struct Band:
     # One vector of outputs in each of its rows.
-    const real *values
-    const ptrdiff_t *rows
-    ptrdiff_t x
+    ptrdiff_t row, x
     real *target  # of its first row
     ptrdiff_t height  # of the plane from there on
 
@@ -54,11 +59,13 @@ cdef inline void load_masks(int stride, int x, const Band *bands, const real *in
         masks[b * MAX_STENCIL + x] = load_part(stride, x, inside + bands[b].x * stride)
 
 
-cdef inline void find_row(int stride, int row, const Band *bands, ptrdiff_t ahead, const real **sources) noexcept nogil:
+cdef inline void find_row(
+    int stride, int row, const Sheet *corners, ptrdiff_t ahead, const real **sources
+) noexcept nogil:
     """A stride skips through memory faster than the hardware prefetches."""
     cdef int b, line
     for b in range(STRIPS):
-        sources[b] = bands[b].values + bands[b].rows[row]
+        sources[b] = corners[b].values + corners[b].rows[row]
         for line in range(ceil_div(stride * LANES, LINE) if stride > 1 else 0):
             prefetch_near(sources[b] + ahead + line * LINE)
 
@@ -83,10 +90,19 @@ cdef inline void load_columns(int stride, int x, const real **sources, const vec
 cdef inline void add_tap(const vec *column, vec weight, vec *sums) noexcept nogil:
     cdef int b
     for b in range(STRIPS):
-        sums[b * BAND_ROWS] = vfma(column[b * MAX_STENCIL], weight, sums[b * BAND_ROWS])
+        sums[b * BAND_ROWS] = vfma_in_place(column[b * MAX_STENCIL], weight, sums[b * BAND_ROWS])
 
 
 include "bands.pxi"
+
+
+cdef inline void prefetch_band(const Stencil *job, const Band *band, const Sheet *corner, bint outputs) noexcept nogil:
+    """The one below."""
+    cdef int row
+    for row in range(BAND_ROWS):
+        prefetch_near(corner.values + job.ahead + corner.rows[row + 1])
+        if outputs:
+            prefetch_near(band.target + band.x + (BAND_ROWS + row) * job.target_step)
 
 
 cdef inline void store_band(bint streams, const vec *sums, const Band *band, ptrdiff_t step) noexcept nogil:
@@ -101,30 +117,40 @@ cdef inline void store_band(bint streams, const vec *sums, const Band *band, ptr
             target = opaque(target + step)
 
 
-cdef inline void apply_stencil(int kind, int stride, const Stencil *job) noexcept nogil:
-    """A row's last vector overlaps the one before, or spills."""
+cdef inline void apply_stencil(int kind, int stride, int sheet_terms, const Stencil *job) noexcept nogil:
+    """`sheet_terms` is zero for a single sheet. A row's last vector overlaps the one before, or spills."""
     cdef vec sums[STRIPS * BAND_ROWS]
     cdef Band bands[STRIPS]
-    cdef Band band = Band(job.values, job.rows, 0, job.target, job.height)
-    cdef ptrdiff_t last = max(0, job.width - LANES)
+    cdef Sheet corners[STRIPS]
+    cdef Band band = Band(0, 0, job.target, job.height)
+    cdef ptrdiff_t sheet, last = max(0, job.width - LANES)
     cdef bint aligns = job.width >= LEAST_ALIGNED and job.target_step % LANES == 0
     cdef ptrdiff_t skew = <size_t> job.target // REAL_BYTES % LANES if aligns else 0
     cdef int b, i
     while band.height > 0:
         for b in range(STRIPS):
             bands[b] = band
-            bands[b].values = opaque(band.values + band.x * stride)
             if band.x < last:
                 band.x = min(last, band.x + LANES - (0 if band.x else skew))
             else:
                 band.x = 0
                 band.height -= BAND_ROWS
                 band.target += BAND_ROWS * job.target_step
-                band.rows += BAND_ROWS * stride if band.height > 0 else 0
+                band.row += BAND_ROWS * stride if band.height > 0 else 0
         for i in range(STRIPS * BAND_ROWS):
             sums[i] = vsplat(job.bias)
-        add_band(kind, bands, job.inside, job.ahead, job.weights, sums)
+        sheet = 0
+        while True:
+            for b in range(STRIPS):
+                corners[b].values = opaque(job.sheets[sheet].values + bands[b].x * stride)
+                corners[b].rows = <const ptrdiff_t *> opaque(<real *> (job.sheets[sheet].rows + bands[b].row))
+            add_band(kind, bands, corners, job.inside, job.ahead, job.weights + sheet * sheet_terms, sums)
+            sheet += 1
+            if sheet_terms == 0 or sheet == job.sheet_count:
+                break
         for b in range(STRIPS):
+            if stride == 1 and job.prefetches:
+                prefetch_band(job, &bands[b], &corners[b], not aligns)
             if job.streams and aligns and (bands[b].x + skew) % LANES == 0:
                 store_band(True, sums + b * BAND_ROWS, &bands[b], job.target_step)
             else:

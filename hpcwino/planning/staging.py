@@ -127,7 +127,8 @@ def stage_for_panels(layer: Layer, batch: int, outputs: Sequence[int], machine: 
     def staging(room: int, packs: bool) -> Staging:
         # Enough positions to pay for the filters' passage, and few enough for a panel's sums to stay in cache.
         positions = max(min(room, machine.l2 // 8 // machine.panel_filters) // layer.itemsize, 4 * panel)
-        multiples = (1, 1 if halo else lanes // math.gcd(lanes, outputs[2]), panel)
+        rows = lanes // math.gcd(lanes, outputs[2])  # that join into whole vectors
+        multiples = (1, 1 if halo or rows * outputs[2] > positions else rows, panel)
         block = _cut(axes, outputs, positions, multiples, ceil_div(least, batch))
         images = _images(axes, batch, outputs, block, positions, least)
         pitch = round_up(block[2] + halo, lanes) if halo else block[2]

@@ -23,6 +23,7 @@ RUN = 1024
 SEPARABLE_ROUNDINGS = 8
 # A further sweep costs about as much as this many taps.
 SWEEP_TAPS = 10
+MOST_SHEETS = 7  # a stencil's taps along z
 
 Indices = NDArray[np.intp]
 
@@ -80,15 +81,16 @@ def _stanzas(kinds: Indices, runs: Indices) -> Indices:
 def stencil_kind(layer: Layer, sweeps: Sequence[Sweep], machine: Machine) -> int:
     """The engine's stencil that can stand in for these sweeps, or -1."""
     z, y, x = layer.axes
-    is_plane = layer.channels == len(sweeps) == z.size == z.taps == 1 and z.before == z.after == 0
-    if not is_plane or (y.taps, y.stride, y.dilation, x.dilation) != (x.taps, x.stride, 1, 1):
+    is_square = (y.taps, y.stride, y.dilation, x.dilation) == (x.taps, x.stride, 1, 1)
+    if not is_square or layer.channels > 1 or len(sweeps) > 1 or z.taps > MOST_SHEETS:
         return -1
     # With registers for one band only, a large stencil loads a weight for each multiplication.
     if x.taps > 3 and machine.panel_filters < 8 and x.outputs >= machine.lanes(layer.itemsize):
         return -1
     stencils = load_engine(available_isas()[0], np.dtype(np.float32)).stencils
-    stencil = (x.taps, x.stride, tuple(sorted(set(sweeps[0].weights.tolist()))))
-    return stencils.index(stencil) if stencil in stencils else -1
+    terms = set(sweeps[0].weights.tolist())
+    stencil = (x.taps, x.stride, tuple(sorted({term % x.taps**2 for term in terms})), z.taps > 1)
+    return stencils.index(stencil) if stencil in stencils and len(terms) == z.taps * len(stencil[2]) else -1
 
 
 def separable_sweeps(layer: Layer, kernel: NDArray[Any]) -> tuple[list[Sweep], NDArray[np.float64]] | None:

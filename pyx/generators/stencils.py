@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-BAND_ROWS = 7  # divides the sides of the usual networks' pbands
+BAND_ROWS = 7  # divides the sides of the usual networks' planes
 HELD_WEIGHTS = 9  # more would not stay in registers, so they are loaded at each use
 
 
@@ -10,20 +10,22 @@ class Stencil(NamedTuple):
     taps: int  # along both axes
     stride: int
     terms: tuple[int, ...]  # the taps that it uses, counted row by row
+    stacked: bool = False  # it has taps along z too; the loop over them would slow the others by a tenth
 
 
 def catalogue() -> list[Stencil]:
     dense = [Stencil(taps, stride, tuple(range(taps**2))) for taps, stride in ((3, 1), (5, 1), (7, 1), (3, 2), (5, 2))]
     # Kernel skips taps that are zero, as in Laplace's and Sobel's kernels.
-    return dense + [Stencil(3, 1, terms) for terms in ((1, 3, 4, 5, 7), (0, 2, 3, 5, 6, 8), (0, 1, 2, 6, 7, 8))]
+    sparse = [Stencil(3, 1, terms) for terms in ((1, 3, 4, 5, 7), (0, 2, 3, 5, 6, 8), (0, 1, 2, 6, 7, 8))]
+    return dense + sparse + [stencil._replace(stacked=True) for stencil in dense[:2]]
 
 
 def band_lines(stencil: Stencil) -> list[str]:
     """Each value is loaded once, and each output takes its terms in rising order."""
-    taps, stride, terms = stencil
+    taps, stride, terms, _ = stencil
     lines = [f"load_masks({stride}, {x}, bands, inside, masks)" for x in range(taps)]
     for row in range((BAND_ROWS - 1) * stride + taps):
-        lines.append(f"find_row({stride}, {row}, bands, ahead, sources)")
+        lines.append(f"find_row({stride}, {row}, corners, ahead, sources)")
         if len(terms) > HELD_WEIGHTS:
             lines.append("weights = opaque(weights)")
         for x in range(taps):
@@ -46,7 +48,8 @@ cdef enum:
 def bands_source() -> str:
     lines = [
         "cdef inline void add_band(",
-        "    int kind, const Band *bands, const real *inside, ptrdiff_t ahead, const real *weights, vec *sums",
+        "    int kind, const Band *bands, const Sheet *corners, const real *inside, ptrdiff_t ahead,",
+        "    const real *weights, vec *sums,",
         ") noexcept nogil:",
         "    cdef const real *sources[STRIPS]",
         "    cdef vec columns[STRIPS * MAX_STENCIL]",
@@ -63,7 +66,7 @@ def specialised_source() -> str:
     for kind, stencil in enumerate(catalogue()):
         lines += [
             f"cdef void apply_stencil_{kind}(const Stencil *job) noexcept nogil:",
-            f"    apply_stencil({kind}, {stencil.stride}, job)",
+            f"    apply_stencil({kind}, {stencil.stride}, {stencil.stacked * len(stencil.terms)}, job)",
             f"apply_stencil_of[{kind}] = apply_stencil_{kind}",
         ]
     return "\n".join(lines) + "\n"

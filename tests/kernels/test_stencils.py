@@ -23,21 +23,22 @@ def among_nans(x):
 
 def depthwise_layer(rng):
     taps, stride = pick(rng, (3, 1), (3, 1), (5, 1), (7, 1), (3, 2), (5, 2))
-    groups, filters = pick(rng, (1, 1), (7, 1), (40, 1), (3, 2))
+    depth = pick(rng, [], [], [pick(rng, 1, 2, 3, 5)])
+    groups, filters = pick(rng, (1, 1), (7, 1), (4 if depth else 40, 1), (3, 2))
     options = {
         "stride": stride,
-        "padding": pick(rng, "same", taps // 2, "valid", [(0, 9), (20, 1)]),
+        "padding": pick(rng, "same", taps // 2, "valid", [*((2, 3) for _ in depth), (0, 9), (20, 1)]),
         "groups": groups,
-        "boundary": [pick(rng, *BOUNDARIES), pick(rng, "constant", "constant", *BOUNDARIES)],
+        "boundary": [*(pick(rng, *BOUNDARIES) for _ in [*depth, 0]), pick(rng, "constant", "constant", *BOUNDARIES)],
     }
-    sides = [int(rng.integers(taps, 30)), pick(rng, taps, 14, 16, 17, 33, 56, 128, 191, 448)]
+    sides = [*(6 for _ in depth), int(rng.integers(taps, 30)), pick(rng, taps, 14, 16, 17, 33, 56, 128, 191, 448)]
     dtype = pick(rng, np.float32, np.float64)
     x = rng.standard_normal((pick(rng, 1, 5), groups, *sides)).astype(dtype)
-    weights = rng.standard_normal((groups * filters, 1, taps, taps)).astype(dtype)
+    weights = rng.standard_normal((groups * filters, 1, *depth, taps, taps)).astype(dtype)
     return x, weights, rng.standard_normal(len(weights)).astype(dtype), options
 
 
-@pytest.mark.parametrize("seed", range(80))
+@pytest.mark.parametrize("seed", range(120))
 def test_depthwise_layers_give_the_same_bits_by_every_route(seed, isa):
     rng = np.random.default_rng(seed)
     x, filters, bias, options = depthwise_layer(rng)
