@@ -48,13 +48,32 @@ cdef inline void add_terms(int width, Feed feed, int count, Terms *terms, vec *s
         terms.offsets += count
 
 
+cdef inline void store_strips(
+    int width, bint streams, bint prefetches, const Passage *passage, const Strip *strips, const vec *sums
+) noexcept nogil:
+    cdef ptrdiff_t targets[PANEL_VECTORS]
+    cdef real *place = passage.target
+    cdef int f, v
+    for v in range(width):
+        targets[v] = strips[v].target
+    for f in range(PANEL_FILTERS):
+        if f < passage.filters:
+            for v in range(width):
+                if streams:
+                    vstream(place + targets[v], sums[f * PANEL_VECTORS + v])
+                else:
+                    vstore(place + targets[v], sums[f * PANEL_VECTORS + v])
+                if prefetches and v * LANES % LINE == 0:
+                    prefetch_near(place + targets[v] + AHEAD)
+            place = opaque(place + passage.filter_stride)
+
+
 cdef inline void multiply_strips(
     int width, Feed feed, const Passage *passage, const Strip *strips, real *values
 ) noexcept nogil:
     cdef vec sums[PANEL_FILTERS * PANEL_VECTORS]
     cdef real earlier[PANEL_FILTERS * PANEL_VECTORS * LANES]
     cdef ptrdiff_t count, left = passage.terms
-    cdef ptrdiff_t targets[PANEL_VECTORS]
     cdef const real *stop
     cdef real *place
     cdef Terms terms
@@ -88,18 +107,10 @@ cdef inline void multiply_strips(
             for v in range(width):
                 vstore(place + (f * width + v) * LANES, sums[f * PANEL_VECTORS + v])
                 sums[f * PANEL_VECTORS + v] = vsplat(0)
-    for v in range(width):
-        targets[v] = strips[v].target
-    place = passage.target
-    for f in range(PANEL_FILTERS):
-        if f < passage.filters:
-            for v in range(width if passage.streams else 0):
-                vstream(place + targets[v], sums[f * PANEL_VECTORS + v])
-            for v in range(0 if passage.streams else width):
-                vstore(place + targets[v], sums[f * PANEL_VECTORS + v])
-                if feed == SCATTERED and v * LANES % LINE == 0:
-                    prefetch_near(place + targets[v] + AHEAD)
-            place = opaque(place + passage.filter_stride)
+    if passage.streams:
+        store_strips(width, True, False, passage, strips, sums)
+    else:
+        store_strips(width, False, feed == SCATTERED, passage, strips, sums)
 
 
 cdef inline void pass_strips_by(Feed feed, Passage passage) noexcept nogil:
