@@ -15,7 +15,7 @@ cdef Bounds lay_out_stencil(BlockWorker *worker, const Block *block, Stencil *st
     stencil.height, stencil.width = block.outputs[1], block.outputs[2]
     stencil.sheet_count, stencil.inside = job.plan.staging.axes[0].taps, worker.inside
     stencil.streams = job.plan.streams and not job.post.count
-    stencil.ahead = AHEAD if columns > 8 * AHEAD else BAND_ROWS * down.stride * job.x.strides[3]
+    stencil.ahead = AHEAD if columns > 8 * AHEAD else BAND_ROWS * down.stride * down.stride * job.x.strides[3]
     # The hardware follows long rows, and short ones as one stream, but not those between.
     stencil.prefetches = job.plan.streams and 5 * LINE < columns <= 8 * AHEAD
     for i in range(ceil_div(columns, LANES)):

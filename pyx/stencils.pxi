@@ -53,18 +53,20 @@ cdef inline vec load_part(int stride, int x, const real *source) noexcept nogil:
     return vload(source + x * LANES) if x < stride else vsplat(source[x + (LANES - 1) * stride])
 
 
-cdef inline void load_masks(int stride, int x, const Band *bands, const real *inside, vec *masks) noexcept nogil:
+cdef inline void load_masks(
+    int strips, int stride, int x, const Band *bands, const real *inside, vec *masks
+) noexcept nogil:
     cdef int b
-    for b in range(STRIPS):
+    for b in range(strips):
         masks[b * MAX_STENCIL + x] = load_part(stride, x, inside + bands[b].x * stride)
 
 
 cdef inline void find_row(
-    int stride, int row, const Sheet *corners, ptrdiff_t ahead, const real **sources
+    int strips, int stride, int row, const Sheet *corners, ptrdiff_t ahead, const real **sources
 ) noexcept nogil:
     """A stride skips through memory faster than the hardware prefetches."""
     cdef int b, line
-    for b in range(STRIPS):
+    for b in range(strips):
         sources[b] = corners[b].values + corners[b].rows[row]
         for line in range(ceil_div(stride * LANES, LINE) if stride > 1 else 0):
             prefetch_near(sources[b] + ahead + line * LINE)
@@ -81,15 +83,17 @@ cdef inline void load_column(int stride, int x, const real *source, const vec *m
         columns[x] = vshift_in(columns[x - stride], columns[x])
 
 
-cdef inline void load_columns(int stride, int x, const real **sources, const vec *masks, vec *columns) noexcept nogil:
+cdef inline void load_columns(
+    int strips, int stride, int x, const real **sources, const vec *masks, vec *columns
+) noexcept nogil:
     cdef int b
-    for b in range(STRIPS):
+    for b in range(strips):
         load_column(stride, x, sources[b], masks + b * MAX_STENCIL, columns + b * MAX_STENCIL)
 
 
-cdef inline void add_tap(const vec *column, vec weight, vec *sums) noexcept nogil:
+cdef inline void add_tap(int strips, const vec *column, vec weight, vec *sums) noexcept nogil:
     cdef int b
-    for b in range(STRIPS):
+    for b in range(strips):
         sums[b * BAND_ROWS] = vfma_in_place(column[b * MAX_STENCIL], weight, sums[b * BAND_ROWS])
 
 
@@ -117,7 +121,7 @@ cdef inline void store_band(bint streams, const vec *sums, const Band *band, ptr
             target = opaque(target + step)
 
 
-cdef inline void apply_stencil(int kind, int stride, int sheet_terms, const Stencil *job) noexcept nogil:
+cdef inline void sum_plane(int kind, int strips, int stride, int sheet_terms, const Stencil *job) noexcept nogil:
     """`sheet_terms` is zero for a single sheet. A row's last vector overlaps the one before, or spills."""
     cdef vec sums[STRIPS * BAND_ROWS]
     cdef Band bands[STRIPS]
@@ -128,7 +132,7 @@ cdef inline void apply_stencil(int kind, int stride, int sheet_terms, const Sten
     cdef ptrdiff_t skew = <size_t> job.target // REAL_BYTES % LANES if aligns else 0
     cdef int b, i
     while band.height > 0:
-        for b in range(STRIPS):
+        for b in range(strips):
             bands[b] = band
             if band.x < last:
                 band.x = min(last, band.x + LANES - (0 if band.x else skew))
@@ -137,24 +141,33 @@ cdef inline void apply_stencil(int kind, int stride, int sheet_terms, const Sten
                 band.height -= BAND_ROWS
                 band.target += BAND_ROWS * job.target_step
                 band.row += BAND_ROWS * stride if band.height > 0 else 0
-        for i in range(STRIPS * BAND_ROWS):
+        for i in range(strips * BAND_ROWS):
             sums[i] = vsplat(job.bias)
         sheet = 0
         while True:
-            for b in range(STRIPS):
+            for b in range(strips):
                 corners[b].values = opaque(job.sheets[sheet].values + bands[b].x * stride)
                 corners[b].rows = <const ptrdiff_t *> opaque(<real *> (job.sheets[sheet].rows + bands[b].row))
-            add_band(kind, bands, corners, job.inside, job.ahead, job.weights + sheet * sheet_terms, sums)
+            add_band(kind, strips, bands, corners, job.inside, job.ahead, job.weights + sheet * sheet_terms, sums)
             sheet += 1
             if sheet_terms == 0 or sheet == job.sheet_count:
                 break
-        for b in range(STRIPS):
+        for b in range(strips):
             if stride == 1 and job.prefetches:
                 prefetch_band(job, &bands[b], &corners[b], not aligns)
             if job.streams and aligns and (bands[b].x + skew) % LANES == 0:
                 store_band(True, sums + b * BAND_ROWS, &bands[b], job.target_step)
             else:
                 store_band(False, sums + b * BAND_ROWS, &bands[b], job.target_step)
+
+
+cdef inline void apply_stencil(int kind, int stride, int terms, bint stacked, const Stencil *job) noexcept nogil:
+    """Several bands share each weight and hide each other's latency. With a stride, 3×3 runs faster alone."""
+    cdef bint is_one_band = job.width <= LANES and job.height <= BAND_ROWS
+    if STRIPS == 1 or (stride == 2 and terms <= 9) or (is_one_band and terms <= 25 and not stacked):
+        sum_plane(kind, 1, stride, terms * stacked, job)
+    else:
+        sum_plane(kind, STRIPS, stride, terms * stacked, job)
 
 
 ctypedef void (*StencilFunction)(const Stencil *job) noexcept nogil

@@ -23,16 +23,18 @@ def catalogue() -> list[Stencil]:
 def band_lines(stencil: Stencil) -> list[str]:
     """Each value is loaded once, and each output takes its terms in rising order."""
     taps, stride, terms, _ = stencil
-    lines = [f"load_masks({stride}, {x}, bands, inside, masks)" for x in range(taps)]
+    lines = [f"load_masks(strips, {stride}, {x}, bands, inside, masks)" for x in range(taps)]
     for row in range((BAND_ROWS - 1) * stride + taps):
-        lines.append(f"find_row({stride}, {row}, corners, ahead, sources)")
+        lines.append(f"find_row(strips, {stride}, {row}, corners, ahead, sources)")
         if len(terms) > HELD_WEIGHTS:
             lines.append("weights = opaque(weights)")
         for x in range(taps):
-            lines.append(f"load_columns({stride}, {x}, sources, masks, columns)")
+            lines.append(f"load_columns(strips, {stride}, {x}, sources, masks, columns)")
             for output in range(BAND_ROWS):
                 if (term := (row - output * stride) * taps + x) in terms:
-                    lines.append(f"add_tap(columns + {x}, vsplat(weights[{terms.index(term)}]), sums + {output})")
+                    lines.append(
+                        f"add_tap(strips, columns + {x}, vsplat(weights[{terms.index(term)}]), sums + {output})"
+                    )
     return lines
 
 
@@ -48,7 +50,7 @@ cdef enum:
 def bands_source() -> str:
     lines = [
         "cdef inline void add_band(",
-        "    int kind, const Band *bands, const Sheet *corners, const real *inside, ptrdiff_t ahead,",
+        "    int kind, int strips, const Band *bands, const Sheet *corners, const real *inside, ptrdiff_t ahead,",
         "    const real *weights, vec *sums,",
         ") noexcept nogil:",
         "    cdef const real *sources[STRIPS]",
@@ -66,7 +68,7 @@ def specialised_source() -> str:
     for kind, stencil in enumerate(catalogue()):
         lines += [
             f"cdef void apply_stencil_{kind}(const Stencil *job) noexcept nogil:",
-            f"    apply_stencil({kind}, {stencil.stride}, {stencil.stacked * len(stencil.terms)}, job)",
+            f"    apply_stencil({kind}, {stencil.stride}, {len(stencil.terms)}, {stencil.stacked}, job)",
             f"apply_stencil_of[{kind}] = apply_stencil_{kind}",
         ]
     return "\n".join(lines) + "\n"
