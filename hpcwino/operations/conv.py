@@ -35,6 +35,7 @@ class Conv(BaseOperation):
     """
 
     keeps_units = False
+    accuracy_margin = 1.0  # by which the chosen tile must be more accurate than a lone layer needs
 
     def __init__(
         self,
@@ -155,7 +156,8 @@ class Conv(BaseOperation):
             tiles = tiles_worth_trying(layer, machine)
         else:
             tiles = [self._tile] if self._tile and layer.taps > 1 else []
-        if tile := tiles and first_safe_tile(tiles, layer, forms.profile, forced=self._tile is not None):
+        forced = self._tile is not None
+        if tile := tiles and first_safe_tile(tiles, layer, forms.profile, forced, self.accuracy_margin):
             return WinogradPlan(setting, tile, self._options["blocking"], forms, self._stored)
         plan: DirectPlan
         if uses_sweeps(layer, machine):

@@ -4,6 +4,7 @@ The choice decides the result's bits, so it depends on the whole layer and the I
 caches or regions.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -90,9 +91,11 @@ def tiles_worth_trying(layer: Layer, machine: Machine) -> list[Tile]:
     return [tiles[index] for index in np.argsort(costs, kind="stable")[:cheaper].tolist()]
 
 
-def first_safe_tile(tiles: list[Tile], layer: Layer, profile: risk.BankProfile, forced: bool) -> Tile | None:
+def first_safe_tile(
+    tiles: list[Tile], layer: Layer, profile: risk.BankProfile, forced: bool, margin: float = 1
+) -> Tile | None:
     """A tile that the user asked for is kept unless even a flat image would fail the guard."""
-    is_safe = risk.can_pass if forced else risk.has_room
+    is_safe = risk.can_pass if forced else functools.partial(risk.has_room, margin=margin)
     return next((tile for tile in tiles if is_safe(tile, layer.itemsize, profile)), None)
 
 

@@ -69,12 +69,12 @@ def strains(tile: Tile) -> NDArray[np.float64]:
     return np.asarray(np.outer(np.outer(z, y), rings).clip(LEAST_AMPLIFICATION) ** 2)
 
 
-def has_room(tile: Tile, itemsize: int, profile: BankProfile) -> bool:
-    """Whether the planner may choose this tile by itself."""
+def has_room(tile: Tile, itemsize: int, profile: BankProfile, margin: float = 1) -> bool:
+    """Whether the planner may choose this tile by itself, were its errors `margin` times as large."""
     axes = sum(transform.taps > 1 for transform in tile)
     # The windows of a few channels differ more from each other.
     least: float = LEAST_HEADROOM.get(axes, 1) * (1 + 4 / profile.shares.shape[1])
-    return _headroom(tile, itemsize, profile) >= least
+    return _headroom(tile, itemsize, profile) >= least * margin
 
 
 def can_pass(tile: Tile, itemsize: int, profile: BankProfile) -> bool:

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from support.onnx_models import assert_close, noise, onnx_runtime, poisoned_call, reference_of
-from support.torch_models import in_pytorch
+from support.torch_models import UNet, export, in_pytorch
 
 from hpcwino import Network
 
@@ -83,3 +83,10 @@ def test_missing_side_file_is_named(exported, tmp_path):
     (tmp_path / "net.onnx").write_bytes(path.read_bytes())
     with pytest.raises(OSError, match=r"side file.*net\.onnx\.data"):
         Network(tmp_path / "net.onnx")
+
+
+def test_errors_of_a_deep_wide_network_stay_well_inside_what_verify_allows(tmp_path):
+    x = noise((1, 1, 256, 256))
+    path = export(UNet(2, (64, 128, 256, 512, 1024)), x.shape, str(tmp_path / "deep.onnx"), dynamo=False)
+    expected = onnx_runtime(path, x)
+    assert np.abs(Network(path)(x) - expected).max() <= 5e-5 * np.ptp(expected)

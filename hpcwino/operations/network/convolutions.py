@@ -16,6 +16,11 @@ from hpcwino.operations.window_plan import WindowPlan
 Convs = dict[Hashable, Conv]
 
 
+class _LayerConv(Conv):
+    # The errors of a network's layers add up, and a deep U-Net's would reach what `verify` allows.
+    accuracy_margin = 3.0
+
+
 class ConvPlans:
     """Plans each box of a layer as an image of its own, padded only where the whole image is.
 
@@ -73,7 +78,7 @@ class ConvPlans:
 
     def _new_conv(self, layer: Convolution) -> Conv:
         scale = layer.scale.reshape(-1, *[1] * (layer.filters.ndim - 1))
-        return Conv(
+        return _LayerConv(
             np.multiply(layer.filters, scale, out=np.empty(layer.filters.shape, self._dtype), casting="same_kind"),
             layer.bias,
             stride=[window.stride for window in layer.windows],
