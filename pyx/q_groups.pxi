@@ -22,10 +22,7 @@ cdef void transform_panel(TileWorker *worker, ptrdiff_t q, ptrdiff_t panel) noex
         return
     first = vector * LANES
     list_places(&plan.grid, q * layout.group_tiles + first, min(width * LANES, count - first), worker.members + first)
-    for v in range(width):
-        first = (vector + v) * LANES
-        find_sources(&plan.grid, &worker.job.x, worker.members + first, count - first, &tables.sources[v])
-        clear_evidence(&plan.grid, &tables.evidence[v])
+    start_reading(worker, worker.members + first, width, count - first)
     for c in range(layout.channel_groups):
         target = worker.tiles + c * layout.tile_block + vector * LANES * layout.group_channels
         for channel in range(c * layout.group_channels, min((c + 1) * layout.group_channels, layout.channels)):
@@ -36,12 +33,7 @@ cdef void transform_panel(TileWorker *worker, ptrdiff_t q, ptrdiff_t panel) noex
                 transform_tiles(&plan.grid, pixels, at_once, target, layout.tile_point)
                 target += at_once * LANES
                 v += at_once
-    for v in range(width if plan.tolerance >= 0 else 0):
-        first = (vector + v) * LANES
-        judge_tiles(
-            &plan.grid, &tables.sources[v], &tables.evidence[v], plan.tolerance, <Support *> &tables.buffers,
-            worker.members + first, count - first,
-        )
+    judge_panel(worker, worker.members + first, width, count - first)
 
 
 cdef void restore_panel(

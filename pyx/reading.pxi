@@ -3,7 +3,7 @@
 
 cdef struct Reading:
     const real *channel
-    ptrdiff_t channel_step
+    ptrdiff_t channel_step  # to the next, which is prefetched
     const Grid *grid
     const Sources *sources
     bint gathers  # the tiles are not regular, or whole loads would leave the array
@@ -38,9 +38,12 @@ cdef inline void read_rows_by(int columns, bint gathers, bint padded, const Read
     for i in range(0 if gathers else LANES):
         corners[i] = opaque(job.channel + sources.corners[i])
     while row != stop:
-        for i in range(0 if gathers else LANES):
-            if i % (PIECE // 2) == 0:
-                prefetch_near(corners[i] + row.offset + channel_step + PIECE)
+        for i in range(LANES):
+            if i % TILES_PER_LINE == 0:
+                prefetch_near(
+                    (job.channel + row.starts[i] + sources.columns[columns // 2][i] if gathers
+                     else corners[i] + row.offset + PIECE) + channel_step
+                )
         for ring in range(RINGS):
             squares[ring] = vsplat(0)
         for piece in range(ceil_div(columns, PIECE)):

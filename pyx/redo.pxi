@@ -51,7 +51,16 @@ cdef inline ptrdiff_t raw_offset(const WinogradPlan *plan, ptrdiff_t z, ptrdiff_
     return ((z * plan.grid.points[1] + y) * plan.grid.points[2] + x) * raw_stride(&plan.layout)
 
 
-cdef void redo_panel(
+cdef void read_raw_panel(TileWorker *worker, const Place *tiles, ptrdiff_t width, ptrdiff_t count) noexcept nogil:
+    cdef const WinogradPlan *plan = worker.job.plan
+    cdef ptrdiff_t v, channel
+    start_reading(worker, tiles, width, count)
+    for channel in range(plan.layout.channels):
+        for v in range(width):
+            read_channel(worker, channel, v, worker.tiles + channel * PANEL + v * LANES, raw_stride(&plan.layout))
+
+
+cdef void sum_raw_panel(
     TileWorker *worker, const Place *tiles, ptrdiff_t width, ptrdiff_t count, ptrdiff_t upcoming
 ) noexcept nogil:
     cdef const WinogradJob *job = worker.job
@@ -71,12 +80,7 @@ cdef void redo_panel(
     for i in range(here):
         for v in range(3):
             needed[v] = max(needed[v], tiles[i].outputs[v])
-    for v in range(width):
-        find_sources(grid, &job.x, tiles + v * LANES, count - v * LANES, &tables.sources[v])
     aim_panel(worker, tiles, width, count, 1)
-    for i in range(plan.layout.channels):
-        for v in range(width):
-            read_channel(worker, i, v, worker.tiles + i * PANEL + v * LANES, raw_stride(&plan.layout))
     filters.terms = plan.layout.channels * taps_of(grid.axes)
     find_lines(grid, &job.out, True, tiles, here, &tables.outputs)
     outputs = errand_for(&tables.outputs, &job.out, worker.group * plan.layout.filters + first, stop - first)
@@ -130,6 +134,23 @@ cdef void redo_waiting_tiles(TileWorker *worker, ptrdiff_t next_tile) noexcept n
     list_terms(plan, worker.offsets)
     while done < count:
         width = panel_width(ceil_div(count - done, LANES))
-        redo_panel(worker, worker.waiting + done, width, count - done, upcoming)
+        read_raw_panel(worker, worker.waiting + done, width, count - done)
+        sum_raw_panel(worker, worker.waiting + done, width, count - done, upcoming)
         done += width * LANES
     worker.waiting_count = 0
+
+
+cdef bint redo_if_all_fail(TileWorker *worker, ptrdiff_t q) noexcept nogil:
+    """For a Q group of one panel. Judging its raw tiles saves transforming them and reading them again."""
+    cdef const WinogradPlan *plan = worker.job.plan
+    cdef ptrdiff_t upcoming = min(plan.tiles - (q + 1) * PANEL, <ptrdiff_t> PANEL)
+    list_places(&plan.grid, q * PANEL, PANEL, worker.members)
+    read_raw_panel(worker, worker.members, PANEL_VECTORS, PANEL)
+    judge_panel(worker, worker.members, PANEL_VECTORS, PANEL)
+    if count_failures(worker.members, PANEL) < PANEL:
+        return False
+    list_places(&plan.grid, q * PANEL, PANEL + upcoming, worker.members)
+    list_terms(plan, worker.offsets)
+    sum_raw_panel(worker, worker.members, PANEL_VECTORS, PANEL, upcoming)
+    worker.redone += PANEL
+    return True

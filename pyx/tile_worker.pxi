@@ -96,6 +96,26 @@ cdef inline void report_counts(const TileWorker *worker) noexcept nogil:
     fetch_add(&worker.job.spoiled, worker.spoiled)
 
 
+cdef void start_reading(TileWorker *worker, const Place *tiles, ptrdiff_t width, ptrdiff_t count) noexcept nogil:
+    cdef const Grid *grid = &worker.job.plan.grid
+    cdef ptrdiff_t v
+    for v in range(width):
+        find_sources(grid, &worker.job.x, tiles + v * LANES, count - v * LANES, &worker.tables.sources[v])
+        clear_evidence(grid, &worker.tables.evidence[v])
+
+
+cdef void judge_panel(TileWorker *worker, Place *tiles, ptrdiff_t width, ptrdiff_t count) noexcept nogil:
+    """Once all its channels are read."""
+    cdef const WinogradPlan *plan = worker.job.plan
+    cdef Tables *tables = worker.tables
+    cdef ptrdiff_t v
+    for v in range(width if plan.tolerance >= 0 else 0):
+        judge_tiles(
+            &plan.grid, &tables.sources[v], &tables.evidence[v], plan.tolerance, <Support *> &tables.buffers,
+            tiles + v * LANES, count - v * LANES,
+        )
+
+
 cdef inline void read_channel(
     TileWorker *worker, ptrdiff_t channel, ptrdiff_t v, real *pixels, ptrdiff_t step
 ) noexcept nogil:
@@ -146,11 +166,12 @@ cdef inline void finish_tiles(
     cdef const Grid *grid = &job.plan.grid
     cdef ptrdiff_t outputs = grid.outputs[0] * grid.outputs[1] * grid.outputs[2]
     cdef real *out = job.out.data + (worker.group * job.plan.layout.filters + filter) * job.out.strides[1]
+    cdef const Targets *targets = &worker.tables.targets[first]
     cdef ptrdiff_t v
     if job.post.count:
         worker.spoiled += apply_post(job.post, values, outputs * vectors, worker.tables.kept + first * outputs * LANES)
     for v in range(vectors):
-        store_tiles(&worker.tables.targets[first + v], values + v * LANES, vectors * LANES, out, out + job.out.strides[1])
+        store_tiles(targets + v, values + v * LANES, vectors * LANES, out, out + job.out.strides[1])
 
 
 cdef inline const real *group_bias(const TileWorker *worker) noexcept nogil:

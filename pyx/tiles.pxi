@@ -4,6 +4,7 @@
 cdef enum:
     MAX_ROWS = MAX_POINTS * MAX_POINTS
     MAX_TILE = MAX_ROWS * MAX_POINTS
+    TILES_PER_LINE = PIECE // 2  # at least, where they follow each other along x
 
 
 cdef struct Grid:

@@ -13,7 +13,7 @@ cdef inline ptrdiff_t panels_of(const WinogradPlan *plan) noexcept nogil:
 cdef void convolve_q_groups(void *shared, int thread) noexcept nogil:
     cdef WinogradJob *job = <WinogradJob *> shared
     cdef const WinogradPlan *plan = job.plan
-    cdef ptrdiff_t panel, q, group, count
+    cdef ptrdiff_t panel, q, group, count, failures = 0
     cdef Share share = Share(0, 0)
     cdef Trace trace = Trace(job.trace, 0)
     cdef TileWorker worker = tile_worker(job, thread)
@@ -22,8 +22,12 @@ cdef void convolve_q_groups(void *shared, int thread) noexcept nogil:
         if group != worker.group:
             redo_waiting_tiles(&worker, plan.tiles)
         worker.group, count = group, tiles_in(plan, q)
+        # Where a whole Q group has failed, the next is likely to.
+        if failures == count == PANEL == plan.layout.group_tiles and redo_if_all_fail(&worker, q):
+            continue
         for panel in range(panels_of(plan)):
             transform_panel(&worker, q, panel)
+        failures = count_failures(worker.members, count)
         queue_failures(&worker, worker.members, count)
         multiply_q_group(&worker, q, &trace)
         # A whole panel of failures need not wait, and its inputs are still in cache.

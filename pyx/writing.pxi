@@ -86,13 +86,15 @@ cdef inline void store_pieces(
                 offset = piece.offsets[part * PIECE + i]
                 if whole or offset != NOWHERE:
                     vstore_piece(out + offset, columns[i], part)
-                    if i == 0 or i == PIECE // 2:
+                    if i % TILES_PER_LINE == 0:
                         prefetch_near(next_out + offset)
         piece += 1
 
 
-cdef void store_tiles(const Targets *targets, const real *values, ptrdiff_t step, real *out, real *next_out) noexcept nogil:
-    """Store one channel of a vector of tiles."""
+cdef void store_tiles(
+    const Targets *targets, const real *values, ptrdiff_t step, real *out, real *next_out
+) noexcept nogil:
+    """Store one channel of a vector of tiles, and prefetch their place in the next."""
     cdef ptrdiff_t i
     if targets.whole:
         store_pieces(True, targets, values, step, out, next_out)
@@ -100,3 +102,5 @@ cdef void store_tiles(const Targets *targets, const real *values, ptrdiff_t step
         store_pieces(False, targets, values, step, out, next_out)
     for i in range(targets.single_count):
         out[targets.singles[i].offset] = values[targets.singles[i].index]
+        if i % PIECE == 0:
+            prefetch_near(next_out + targets.singles[i].offset)

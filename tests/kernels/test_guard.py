@@ -105,6 +105,17 @@ def test_failed_tiles_have_the_same_bits_however_they_are_packed_and_shared(fail
         assert shared_counts == counts
 
 
+def test_a_stretch_of_failed_q_groups_ends_with_the_verdicts_of_any_other_blocking(rng, isa):
+    x = rng.standard_normal((1, 16, 120, 200), np.float32)
+    x[0, 0, 20:80:3, ::3] = np.inf
+    filters = rng.standard_normal((16, 16, 3, 3), np.float32)
+    y, counts = apply_counting(Conv(filters, algorithm="winograd:4", threads=1), x)
+    other, other_counts = apply_counting(Conv(filters, algorithm="winograd:4", blocking=(100, 8, 16)), x)
+    assert 0 < counts.redone_tiles == other_counts.redone_tiles < counts.tiles
+    np.testing.assert_array_equal(y, other)
+    assert worst_error(y, x, filters) <= ORDINARY
+
+
 def test_tiles_of_zeros_are_exact_and_not_redone(rng):
     y, counts = apply_counting(Conv(rng.standard_normal((32, 32, 3, 3))), np.zeros((1, 32, 30, 30), np.float32))
     assert counts.tiles > counts.redone_tiles == 0
