@@ -37,7 +37,7 @@ cdef inline void add_terms(int width, Feed feed, int count, Terms *terms, vec *s
     for term in range(count):
         for v in range(width):
             packed = terms.packed + (term * width + v) * LANES
-            x[v] = vopaque(vload(packed if feed == PACKED else terms.strips[v] + terms.offsets[term]))
+            x[v] = vopaque(vload(packed) if feed == PACKED else vload(terms.strips[v] + terms.offsets[term]))
             if feed == PACKING:
                 vstore(packed, x[v])
         add_products(width, x, terms.weights + term * PANEL_FILTERS, sums)
@@ -107,7 +107,7 @@ cdef inline void multiply_strips(
             for v in range(width):
                 vstore(place + (f * width + v) * LANES, sums[f * PANEL_VECTORS + v])
                 sums[f * PANEL_VECTORS + v] = vsplat(0)
-    if passage.streams:
+    if HAS_STREAMS and passage.streams:
         store_strips(width, True, False, passage, strips, sums)
     else:
         store_strips(width, False, feed == SCATTERED, passage, strips, sums)

@@ -14,6 +14,7 @@ cdef extern from "simd/simd.h" nogil:
         # The register tile: this many vectors of tiles times this many filters.
         PANEL_VECTORS
         PANEL_FILTERS
+        HAS_STREAMS  # else vstream is vstore
         SHIFTS_COLUMNS  # an unaligned load costs more than a shuffle
 
     vec vsplat(real value)
@@ -21,7 +22,7 @@ cdef extern from "simd/simd.h" nogil:
     vec vload(const real *source)
     vec vload_even(const real *source)  # every other value of two vectors
     void vstore(real *target, vec v)
-    void vstream(real *target, vec v)  # to an aligned address, past the caches where that is faster
+    void vstream(real *target, vec v)  # to an aligned address, past the caches
     void finish_streams()  # before another thread reads them
     vec vopaque(vec v)  # v, which the compiler may neither load again nor copy by a library call
     real *opaque(const real *address)  # the same, so that the compiler derives no further pointers from it

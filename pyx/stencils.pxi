@@ -154,8 +154,8 @@ cdef inline void sum_plane(int kind, int strips, int stride, int sheet_terms, co
                 break
         for b in range(strips):
             if stride == 1 and job.prefetches:
-                prefetch_band(job, &bands[b], &corners[b], not aligns)
-            if job.streams and aligns and (bands[b].x + skew) % LANES == 0:
+                prefetch_band(job, &bands[b], &corners[b], not (HAS_STREAMS and aligns))
+            if HAS_STREAMS and job.streams and aligns and (bands[b].x + skew) % LANES == 0:
                 store_band(True, sums + b * BAND_ROWS, &bands[b], job.target_step)
             else:
                 store_band(False, sums + b * BAND_ROWS, &bands[b], job.target_step)

@@ -152,8 +152,8 @@ class SweepPlan(DirectPlan):
         if self._stencil >= 0:
             staging, bundle = bundle_planes(layer, staging, batch, machine, threads)
         plan = self._shared_values(batch, region, staging, 1, threads, bundle)
-        plan |= {"stencil": self._stencil, "stencil_weight": len(first.weights)}
         plan |= {"sweep_count": len(sweeps), "sweeps": (engine_sweeps(sweeps) + plan["sweeps"])[:3]}
+        plan |= {"stencil": self._stencil, "stencil_weight": len(first.weights)}
         plan["terms"] = self._weights.shape[-1]
         plan["slack"] += (PATCH_ROWS - 1) * staging.steps[first.axis]
         if self._holes:

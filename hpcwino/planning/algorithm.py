@@ -17,7 +17,7 @@ from hpcwino.planning.geometry import Axis, Layer, ceil_div, round_up
 from hpcwino.planning.machine import MIB, Machine
 from hpcwino.planning.transforms import Tile, Transform, transforms_for
 
-# Cycles for one vector, as measured on Zen 3.
+# Cycles for one vector, as measured on Zen 3; they rank tiles as well on Zen 5.
 MULTIPLY_ADD = 0.55
 PANEL_MULTIPLY_ADD = 0.53
 SWEEP_MULTIPLY_ADD = 0.8

@@ -12,7 +12,8 @@
 
 PRIMITIVE vec vfma(vec a, vec b, vec c) { return AVX(fmadd)(a, b, c); }
 #define vfnma AVX(fnmadd)
-#define vstream AVX(stream)
+#define HAS_STREAMS 1
+#define vstream(to, v) BY_PRECISION(_mm512_stream_ps(to, v), _mm512_stream_pd(to, v))
 #define finish_streams _mm_sfence
 #define SHIFTS_COLUMNS 1 /* every unaligned load touches two cache lines */
 PRIMITIVE void vunzip(vec low, vec high, vec *phases) {
@@ -21,7 +22,8 @@ PRIMITIVE void vunzip(vec low, vec high, vec *phases) {
     for (int i = 0; i < 2; i++) phases[i] = AVX(permutex2var)(low, (__m512i)(places + i), high);
 }
 PRIMITIVE vec vshift_in(vec v, vec splat) {
-    return (vec)BY_PRECISION(_mm512_alignr_epi32, _mm512_alignr_epi64)((__m512i)splat, (__m512i)v, 1);
+    __m512i high = (__m512i)splat, low = (__m512i)v;
+    return (vec)BY_PRECISION(_mm512_alignr_epi32(high, low, 1), _mm512_alignr_epi64(high, low, 1));
 }
 PRIMITIVE vec vmax(vec a, vec b) { return AVX(max)(a, b); }
 PRIMITIVE vec vmin(vec a, vec b) { return AVX(min)(a, b); }

@@ -59,7 +59,8 @@ PRIMITIVE real *opaque(const real *address) { __asm__("" : "+r"(address)); retur
 #define vunzip(low, high, phases)
 #define vshift_in(v, splat) (v)
 #endif
-#ifndef vstream
+#ifndef HAS_STREAMS
+#define HAS_STREAMS 0
 #define vstream vstore
 #define finish_streams()
 #endif
