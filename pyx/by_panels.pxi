@@ -38,8 +38,8 @@ cdef inline void add_terms(int width, Feed feed, int count, Terms *terms, vec *s
         for v in range(width):
             packed = terms.packed + (term * width + v) * LANES
             x[v] = vopaque(vload(packed) if feed == PACKED else vload(terms.strips[v] + terms.offsets[term]))
-            if feed == PACKING:
-                vstore(packed, x[v])
+        for v in range(width if feed == PACKING else 0):
+            vstore(terms.packed + (term * width + v) * LANES, x[v])
         add_products(width, x, terms.weights + term * PANEL_FILTERS, sums)
     terms.weights += count * PANEL_FILTERS
     if feed != SCATTERED:

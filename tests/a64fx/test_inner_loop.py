@@ -54,10 +54,12 @@ def share_of_peak(loop, turns=300):
 def test_inner_loops_have_no_spills_and_near_the_peak(precision):
     instructions = instructions_of(built_file(f"a64fx/lib/hpcwino/kernels/sve512_{precision}.so"))
     loops = [loop for loop in innermost_loops(instructions) if terms_in(loop)]
-    assert len(loops) >= 2  # Winograd's and the direct sum's
+    assert sum(not count("st", loop) for loop in loops) >= 2  # Winograd's and the direct sum's
     for loop in loops:
         listing = "\n".join(loop)
-        assert not count(r"st|.*\bsp\b", loop), listing
+        assert not count(r".*\bsp\b", loop), listing
+        # The loop that packs a block stores each vector that it loads; no other stores anything.
+        assert count("st", loop) in (0, count(VECTOR_LOAD, loop)), listing
         assert count(VECTOR_LOAD, loop) == terms_in(loop) * A64FX.panel_vectors, listing
         share = share_of_peak(loop)
         print(f"{precision}, {terms_in(loop)} terms in {len(loop)} instructions: {share:.1%} of the FMA peak")
