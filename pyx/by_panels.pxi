@@ -33,17 +33,18 @@ cdef struct Terms:
 cdef inline void add_terms(int width, Feed feed, int count, Terms *terms, vec *sums) noexcept nogil:
     cdef vec x[PANEL_VECTORS]
     cdef real *packed
+    cdef ptrdiff_t offset
     cdef int term, v
     for term in range(count):
+        packed, offset = terms.packed + term * width * LANES, terms.offsets[term]
         for v in range(width):
-            packed = terms.packed + (term * width + v) * LANES
-            x[v] = vopaque(vload(packed) if feed == PACKED else vload(terms.strips[v] + terms.offsets[term]))
+            x[v] = vopaque(vload(packed + v * LANES) if feed == PACKED else vload(terms.strips[v] + offset))
         for v in range(width if feed == PACKING else 0):
-            vstore(terms.packed + (term * width + v) * LANES, x[v])
+            vstore(packed + v * LANES, x[v])
         add_products(width, x, terms.weights + term * PANEL_FILTERS, sums)
     terms.weights += count * PANEL_FILTERS
     if feed != SCATTERED:
-        terms.packed += count * width * LANES
+        terms.packed = opaque(terms.packed + count * width * LANES)
     if feed != PACKED:
         terms.offsets += count
 
