@@ -1,6 +1,6 @@
 """Conv, with default settings, beside PyTorch, ONNX Runtime, OpenVINO and ncnn.
 
-python benchmarks/layers.py [nine random volumes five doubles others] [--threads 1,2] [--json results.json]
+python benchmarks/layers.py [nine random volumes five doubles others small] [--threads 1,2] [--json results.json]
 """
 
 import timing  # isort: skip
@@ -19,7 +19,7 @@ from hpcwino.planning.peaks import fma_peak
 
 PEERS = ("PyTorch", "ONNX Runtime", "OpenVINO", "ncnn")
 # Against the best peer of each layer.
-LEAST_RATIO = {"nine": 1.4, "random": 1.4, "volumes": 3, "five": 2.5, "doubles": 8, "others": 1}
+LEAST_RATIO = {"nine": 1.4, "random": 1.4, "volumes": 3, "five": 2.5, "doubles": 8, "others": 1, "small": 1}
 
 
 def measure(shape: shapes.Shape, threads: int) -> dict:

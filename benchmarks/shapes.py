@@ -104,6 +104,17 @@ OTHERS = [
     square(1, 1, 768, taps=25),
     square(1, 16, 96, taps=25),
 ]
+# Small or odd planes, which leave lanes idle here, but not in the peers' layouts.
+SMALL = [
+    square(8, 960, 7, groups=960),
+    square(8, 576, 14, groups=576, stride=2),
+    square(2, 64, 65, groups=64, dilation=2),
+    square(1, 32, 40, 3, groups=32),
+    square(8, 960, 7, taps=1, filters=160),
+    square(1, 2048, 7, taps=1, filters=512),
+    square(1, 32, 101, stride=2, filters=64),
+    square(1, 3, 224, stride=2, filters=32),
+]
 
 
 def suites(seed: int) -> dict[str, list[Shape]]:
@@ -115,4 +126,5 @@ def suites(seed: int) -> dict[str, list[Shape]]:
         "five": FIVE_TAPS,
         "doubles": DOUBLES,
         "others": OTHERS,
+        "small": SMALL,
     }
