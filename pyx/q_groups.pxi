@@ -65,7 +65,7 @@ cdef void multiply_and_restore(TileWorker *worker, ptrdiff_t q, ptrdiff_t p, Tra
     cdef const real *filters = job.transformed + filter_block_at(layout, worker.group * layout.p_groups, 0)
     cdef ptrdiff_t count = tiles_in(plan, q), vectors = ceil_div(count, LANES)
     cdef ptrdiff_t width, vector = 0, upcoming = 0
-    if plan.parts == 1 and p == layout.p_groups - 1:
+    if plan.fetches and plan.parts == 1 and p == layout.p_groups - 1:
         upcoming = tiles_in(plan, q + 1)
         list_places(&plan.grid, (q + 1) * layout.group_tiles, upcoming, worker.members + count)
     cdef Errand inputs = input_errand(worker, worker.members + count, upcoming)
@@ -94,7 +94,7 @@ cdef void multiply_q_group(TileWorker *worker, ptrdiff_t q, Trace *trace) noexce
     cdef ptrdiff_t p, count = tiles_in(plan, q)
     if count_failures(worker.members, count) == count:
         return
-    find_lines(&plan.grid, &worker.job.out, True, worker.members, count, &worker.tables.outputs)
+    find_lines(&plan.grid, &worker.job.out, True, worker.members, count * plan.fetches, &worker.tables.outputs)
     trace.q = q
     for p in range(first_p_group(plan, worker.part), first_p_group(plan, worker.part + 1)):
         multiply_and_restore(worker, q, p, trace)

@@ -14,6 +14,7 @@ cdef struct WinogradPlan:
     ptrdiff_t groups  # of a grouped convolution
     ptrdiff_t tiles  # in each of them
     ptrdiff_t parts  # where Q groups are fewer than threads, so many share the P groups of one
+    bint fetches  # errands start on the arrays early
     double tolerance  # the guard's, or negative for no guard
 
 

@@ -88,6 +88,7 @@ class TiledPlan(WindowPlan):
         counts = list(map(tiles_along, layer.axes, self.tile, map(len, region)))
         tiles = batch * math.prod(counts)
         layout = self._layout_for(tiles, threads)
+        values = batch * layer.groups * (layer.channels + layer.filters) * math.prod(map(len, region))
         grid = {
             "axes": [axis.engine_values(outputs) for axis, outputs in zip(layer.axes, region, strict=True)],
             "kinds": [transform.kind for transform in self.tile],
@@ -101,6 +102,8 @@ class TiledPlan(WindowPlan):
             "groups": layer.groups,
             "tiles": tiles,
             "parts": q_group_parts(layer.groups * ceil_div(tiles, layout.groups.tiles), layout.p_groups, threads),
+            # Else prefetching one channel ahead is early enough, and cheaper.
+            "fetches": values * layer.itemsize > 4 * self.machine.l3 or self.tile[1].points == 1,
             "tolerance": self.tolerance,
         }
         return self.engine.WinogradProgram(plan, self._steps)
