@@ -2,15 +2,10 @@
 
 import numpy as np
 import pytest
-from support.convolution import ORDINARY, apply_counting, apply_in_blocks, worst_error
+from support.convolution import ORDINARY, apply_counting, apply_in_blocks, spread_out, worst_error
 from support.layers import BOUNDARIES, pick
 
 from hpcwino import Conv, Kernel
-
-
-def spread_out(x):
-    """The same values with gaps along x, which no kernel can read in place."""
-    return np.repeat(x, 3, axis=-1)[..., ::3]
 
 
 def wide_layer(rng):

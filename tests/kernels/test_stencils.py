@@ -2,16 +2,11 @@
 
 import numpy as np
 import pytest
-from support.convolution import ORDINARY, apply_counting, apply_in_blocks, worst_error
+from support.convolution import ORDINARY, apply_counting, apply_in_blocks, spread_out, worst_error
 from support.layers import BOUNDARIES, pick
 
 from hpcwino import Conv, Kernel
 from hpcwino.planning.machine import this_machine
-
-
-def staged(x):
-    """The same values with gaps along x, which leaves them to the sweeps."""
-    return np.repeat(x, 3, axis=-1)[..., ::3]
 
 
 def among_nans(x):
@@ -46,7 +41,7 @@ def test_depthwise_layers_give_the_same_bits_by_every_route(seed, isa):
     op = Conv(filters, bias, algorithm="direct", threads=pick(rng, 1, 3), **options)
     y, _ = apply_counting(op, x)
     assert worst_error(y, x, filters, bias, **options) <= ORDINARY
-    np.testing.assert_array_equal(op(staged(x)), y)
+    np.testing.assert_array_equal(op(spread_out(x)), y)
     np.testing.assert_array_equal(op(among_nans(x)), y)
     np.testing.assert_array_equal(op(x[::-1, :, ::-1].copy()[::-1, :, ::-1]), y)
     np.testing.assert_array_equal(apply_in_blocks(op, x, pick(rng, 5, 200)), y)
@@ -62,7 +57,7 @@ def test_narrow_rows_spill_nowhere_outside_the_output(side, batch, groups, gaps,
     op = Conv(rng.standard_normal((groups, 1, 3, 3), np.float32), groups=groups, algorithm="direct", threads=2)
     frame = np.full((batch + 1, *np.add(x.shape[1:], gaps)), np.nan, np.float32)
     out = op(x, out=frame[:batch, :groups, :side, :side])
-    np.testing.assert_array_equal(out, op(staged(x)))
+    np.testing.assert_array_equal(out, op(spread_out(x)))
     assert np.count_nonzero(~np.isnan(frame)) == out.size
 
 
@@ -71,19 +66,20 @@ def test_zero_taps_do_not_spread_a_nan(name, rng, isa):
     x = rng.standard_normal((3, 40, 300), np.float32)
     x[1, 20, 150] = np.nan
     op = Kernel(name)
-    np.testing.assert_array_equal(op(x), op(staged(x)))
+    np.testing.assert_array_equal(op(x), op(spread_out(x)))
     assert np.count_nonzero(np.isnan(op(x))) == np.count_nonzero(op.kernel)
 
 
 @pytest.mark.parametrize("boundary", ["constant", "symmetric"])
 @pytest.mark.parametrize("skew", [0, 5])
-def test_streamed_outputs_may_start_anywhere_in_a_cache_line(skew, boundary, rng, isa):
+@pytest.mark.parametrize("filters", [1, 16], ids=["stencil", "panels"])
+def test_streamed_outputs_may_start_anywhere_in_a_cache_line(filters, skew, boundary, rng, isa):
     x = rng.standard_normal((2, 1, 30, 320), np.float32)
-    op = Conv(rng.standard_normal((1, 1, 3, 3), np.float32), boundary=boundary, algorithm="direct")
+    op = Conv(rng.standard_normal((filters, 1, 3, 3), np.float32), boundary=boundary, algorithm="direct")
     # Without an L3, every output is too large for it.
     plan = op.plan(x.shape, x.dtype, this_machine()._replace(l3=0))
-    frame = np.full(x.size + 64, np.nan, np.float32)
-    out = frame[-frame.ctypes.data % 64 // 4 + skew :][: x.size].reshape(x.shape)
+    frame = np.full(filters * x.size + 64, np.nan, np.float32)
+    out = frame[-frame.ctypes.data % 64 // 4 + skew :][: filters * x.size].reshape(plan.output_shape)
     plan.apply(x, (range(30), range(320)), out)
-    np.testing.assert_array_equal(out, op(staged(x)))
+    np.testing.assert_array_equal(out, op(spread_out(x)))
     assert np.count_nonzero(~np.isnan(frame)) == out.size

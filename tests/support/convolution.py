@@ -62,6 +62,11 @@ def worst_error(y, x, filters, bias=None, **options):
     return float((errors[bounds > 0] / bounds[bounds > 0]).max(initial=0))
 
 
+def spread_out(x):
+    """The same values with gaps along x, which no kernel can read in place."""
+    return np.repeat(x, 3, axis=-1)[..., ::3]
+
+
 def apply_counting(op, x):
     """The output, computed over poison, and the kernels' counts."""
     plan = op.plan(x.shape, x.dtype)
