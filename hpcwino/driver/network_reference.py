@@ -20,7 +20,8 @@ LAYER_SECONDS = 1e-3
 
 
 class NetworkReference:
-    def __init__(self, recipe: Recipe, space: Shape, dtype: np.dtype[Any]) -> None:
+    def __init__(self, recipe: Recipe, space: Shape, dtype: np.dtype[Any], facts: dict[str, Any] | None = None) -> None:
+        """`facts` are those of the plan in the result's record."""
         network = Network(recipe.arrays["model"].tobytes(), **recipe.options)
         self._plan = plan = network.plan((1, network.channels, *space), dtype)
         self._bound, self._largest = ERROR_BOUNDS[dtype.name], 0.0
