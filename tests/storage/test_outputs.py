@@ -103,7 +103,7 @@ def test_the_job_is_recorded_and_a_later_format_refused():
         assert (record["version"], record["operation"]["options"]["post"]) == (hpcwino.__version__, "abs")
         assert record["plan"]["isa"]
         np.testing.assert_array_equal(file["hpcwino/weights/kernel"], BOX.kernel)
-        file["hpcwino"].attrs["hpcwino_format_version"] = 2
+        file["hpcwino"].attrs["hpcwino_format_version"] += 1
     assert "Upgrade hpcwino" in refusal("verify", "out.h5")
     assert "Upgrade hpcwino" in refusal(*JOB, "--overwrite")
 
