@@ -1,9 +1,9 @@
 """The cores and the memory that each rank may use."""
 
+import math
 import os
 import resource
 import sys
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from hpcwino.driver.ranks import Ranks
 from hpcwino.driver.units import counted
 from hpcwino.kernels import STARTING_CORES
 from hpcwino.kernels.sectors import CORES_PER_L2
+from hpcwino.planning.cgroups import cpu_quota, memory_limit, system_text
 from hpcwino.planning.machine import default_threads
 
 PROGRAM_BYTES = 150 * 10**6  # Python, NumPy, HDF5 and MPI, on top of the limit
@@ -38,8 +39,8 @@ class Resources:
 def survey(ranks: Ranks, threads: int | None, memory: int | None) -> Resources:
     neighbours = ranks.on_this_node(STARTING_CORES)
     sharing = sum(1 for cores in neighbours if cores & STARTING_CORES)
-    own_threads = ranks.everywhere(lambda: threads or default_threads(sharing))
-    node_cores = len(frozenset().union(*neighbours))
+    own_threads = ranks.everywhere(lambda: threads or default_threads(sharing, len(neighbours)))
+    node_cores = math.ceil(min(len(frozenset().union(*neighbours)), cpu_quota()))
     is_confined = own_threads > len(STARTING_CORES)
     figures = {
         "threads": own_threads,
@@ -81,33 +82,13 @@ def as_on_a64fx(here: Resources, threads: int | None, memory: int | None) -> Res
 
 def default_memory(ranks_on_node: int, root: Path = Path("/")) -> int:
     installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    share = int(USABLE_SHARE * min([installed, *_cgroup_limits(root)]) / ranks_on_node) - PROGRAM_BYTES
+    share = int(USABLE_SHARE * min(installed, memory_limit(root)) / ranks_on_node) - PROGRAM_BYTES
     return max(MIN_DEFAULT_BYTES, min(share, MAX_DEFAULT_BYTES))
-
-
-def _cgroup_limits(root: Path) -> Iterator[int]:
-    """The limit of this process's cgroup and of each above it, in versions 1 and 2."""
-    for line in _text(root / "proc/self/cgroup").splitlines():
-        _, controllers, name = line.split(":", 2)
-        if controllers and "memory" not in controllers.split(","):
-            continue
-        group = Path(name.lstrip("/"))
-        for folder in (group, *group.parents):
-            file = f"memory/{folder}/memory.limit_in_bytes" if controllers else f"{folder}/memory.max"
-            if (limit := _text(root / "sys/fs/cgroup" / file).strip()).isdecimal():
-                yield int(limit)
-
-
-def _text(path: Path) -> str:
-    try:
-        return path.read_text()
-    except OSError:
-        return ""
 
 
 def peak_resident_bytes() -> int:
     # Linux's ru_maxrss survives exec, so it may be that of whatever started this process.
-    for line in _text(Path("/proc/self/status")).splitlines():
+    for line in system_text(Path("/proc/self/status")).splitlines():
         if line.startswith("VmHWM:"):
             return int(line.split()[1]) * 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

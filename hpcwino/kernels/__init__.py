@@ -3,14 +3,14 @@
 import functools
 import importlib
 import importlib.util
-import os
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
 import numpy as np
 
-# Read before any engine loads: under OMP_PROC_BIND, loading OpenMP pins this thread to one core.
-STARTING_CORES = frozenset(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1))
+from hpcwino.kernels.affinity import process_cores, unbound
+
+STARTING_CORES = process_cores()
 
 probe = importlib.import_module("hpcwino.kernels.probe")
 
@@ -36,7 +36,8 @@ def load_engine(isa: str, dtype: np.dtype[Any]) -> Any:
     """The module compiled from pyx/engine.pyx for one ISA and precision."""
     if isa not in available_isas():
         return _ForeignEngine(isa, load_engine(available_isas()[0], dtype))
-    return importlib.import_module(_module(isa, dtype.name))
+    with unbound():
+        return importlib.import_module(_module(isa, dtype.name))
 
 
 class _ForeignEngine:

@@ -2,12 +2,14 @@
 
 import contextlib
 import functools
+import math
 import os
 from typing import NamedTuple
 
 import numpy as np
 
 from hpcwino.kernels import STARTING_CORES, current_isa, load_engine, probe
+from hpcwino.planning.cgroups import cpu_quota
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -45,8 +47,11 @@ def this_machine() -> Machine:
     return _machine_with(current_isa())
 
 
-def usable_cores() -> int:
-    return len(STARTING_CORES)
+@functools.cache
+def usable_cores(ranks_sharing_cores: int = 1, ranks_on_node: int = 1) -> int:
+    """This rank's share of its cores, or of the node's CPU quota if that is less."""
+    share = len(STARTING_CORES) // ranks_sharing_cores
+    return max(1, math.ceil(min(share, cpu_quota() / ranks_on_node)))
 
 
 def use_all_cores() -> None:
@@ -55,12 +60,12 @@ def use_all_cores() -> None:
         os.sched_setaffinity(0, STARTING_CORES)
 
 
-def default_threads(ranks_sharing_cores: int = 1) -> int:
+def default_threads(ranks_sharing_cores: int = 1, ranks_on_node: int = 1) -> int:
     """OMP_NUM_THREADS, else this rank's share of its cores."""
     # The variable may list one number for each level of nesting.
     setting = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if not setting:
-        return max(1, len(STARTING_CORES) // ranks_sharing_cores)
+        return usable_cores(ranks_sharing_cores, ranks_on_node)
     if not setting.isdecimal() or int(setting) < 1:
         raise ValueError(f"OMP_NUM_THREADS must be a positive whole number, not {setting!r}.")
     return int(setting)

@@ -12,6 +12,7 @@ from importlib import metadata
 from pathlib import Path
 
 from hpcwino.kernels import STARTING_CORES
+from hpcwino.planning.machine import usable_cores
 from hpcwino.scaling.scripts import quote, script
 from hpcwino.scaling.site import Site
 from hpcwino.scaling.study import Study, load_study
@@ -36,7 +37,7 @@ def with_this_installation(site: Site) -> Site:
 def local_cores() -> int:
     """Launchers bind ranks to whole cores, so hardware threads do not count."""
     paths = [Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings") for cpu in STARTING_CORES]
-    return len({path.read_text() if path.exists() else path for path in paths})
+    return min(usable_cores(), len({path.read_text() if path.exists() else path for path in paths}))
 
 
 def bound_if_it_fits(site: Site, ranks: int) -> Site:
