@@ -8,6 +8,7 @@ from hpcwino.driver.axes import resolve_axes
 from hpcwino.driver.footprint import Footprint
 from hpcwino.driver.grid import Grid
 from hpcwino.driver.identity import Fingerprint, fingerprint
+from hpcwino.driver.network_sizing import network_extents
 from hpcwino.driver.options import Options
 from hpcwino.driver.ranks import Ranks
 from hpcwino.driver.resources import Resources
@@ -26,9 +27,6 @@ from hpcwino.storage.workspace import Workspace
 from hpcwino.version import VERSION
 
 DEFAULT_NAME = "/data"
-# Where the grid decides the bits, it is sized for one thread and this limit, unless the user sets another.
-FIXED_GRID_MEMORY = 2**31
-FIXED_GRID_SHARE = 0.75  # the rest is for more threads
 WASTEFUL_HALOS = 0.6
 BEST_COMPRESSION = 1000
 
@@ -164,7 +162,7 @@ def _schedule(
         reason = ", and the run that began this job fixed its size"
     else:
         if task.plan.grid_changes_bits:
-            extents = _fixed_grid(footprint, operation, options)
+            extents = network_extents(footprint, operation, options.memory, resources.memory)
         else:
             extents = choose_extents(footprint, resources.memory, ranks, resources.most_threads)
         chunks = choose_chunks(footprint, extents)
@@ -187,21 +185,6 @@ def _halo_warnings(task: Task, extents: Shape) -> tuple[str, ...]:
     if (share := task.plan.halo_share(task.axes.of_space(extents))) < WASTEFUL_HALOS:
         return ()
     return (f"the blocks that fit are mostly halo ({share:.0%} of the work). A larger --memory is faster.",)
-
-
-def _fixed_grid(footprint: Footprint, operation: Operation, options: Options) -> Shape:
-    """Extents that depend on neither the ranks, the threads nor the output's format."""
-    threads, operation.threads = operation.threads, 1
-    try:
-        task = lay_out(footprint.source, operation, options)
-        # Room for any output format: the widest type, compressed.
-        widest = replace(footprint, task=task, out_dtype=compute_dtype("float64"), is_compressed=True)
-        # A large model's weights must not crowd the blocks out.
-        weights = task.plan.scratch_bytes(1, task.plan.alignment)
-        room = options.memory - weights if options.memory else FIXED_GRID_MEMORY
-        return choose_extents(widest, weights + int(FIXED_GRID_SHARE * room), 1, 1)
-    finally:
-        operation.threads = threads
 
 
 def _with_space_checked(schedule: Schedule, workspace: Workspace, copied_bytes: int, dry_run: bool) -> Schedule:

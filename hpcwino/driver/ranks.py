@@ -10,16 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hpcwino.driver.errors import RunFailed
-from hpcwino.driver.launcher import announced_rank, announced_size, is_launched
+from hpcwino.driver.launcher import expected_ranks, is_launched, unreachable
 
 T = TypeVar("T")
 
 FAILURE_TAG = 1
 PATIENCE_SECONDS = 5.0
-REMEDY = (
-    "Start the job with that library's own mpiexec (under Slurm, try `srun --mpi=pmix` or `--mpi=pmi2`), "
-    "or name the launcher's library in MPI4PY_LIBMPI."
-)
 
 
 class Ranks:
@@ -179,7 +175,7 @@ def connect(comm: Any = None) -> Ranks:
     loaded = sys.modules.get("mpi4py.MPI")  # by the caller, perhaps under a launcher that we do not know
     if comm is None and not is_launched() and not (loaded and loaded.Is_initialized()):
         return Ranks()
-    announced = max(announced_size() or 1, (announced_rank() or 0) + 1)
+    announced = expected_ranks()
     library = library_name()
     if library is None:
         if announced == 1:
@@ -193,10 +189,7 @@ def connect(comm: Any = None) -> Ranks:
     if not MPI.Is_initialized() and not _would_abort(MPI):
         MPI.Init_thread(MPI.THREAD_FUNNELED)
     if not MPI.Is_initialized() or MPI.COMM_WORLD.Get_size() < announced:
-        raise OSError(
-            f"the launcher started {announced} ranks, but {library}, which mpi4py loaded, cannot reach them: "
-            f"they come from different MPIs. {REMEDY}"
-        )
+        raise unreachable(announced, library)
     if comm is not None and not isinstance(comm, MPI.Intracomm):
         raise TypeError(f"comm must be an mpi4py communicator, not {comm!r}.")
     return MpiRanks(MPI.COMM_WORLD if comm is None else comm)

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from hpcwino.driver.clock import Clock
 from hpcwino.driver.errors import RunFailed, Stopped, describe
+from hpcwino.driver.farm import check_one_job
 from hpcwino.driver.grid import Share, share_out
 from hpcwino.driver.job import Job, prepare
 from hpcwino.driver.loop import work_through
@@ -61,6 +62,7 @@ def prepared(
     if not hasattr(operation, "recipe"):
         raise TypeError(f"op must be a Conv, a Kernel or a Network, not {type(operation).__name__}.")
     options = ranks.everywhere(lambda: parse_options(keywords))
+    check_one_job(ranks, {"source": source, "target": target, **vars(options)})
     operation = ranks.everywhere(lambda: in_blocks(operation, options))
     addresses = ranks.from_leader(lambda: (parse_address(source), parse_address(target)))
     workspace = ranks.everywhere(lambda: Workspace(addresses[1].file))

@@ -9,11 +9,12 @@ import h5py
 from hpcwino.storage.boxes import PAGE
 from hpcwino.version import VERSION
 
-FORMAT_VERSIONS = {"bank": 1, "result": 1}
+FORMAT_VERSIONS = {"bank": 1, "result": 2}
 RECORD_GROUP = "/hpcwino"
 # HDF5 1.10's structures: older ones need a table of chunk addresses, and newer ones shut out its tools.
 LIBRARY_VERSIONS = ("v110", "v110")
-NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+# Nodes may cache and write back this much as one: it is the page of an A64FX, and so the unit of LLIO.
+UNIT = 2**16
 MAX_WRITE_BYTES = 2**30
 
 PathLike = str | os.PathLike[str]
@@ -50,7 +51,8 @@ def _open_with_or_without_lock(path: PathLike) -> h5py.File:
     try:
         return h5py.File(path, "r")
     except OSError as error:
-        if error.errno not in NO_LOCKS:
+        # File systems say in many ways that they have no locks: Cray's DVS with 524, which has no name.
+        if isinstance(error, BlockingIOError) or "lock" not in str(error).lower():
             raise
     return h5py.File(path, "r", locking=False)
 

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from hpcwino.storage.files import NO_LOCKS, publish, sync
+from hpcwino.storage.files import publish, sync
 from hpcwino.storage.ledger import Ledger
 from hpcwino.storage.result import read_record
 
@@ -63,7 +63,7 @@ class Workspace:
             _flock(descriptor)
             os.stat(path)  # the last holder may have just finished, and removed it
         except OSError as error:
-            if error.errno not in NO_LOCKS:
+            if isinstance(error, BlockingIOError | FileNotFoundError):
                 os.close(descriptor)
                 raise self._busy() from None
         self._lock = descriptor
