@@ -20,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("input and output").add_argument
     add("--axes", help=AXES_HELP)
+    add("--nodata", metavar="A,B,...", help="stored values that mean missing, in place of the file's own; or none")
     add("--out-dtype", metavar="TYPE", help="float16, float32 or float64 (default: as computed)")
     add("--compress", metavar="{gzip,zstd}", help="compress the output, on all ranks")
     add("--chunks", metavar="A,B,...", help="the output's chunks, one side per axis")

@@ -81,6 +81,13 @@ class Footprint:
             sides.append(min(side, round_up(length, chunk)))
         return sides, shared
 
+    def needed_cache(self, extents: Shape) -> int:
+        return 0
+
+    def cache_within(self, extents: Shape, limit: int) -> int:
+        """The chunk cache that a rank gets under a memory limit."""
+        return self.needed_cache(extents) + max(0, min(self.cache_bytes(extents), limit - self.memory(extents)))
+
     def cache_bytes(self, extents: Shape) -> int:
         """A chunk cache that keeps each chunk until the last block that needs it."""
         if not self.source.is_compressed:

@@ -12,12 +12,14 @@ from hpcwino.driver.units import parse_bytes
 from hpcwino.kernels.sectors import SECTOR_MODES
 from hpcwino.planning.machine import MACHINES, Machine
 from hpcwino.storage.address import absolute_name
+from hpcwino.storage.packing import Nodata
 from hpcwino.storage.result import COMPRESSIONS
 
 
 @dataclass(frozen=True)
 class Options:
     axes: str | None = None
+    nodata: Nodata = None
     dtype: np.dtype[Any] | None = None
     out_dtype: np.dtype[Any] | None = None
     compress: str | None = None
@@ -60,6 +62,8 @@ def _parse(name: str, value: Any) -> Any:
     match name:
         case "axes":
             return str(value).lower()
+        case "nodata":
+            return _parse_nodata(value)
         case "dtype":
             return parse_float_type(value, option, ("float32", "float64"))
         case "out_dtype":
@@ -87,6 +91,19 @@ def _parse(name: str, value: Any) -> Any:
         case "inputs":
             return tuple(map(Path, value))
     return value
+
+
+def _parse_nodata(value: Any) -> Nodata:
+    if isinstance(value, str) and value.strip().lower() == "none":
+        return ()
+    try:
+        # As text, so that neither a 64-bit integer nor a float32 is rounded on the way.
+        words = value.split(",") if isinstance(value, str) else map(str, np.ravel(np.array(value, object)))
+        numbers = {int(word) if word.strip().lstrip("+-").isdecimal() else float(word) for word in words}
+    except ValueError:
+        raise ValueError(f"--nodata must be none, or numbers such as 65535 or -1,-2, not {value!r}.") from None
+    whole = (int(number) if isinstance(number, float) and number.is_integer() else number for number in numbers)
+    return tuple(sorted(number for number in whole if number == number))  # NaN is missing anyway
 
 
 def parse_count(value: object, option: str, least: int = 1) -> int:

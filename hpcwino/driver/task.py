@@ -8,8 +8,10 @@ from functools import cached_property
 
 from hpcwino.driver.axes import Axes
 from hpcwino.driver.grid import Box, Grid, Tally
-from hpcwino.operations.protocol import Plan, Shape, Work
+from hpcwino.operations.protocol import Array, Plan, Shape, Work
+from hpcwino.storage.boxes import overlap, shape_of, whole
 from hpcwino.storage.metadata import Origin
+from hpcwino.storage.reader import Reader
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,24 @@ class Task:
                 axes.arrange(batch, range(self.channels), spans),
                 axes.arrange([slice(None)] * len(batch), slice(None), places),
             )
+
+    def read(self, reader: Reader, box: Box, x: Array) -> int:
+        """Fill a block's input. Returns the number of missing values in its own part of the source, without halos."""
+        stored = self.source_axes.as_stored(x, shape_of(self.axes.of_batch(box)))
+        reads, own = list(self.reads(box)), self._own_part(box)
+        # The others hold what a wrapped boundary needs.
+        main = max(reads, key=lambda read: math.prod(map(len, map(overlap, read[0], own))), default=None)
+        return sum(reader.read(read[0], stored[read[1]], own if read is main else None) for read in reads)
+
+    def _own_part(self, box: Box) -> Box:
+        """The source's values that lie nearer to this block's outputs than to any other's."""
+        own = list(whole(self.source_shape))
+        for span, origin in zip(box, self.origins, strict=True):
+            if origin:
+                start, stop = (math.ceil(origin.first + (at - 0.5) * origin.step) for at in (span.start, span.stop))
+                end = len(own[origin.axis])
+                own[origin.axis] = range(start if span.start else 0, stop if span.stop < origin.length else end)
+        return tuple(own)
 
 
 def _with_places(spans: tuple[range, ...]) -> list[tuple[range, slice]]:

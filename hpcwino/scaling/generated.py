@@ -44,8 +44,9 @@ def fill(box: Box, out: Array) -> None:
 class NoiseReader(Reader):
     """Gives the values without the disk."""
 
-    def read(self, box: Box, out: Array) -> None:
+    def read(self, box: Box, out: Array, counted: Box | None = None) -> int:
         fill(box, out)
+        return 0
 
 
 def imagined_source(shape: Shape, dtype: DTypeLike) -> Source:

@@ -34,6 +34,15 @@ def slices(box: Box, within: Box | None = None) -> tuple[slice, ...]:
     return tuple(slice(span.start - at, span.stop - at) for span, at in zip(box, origin, strict=True))
 
 
+def overlap(one: range, other: range) -> range:
+    """The indices that both hold."""
+    step, start = math.lcm(one.step, other.step), max(one.start, other.start)
+    sparse, dense = (one, other) if one.step > other.step else (other, one)
+    candidates = range(start + (sparse.start - start) % sparse.step, min(one.stop, other.stop), sparse.step)
+    first = next((index for index in candidates[: step // sparse.step] if index in dense), None)
+    return range(start, start) if first is None else range(first, candidates.stop, step)
+
+
 def round_up(value: int, unit: int) -> int:
     return -(-value // unit) * unit
 

@@ -11,6 +11,8 @@ from hpcwino.storage.lookup import attribute_words
 
 ATTRIBUTES = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
 
+Nodata = tuple[int | float, ...] | None  # the values that mean "missing"; None for the file's own
+
 
 @dataclass(frozen=True)
 class Packing:
@@ -23,21 +25,27 @@ class Packing:
     def changes_values(self) -> bool:
         return self.scale != 1 or self.offset != 0 or self.unsigned
 
-    def unpack(self, stored: Array, out: Array) -> None:
+    def unpack(self, stored: Array, out: Array) -> Array | None:
+        """Returns where values are missing, if any can be."""
         values = stored.view(stored.dtype.str.replace("i", "u")) if self.unsigned else stored
         if self.scale != 1 or self.offset != 0:
             values = np.multiply(values, self.scale, dtype=np.float64)
             values += self.offset
         with np.errstate(over="ignore", invalid="ignore"):
             copy_values(out, values)
-        for marker in self.missing:
-            np.copyto(out, np.nan, where=stored == marker)
+        if not self.missing:
+            return None
+        mask = np.isin(stored, self.missing)
+        np.copyto(out, np.nan, where=mask)
+        return mask
 
 
-def packing_of(dataset: h5py.Dataset) -> Packing:
+def packing_of(dataset: h5py.Dataset, nodata: Nodata = None) -> Packing:
     dtype = dataset.dtype
     unsigned = dtype.kind == "i" and "".join(attribute_words(dataset, "_Unsigned")).lower() == "true"
     markers = [*_numbers(dataset, "_FillValue"), *_numbers(dataset, "missing_value")]
+    if nodata is not None:
+        markers = list(np.array(nodata))
     with np.errstate(over="ignore", invalid="ignore"):
         stored = [(marker, marker.astype(dtype)) for marker in markers if not np.isnan(marker)]
     # A float marker is often given in another precision. An integer that does not fit marks nothing.

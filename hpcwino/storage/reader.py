@@ -8,7 +8,8 @@ from typing import Self
 import h5py
 import numpy as np
 
-from hpcwino.storage.boxes import Array, Box, Buffer, pieces, run_starts, run_values, shape_of, slices
+from hpcwino.storage.boxes import Array, Box, Buffer, overlap, pieces, run_starts, run_values, shape_of, slices
+from hpcwino.storage.changes import Watch
 from hpcwino.storage.files import open_file
 from hpcwino.storage.lookup import load_plugins
 from hpcwino.storage.packing import Packing
@@ -45,7 +46,14 @@ class Reader:
         self._cache_bytes = max(cache_bytes // cache_count(source), 2**19)
         if source.needs_plugins:
             load_plugins()
+        self._watch = Watch()
+        for state in source.states:
+            self._watch.add(state)
         self._open()
+
+    def check_unchanged(self) -> None:
+        """Raise SourceChanged unless all that was read so far came from untouched files. Any thread may ask."""
+        self._watch.check()
 
     def __enter__(self) -> Self:
         return self
@@ -68,9 +76,9 @@ class Reader:
         self._dataset.close()
         self._file.close()
 
-    def read(self, box: Box, out: Array) -> None:
-        """Fill `out`, which has the box's shape and any strides."""
-        source = self._source
+    def read(self, box: Box, out: Array, counted: Box | None = None) -> int:
+        """Fill `out`, which has the box's shape and any strides. Returns how many values of `counted` are missing."""
+        source, masked = self._source, 0
         as_stored = out.dtype == source.dtype and out.flags.c_contiguous and source.packing == Packing()
         limit = out.size if as_stored else PIECE_VALUES
         if source.chunks:
@@ -81,7 +89,10 @@ class Reader:
             else:
                 stored = self._stored.shaped(shape_of(piece))
                 self._read_stored(piece, stored, piece)
-                source.packing.unpack(stored, out[slices(piece, box)])
+                mask = source.packing.unpack(stored, out[slices(piece, box)])
+                if counted and mask is not None:
+                    masked += int(np.count_nonzero(mask[slices(tuple(map(overlap, piece, counted)), piece)]))
+        return masked
 
     def _read_stored(self, box: Box, out: Array, out_box: Box) -> None:
         for part in self._with_few_sources(box):
@@ -91,6 +102,7 @@ class Reader:
             try:
                 self._dataset.read(in_memory, in_file, out)
             except OSError as error:
+                self.check_unchanged()
                 place = ", ".join(f"{span.start}:{span.stop}" for span in part)
                 raise OSError(
                     f"{self._source.address} cannot be read within [{place}]; a chunk may be corrupt. {error}"

@@ -10,9 +10,10 @@ import numpy as np
 
 from hpcwino.storage.address import Address
 from hpcwino.storage.boxes import Array, Shape
+from hpcwino.storage.changes import State, Watch
 from hpcwino.storage.files import open_file
 from hpcwino.storage.lookup import check_numbers, filters_of, find_dataset, follow, only_name, stored_parts
-from hpcwino.storage.packing import Packing, packing_of
+from hpcwino.storage.packing import Nodata, Packing, packing_of
 
 
 class Stamp(NamedTuple):
@@ -42,16 +43,23 @@ class Source:
     packing: Packing
     files: tuple[Stamp, ...]  # all that the values come from
     mappings: Array | None  # of a virtual dataset: (mapping, first or last, axis)
+    nodata: Nodata = None
+    doubt: str | None = None  # why a job must not take its values as they are read
+    states: tuple[State, ...] = ()  # of its files, when it was described
+
+    def check_unchanged(self) -> None:
+        """On the node that described it, since another may see other inodes."""
+        Watch(self.states).check()
 
 
-def describe_source(address: Address) -> Source:
+def describe_source(address: Address, nodata: Nodata = None) -> Source:
     try:
-        return _describe(address)
+        return _describe(address, nodata)
     except (RuntimeError, KeyError) as error:  # h5py's words for a structure that it cannot follow
         raise OSError(f"{address} is damaged: {error}") from None
 
 
-def _describe(address: Address) -> Source:
+def _describe(address: Address, nodata: Nodata) -> Source:
     with open_file(address.file) as file:
         name = address.name or only_name(file)
         dataset = find_dataset(file, name)
@@ -71,9 +79,11 @@ def _describe(address: Address) -> Source:
             chunks=chunks,
             is_compressed=bool(codes),
             needs_plugins=any(code >= h5py.h5z.FILTER_RESERVED for code in codes - {h5py.h5z.FILTER_LZF}),
-            packing=packing_of(dataset),
+            packing=packing_of(dataset, nodata),
             files=tuple(sorted({Stamp.of(path) for path in set(paths)})),
             mappings=_mappings(dataset) if dataset.is_virtual else None,
+            nodata=nodata,
+            states=tuple(map(State.of, set(paths))),
         )
 
 

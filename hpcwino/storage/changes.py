@@ -1,0 +1,73 @@
+"""Notices that a file was touched while a job read it. HDF5 reads zeros from one that is cut short meanwhile."""
+
+import ctypes
+import os
+import threading
+from collections.abc import Iterable
+from typing import NamedTuple
+
+AT_FDCWD, AT_STATX_FORCE_SYNC, STATX_BASIC_STATS, STATX_BYTES = -100, 0x2000, 0x7FF, 256
+_statx = getattr(ctypes.CDLL(None), "statx", None)
+
+
+class SourceChanged(OSError):
+    pass
+
+
+class State(NamedTuple):
+    """No writer can put all of this back. But it changes with `mv` or `chmod` too, so it serves within one run."""
+
+    path: str
+    size: int
+    modified_ns: int
+    changed_ns: int
+    inode: int
+
+    @classmethod
+    def of(cls, path: str) -> "State":
+        if _statx:  # makes a network file system ask its server, and refresh what `stat` answers
+            answer = ctypes.create_string_buffer(STATX_BYTES)
+            _statx(AT_FDCWD, os.fsencode(path), AT_STATX_FORCE_SYNC, STATX_BASIC_STATS, answer)
+        status = os.stat(path)
+        return cls(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
+
+
+class Watch:
+    """Files that must stay as they are. Once one has changed, every check fails."""
+
+    def __init__(self, states: Iterable[State] = ()) -> None:
+        self._states = {state.path: state for state in states}
+        self._changed: str | None = None
+        self._lock = threading.Lock()
+
+    def add(self, described: State) -> None:
+        """Before a file is opened. Another node may have described it, so only its size and time must agree."""
+        with self._lock:
+            if described.path not in self._states:
+                now = _present_state(described.path)
+                if now is None or (now.size, now.modified_ns) != (described.size, described.modified_ns):
+                    self._changed = described.path
+                else:
+                    self._states[now.path] = now
+            self._check(())
+
+    def drop(self, path: str) -> None:
+        """After its last value is read."""
+        with self._lock:
+            self._check([self._states.pop(path)])
+
+    def check(self) -> None:
+        with self._lock:
+            self._check(self._states.values())
+
+    def _check(self, states: Iterable[State]) -> None:
+        self._changed = self._changed or next((old.path for old in states if _present_state(old.path) != old), None)
+        if self._changed:
+            raise SourceChanged(f"{self._changed} changed while the job ran.")
+
+
+def _present_state(path: str) -> State | None:
+    try:
+        return State.of(path)
+    except OSError:
+        return None
