@@ -11,7 +11,7 @@ import os
 import sys
 import time
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from hpcwino.driver.errors import RunFailed, describe
 from hpcwino.driver.launcher import announced_rank
@@ -33,6 +33,19 @@ FAILED, BAD_INPUT, INTERRUPTED, CUT_OFF = 1, 2, 130, 141
 
 
 class Parser(argparse.ArgumentParser):
+    """Refuses an option that is given twice, unless it collects its values. argparse would keep the last."""
+
+    def parse_known_args(self, *args: Any, **kwargs: Any) -> Any:
+        self._given: set[argparse.Action] = set()
+        return super().parse_known_args(*args, **kwargs)
+
+    def _get_values(self, action: argparse.Action, arg_strings: list[str]) -> Any:
+        if action in self._given and not isinstance(action, argparse._AppendAction):
+            hint = ", with its steps joined by commas" if action.metavar == "STEPS" else ""
+            self.error(f"{' or '.join(action.option_strings)} is given twice. Give it once{hint}")
+        self._given.add(action)
+        return super()._get_values(action, arg_strings)
+
     def error(self, message: str) -> NoReturn:
         raise ValueError(f"{message}. See `{self.prog} --help`.")
 

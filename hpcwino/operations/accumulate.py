@@ -46,7 +46,7 @@ class ProductPlan(TiledPlan):
 
 def accumulate(tiles: ArrayLike, filters: ArrayLike, *, blocking: Any = "auto", threads: int | None = None) -> Array:
     """numpy.einsum("im...,jm...->ij...", tiles, filters), in Q groups, P groups and channel groups."""
-    tiles, filters = np.asarray(tiles), np.asarray(filters)
+    tiles, filters = arguments.data_array(tiles, "tiles"), arguments.data_array(filters, "filters")
     dtype = np.result_type(compute_dtype(tiles.dtype, "tiles"), compute_dtype(filters.dtype, "filters"))
     blocking, threads = arguments.blocking(blocking), arguments.thread_count(threads)
     if tiles.ndim < 2 or tiles.shape[1:] != filters.shape[1:]:

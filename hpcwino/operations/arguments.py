@@ -18,16 +18,42 @@ Padding = str | tuple[tuple[int, int], ...]  # "same", or (before, after) for ea
 MAX_THREADS = 1024
 MAX_STEP = 2**31  # of a stride, a dilation or a padding: their products must fit 64 bits
 
+_SCALARS = (int, float, np.generic)
+_FILLING: list[list[Any]] = [["readonly"], ["readonly"], ["writeonly"]]
+
+
+def data_array(values: ArrayLike, name: str = "the data") -> Array:
+    """A plain array. Where values are masked, it is a copy in floats, with NaN there."""
+    if type(values) is np.ndarray:
+        return values
+    array, mask = _values_and_mask(values)
+    if mask is None:
+        return array
+    dtype = array.dtype if array.dtype.kind == "f" else compute_dtype(array.dtype, name)
+    filled = np.empty_like(array, dtype)
+    with np.nditer([array, mask, filled], ["external_loop", "buffered"], _FILLING, buffersize=1 << 16) as runs:
+        for source, is_masked, target in runs:
+            target[...] = np.where(is_masked, np.nan, source)
+    return filled
+
 
 def weights_array(values: ArrayLike, name: str) -> Array:
-    """A private, read-only copy in float32, or in float64 where that could lose digits."""
-    array = np.asarray(values)
+    """A private copy in float32, or in float64 where that could lose digits."""
+    array, mask = _values_and_mask(values)
     compute_dtype(array.dtype, name)
+    if mask is not None:
+        raise ValueError(
+            f"{np.count_nonzero(mask)} of the values in {name} are masked, but weights cannot be missing. "
+            "Give them a value, as with .filled(0)."
+        )
     if array.size == 0:
         raise ValueError(f"{name} must not be empty, but the shape is {array.shape}.")
-    array = np.array(array, np.float32 if np.can_cast(array.dtype, np.float32) else np.float64, order="C")
-    array.flags.writeable = False
-    return array
+    return np.array(array, np.float32 if np.can_cast(array.dtype, np.float32) else np.float64, order="C")
+
+
+def read_only(array: Array) -> Array:
+    """A view that cannot be made writable again."""
+    return np.asarray(array.data.toreadonly())
 
 
 def whole_number(value: Any, name: str, least: int = 1, most: int = MAX_STEP) -> int:
@@ -99,6 +125,21 @@ def blocking(value: Any) -> Blocking:
 
 def as_json(value: Any) -> Any:
     return [as_json(entry) for entry in value] if isinstance(value, tuple) else value
+
+
+def _values_and_mask(values: Any) -> tuple[Array, Array | None]:
+    """The mask is None if nothing is masked. `numpy.asarray` would drop it, also within lists."""
+    if isinstance(values, list | tuple) and not all(issubclass(kind, _SCALARS) for kind in set(map(type, values))):
+        parts = [_values_and_mask(entry) for entry in values]
+        array = np.array([part for part, _ in parts])
+        if all(mask is None for _, mask in parts):
+            return array, None
+        return array, np.array([np.zeros(part.shape, bool) if mask is None else mask for part, mask in parts])
+    array = np.asanyarray(values)  # a netCDF4 variable gives a masked array
+    if type(array) is np.ndarray:
+        return array, None
+    mask = np.asarray(np.ma.getmask(array))
+    return np.asarray(array), mask if mask.dtype == bool and mask.any() else None
 
 
 def _is_sequence(value: Any) -> bool:

@@ -1,6 +1,7 @@
 """Calling an operation on an array: the case of one region."""
 
 import abc
+import inspect
 import itertools
 import math
 from collections.abc import Iterator
@@ -25,13 +26,20 @@ class BaseOperation(abc.ABC):
     def __init__(self, threads: int | None) -> None:
         self._thread_limit = ThreadLimit(arguments.thread_count(threads))
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Plans and transformed filters are kept between calls, so they would miss a new argument."""
+        if name[0] != "_" and name != "threads" and name in inspect.signature(type(self)).parameters:
+            kind = type(self).__name__
+            raise AttributeError(f"a {kind} cannot be changed, except for `threads`. Make a new one with this {name}.")
+        object.__setattr__(self, name, value)
+
     @property
     def threads(self) -> int | None:
         return self._thread_limit.threads
 
     @threads.setter
     def threads(self, threads: int | None) -> None:
-        self._thread_limit.threads = threads
+        self._thread_limit.threads = arguments.thread_count(threads)
 
     @property
     @abc.abstractmethod
@@ -43,7 +51,7 @@ class BaseOperation(abc.ABC):
 
     def __call__(self, x: ArrayLike, out: Array | None = None) -> Array:
         """Apply the operation to `x`, into `out` if that is given. Releases the GIL."""
-        x = np.asarray(x)
+        x = arguments.data_array(x)
         plan = self.plan(x.shape, x.dtype)
         planned = plan.output_shape
         shape = self._output_shape(x.shape, planned)
@@ -53,13 +61,14 @@ class BaseOperation(abc.ABC):
             check_out(out, shape, plan.dtype, x)
         if not out.size:
             return out
+        values = np.asarray(out)
         if x.ndim == len(planned) and shape == planned:
-            self._apply_whole(plan, x, out)
+            self._apply_whole(plan, x, values)
             return out
-        stack = out.reshape(planned)
+        stack = values.reshape(planned)
         self._apply_whole(plan, x.reshape(planned[0], -1, *x.shape[2 - len(planned) :]), stack)
-        if not out.flags.c_contiguous and not np.may_share_memory(stack, out):
-            out[...] = stack.reshape(shape)
+        if not values.flags.c_contiguous and not np.may_share_memory(stack, values):
+            values[...] = stack.reshape(shape)
         return out
 
     def _output_shape(self, shape: Shape, planned: Shape) -> Shape:

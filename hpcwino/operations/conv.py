@@ -11,7 +11,7 @@ from hpcwino.operations.base import BaseOperation, checked_dtype
 from hpcwino.operations.direct_plan import DirectPlan, PanelPlan, SweepPlan
 from hpcwino.operations.filter_forms import FilterForms
 from hpcwino.operations.post import parse_steps
-from hpcwino.operations.protocol import Recipe, Shape
+from hpcwino.operations.protocol import Array, Recipe, Shape
 from hpcwino.operations.recent import Recent
 from hpcwino.operations.window_plan import Setting, WindowPlan, space_axes
 from hpcwino.operations.winograd_plan import StoredFilters, WinogradPlan
@@ -54,8 +54,8 @@ class Conv(BaseOperation):
         threads: int | None = None,
     ) -> None:
         super().__init__(threads)
-        self.filters = arguments.weights_array(filters, "the filters")
-        self.bias = None if bias is None else arguments.weights_array(bias, "the bias")
+        self._filters = arguments.weights_array(filters, "the filters")
+        self._bias = None if bias is None else arguments.weights_array(bias, "the bias")
         shape = self.filters.shape
         if not 3 <= len(shape) <= 5:
             raise ValueError(
@@ -88,12 +88,20 @@ class Conv(BaseOperation):
         self._plans: Recent[WindowPlan] = Recent(16)
 
     @property
+    def filters(self) -> Array:
+        return arguments.read_only(self._filters)
+
+    @property
+    def bias(self) -> Array | None:
+        return None if self._bias is None else arguments.read_only(self._bias)
+
+    @property
     def space_axes(self) -> int:
-        return self.filters.ndim - 2
+        return self._filters.ndim - 2
 
     @property
     def channels(self) -> int:
-        return int(self.filters.shape[1]) * self._groups
+        return int(self._filters.shape[1]) * self._groups
 
     def plan(self, shape: Shape, dtype: DTypeLike = np.float32, machine: Machine | None = None) -> WindowPlan:
         """The plan for data of this shape and type. One for another `machine` can be shown, but not run."""
@@ -101,12 +109,16 @@ class Conv(BaseOperation):
         return self._plans.get(key, lambda: self._new_plan(*key))
 
     def plan_piece(
-        self, shape: Shape, dtype: np.dtype[Any], padding: arguments.Padding, like: WindowPlan | None
+        self,
+        shape: Shape,
+        dtype: np.dtype[Any],
+        padding: arguments.Padding,
+        like: WindowPlan | None,
+        machine: Machine | None = None,
     ) -> WindowPlan:
         """The plan for data with a padding of its own; by the algorithm of `like`, if that is given."""
-        machine = this_machine()
         tiles = None if like is None else (like.tile,) if isinstance(like, WinogradPlan) else ()
-        key = (shape, dtype, machine, padding, tiles)
+        key = (shape, dtype, machine or this_machine(), padding, tiles)
         return self._plans.get(key, lambda: self._new_plan(*key))
 
     def recipe(self) -> Recipe:

@@ -49,8 +49,8 @@ class DirectPlan(WindowPlan):
         self._terms = terms
 
     def work(self, batch: int, extents: Shape) -> Work:
-        flops = self._direct_flops(batch, extents)
-        return Work(0, flops, flops * self._terms / (self.layer.channels * self.layer.taps))
+        flops = 2.0 * batch * self.output_shape[1] * math.prod(extents) * self._terms
+        return Work(0, flops, flops)
 
     def facts(self) -> dict[str, Any]:
         return {

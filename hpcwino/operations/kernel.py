@@ -11,7 +11,7 @@ from hpcwino.operations.base import BaseOperation, checked_dtype
 from hpcwino.operations.direct_plan import Holes, SweepPlan
 from hpcwino.operations.named import named_axes, named_kernel
 from hpcwino.operations.post import parse_steps
-from hpcwino.operations.protocol import Recipe, Shape
+from hpcwino.operations.protocol import Array, Recipe, Shape
 from hpcwino.operations.recent import Recent
 from hpcwino.operations.window_plan import Setting, space_axes
 from hpcwino.planning.geometry import Axis, Layer
@@ -41,7 +41,7 @@ class Kernel(BaseOperation):
     ) -> None:
         super().__init__(threads)
         values = named_kernel(kernel, named_axes(kernel)) if isinstance(kernel, str) else kernel
-        self.kernel = arguments.weights_array(values, "the kernel")
+        self._kernel = arguments.weights_array(values, "the kernel")
         if not 1 <= self.kernel.ndim <= 3:
             raise ValueError(f"the kernel has the shape {self.kernel.shape}, but must have 1 to 3 axes.")
         self._steps = parse_steps(post)
@@ -60,8 +60,12 @@ class Kernel(BaseOperation):
         self._plans: Recent[SweepPlan] = Recent(16)
 
     @property
+    def kernel(self) -> Array:
+        return arguments.read_only(self._kernel)
+
+    @property
     def space_axes(self) -> int:
-        return self.kernel.ndim
+        return self._kernel.ndim
 
     @property
     def keeps_units(self) -> bool:

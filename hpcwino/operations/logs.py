@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from hpcwino.kernels import current_isa, load_engine
+from hpcwino.operations.arguments import data_array
 
 _LOG, _LOG2, _LOG10, _LOG1P = range(4)  # the engine's LogKind
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
@@ -32,7 +33,7 @@ def log1p(x: ArrayLike, out: NDArray[Any] | None = None) -> Any:
 
 
 def _apply(kind: int, values: ArrayLike, out: NDArray[Any] | None) -> Any:
-    x = np.asarray(values)
+    x = values if type(values) is np.ndarray else data_array(values, "x")
     if x.dtype.kind not in "fiub":
         raise TypeError(f"x must hold real numbers, not {x.dtype}.")
     dtype = _FLOAT64 if x.dtype.kind == "f" and x.itemsize >= 8 else _FLOAT32

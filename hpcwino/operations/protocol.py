@@ -29,7 +29,7 @@ class Work(NamedTuple):
     """What one region takes, short of redone tiles."""
 
     q_groups: int
-    direct_flops: float  # of the direct sum, whatever the algorithm
+    direct_flops: float  # of the direct sum, whatever the algorithm; a kernel counts its nonzero taps, or its lines
     executed_flops: float  # of the multiplications that the algorithm makes, without its transforms
 
 
