@@ -17,7 +17,14 @@ NODE_SIZE_VARIABLES = ("MPI_LOCALNRANKS", "PALS_LOCAL_SIZE")  # all that `mpiexe
 SIZE_VARIABLES = (*OTHER_LAUNCHERS.values(), "PMI_SIZE", *NODE_SIZE_VARIABLES, "SLURM_STEP_NUM_TASKS")
 
 
+def is_alone() -> bool:
+    """Whether this process is one task of a farm, with a job of its own."""
+    return os.environ.get("HPCWINO_MPI") == "off"
+
+
 def _first_number(*names: str) -> int | None:
+    if is_alone():
+        return None
     values = (os.environ.get(name, "") for name in names)
     return next((int(value) for value in values if value.isdecimal()), None)
 
