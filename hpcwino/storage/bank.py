@@ -1,15 +1,20 @@
 """Filter banks: the original weights, and their transform for one plan."""
 
+import contextlib
 import json
 import os
-from dataclasses import dataclass
+import zlib
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import h5py
+import numpy as np
 from numpy.typing import NDArray
 
+from hpcwino.storage.address import Address
 from hpcwino.storage.files import PathLike, check_new, create_file, is_marked, mark, open_file, publish
+from hpcwino.storage.source import read_array
 
 ARRAYS = ("filters", "bias", "transformed")
 
@@ -20,7 +25,16 @@ class Bank:
     bias: NDArray[Any] | None
     options: dict[str, Any]  # JSON values
     plan: dict[str, Any]  # JSON values: what `transformed` was made for
-    transformed: NDArray[Any] | None  # flat, in the P-group layout; None for a direct plan
+    transformed: NDArray[Any] | None  # flat, in the P-group layout; None for a direct plan, or if in doubt
+
+    def checksum(self) -> dict[str, int]:
+        """Ties the transformed filters to all that they were made from."""
+        assert self.transformed is not None
+        arrays = (self.filters, self.transformed)
+        crc = zlib.crc32(json.dumps([self.options, self.plan, [(a.shape, a.dtype.str) for a in arrays]]).encode())
+        for array in arrays:
+            crc = zlib.crc32(np.ascontiguousarray(array).data, crc)
+        return {"crc32": crc, "values": self.transformed.size}
 
 
 def write_bank(path: PathLike, bank: Bank) -> None:
@@ -33,6 +47,8 @@ def write_bank(path: PathLike, bank: Bank) -> None:
             mark(file, "bank")
             file.attrs["options"] = json.dumps(bank.options)
             file.attrs["plan"] = json.dumps(bank.plan)
+            if bank.transformed is not None:
+                file.attrs["checksum"] = json.dumps(bank.checksum())
             for name in ARRAYS:
                 if (array := getattr(bank, name)) is not None:
                     file[name] = array
@@ -42,12 +58,20 @@ def write_bank(path: PathLike, bank: Bank) -> None:
 
 
 def read_bank(path: PathLike) -> Bank:
+    """The transformed filters come along only if the checksum shows that nobody has edited the bank."""
     with open_file(path) as file:
         if not is_marked(file, "bank") or "filters" not in file:
             raise ValueError(f"{path} is not a filter bank. `hpcwino transform` makes one.")
-        bias, transformed = (file[name][...] if name in file else None for name in ARRAYS[1:])
-        options, plan = (json.loads(file.attrs[name]) for name in ("options", "plan"))
-        return Bank(file["filters"][...], bias, options, plan, transformed)
+        bias = read_array(Address(Path(path), "/bias")) if "bias" in file else None
+        options, plan = (_json_attribute(file, name) for name in ("options", "plan"))
+        bank = Bank(read_array(Address(Path(path), "/filters")), bias, options, plan, None)
+        if "transformed" not in file or "checksum" not in file.attrs:
+            return bank
+        checksum = _json_attribute(file, "checksum")
+        if getattr(file["transformed"], "shape", None) != (checksum.get("values"),):
+            raise _damaged(file, "/transformed is not of the size that was written")
+        whole = replace(bank, transformed=file["transformed"][...])
+        return whole if whole.checksum() == checksum else bank
 
 
 def is_bank(path: PathLike) -> bool:
@@ -55,3 +79,16 @@ def is_bank(path: PathLike) -> bool:
         return False
     with open_file(path) as file:
         return is_marked(file, "bank")
+
+
+def _json_attribute(file: h5py.File, name: str) -> dict[str, Any]:
+    with contextlib.suppress(KeyError, TypeError, ValueError):
+        if isinstance(value := json.loads(file.attrs[name]), dict):
+            return value
+    raise _damaged(file, f"its attribute {name!r} is not a JSON object")
+
+
+def _damaged(file: h5py.File, how: str) -> ValueError:
+    return ValueError(
+        f"the filter bank {file.filename} is damaged: {how}. Make it again, as from {file.filename}:/filters."
+    )
