@@ -15,11 +15,16 @@ cd "$PBS_O_WORKDIR"
 
 export OMP_NUM_THREADS=8
 export OMP_PLACES=cores OMP_PROC_BIND=close
-# Each rank gets cores of its own from MPICH, Intel MPI, Open MPI 4 and Open MPI 5, in that order.
+
+# MPICH and Intel MPI read from the environment how many cores a rank gets.
 export HYDRA_BINDING=core:8 I_MPI_PIN_DOMAIN=omp
-export OMPI_MCA_rmaps_base_mapping_policy=slot:PE=8 PRTE_MCA_rmaps_default_mapping_policy=slot:PE=8
+# Open MPI must be told on its command line how to place the ranks.
+launcher=(mpiexec)
+case $("${launcher[@]}" --version 2>&1 </dev/null) in
+    *"Open MPI"* | *OpenRTE* | *"Spectrum MPI"*) launcher+=(--map-by slot:PE=8) ;;
+esac
 
 lfs setstripe -c 16 . || echo "The output's striping is unchanged."
 # Status 75 means that the job was stopped in time: start this script again, and it continues.
-exec mpiexec -n 16 timeout --foreground --preserve-status --signal=USR1 $((3600 - 120 - SECONDS)) \
+exec "${launcher[@]}" -n 16 timeout --foreground --preserve-status --signal=USR1 $((3600 - 120 - SECONDS)) \
     hpcwino run in.h5:/images out.h5:/features --filters bank.h5 --post relu,log1p

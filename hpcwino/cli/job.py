@@ -6,6 +6,7 @@ import sys
 from dataclasses import replace
 
 from hpcwino.cli.batch import add_site_options, count, parse_run, site_for
+from hpcwino.cli.preflight import check_run
 from hpcwino.scaling.scripts import run_script
 from hpcwino.scaling.submit import bound_if_it_fits, local_cores
 from hpcwino.storage.address import parse_address
@@ -19,11 +20,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     job, ranks = parse_run(arguments.run_arguments), arguments.ranks
     site = site_for(arguments, job)
-    if site.scheduler == "local" and arguments.time:
-        print("warning: this script is for no scheduler, so --time does nothing. See --scheduler.", file=sys.stderr)
     if site.scheduler == "local" and not site.threads:
         site = replace(site, threads=max(1, local_cores() // ranks))
+    obstacle = check_run(job, site)
     folder = parse_address(job.target).file.parent
     script = run_script(bound_if_it_fits(site, ranks), ranks, arguments.run_arguments, folder)
+    if obstacle:
+        print(f"warning: the job could be checked only in part: {obstacle}.", file=sys.stderr)
+    if site.scheduler == "local" and arguments.time:
+        print("warning: this script is for no scheduler, so --time does nothing. See --scheduler.", file=sys.stderr)
     sys.stdout.buffer.write(os.fsencode(script))  # paths keep their bytes
     return 0

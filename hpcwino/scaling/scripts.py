@@ -1,8 +1,9 @@
-"""Job scripts: a scheduler's template, the environment's, and a body.
+"""Job scripts: a scheduler's template, the environment's, perhaps one that prepares the launch, and a body.
 
 A template's line is left out when one of its fields is None. So a field that is "" or None is a switch.
 """
 
+import re
 import shlex
 import string
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from pathlib import Path
 from hpcwino.scaling.site import Site
 
 SUBMIT_FOLDERS = {"local": None, "slurm": None, "pjm": None, "pbs": '"$PBS_O_WORKDIR"'}
+RANK_PACKAGES = ("hpcwino", "numpy", "h5py", "hdf5plugin", "mpi4py", "onnx", "google", "ml_dtypes")
 
 
 def quote(text: str | Path) -> str:
@@ -28,7 +30,8 @@ def script(site: Site, ranks: int, body: str, name: str, output: Path, folder: P
     threads = site.threads or 1
     chunks = site.nodes(ranks)
     chunk_ranks = min(ranks, site.ranks_per_node or 1)
-    by_mpi = site.scheduler in ("local", "pbs")
+    launcher = site.launcher or ("srun" if site.scheduler == "slurm" else "mpiexec")
+    is_srun = re.search(r"(^|[\s/'\"])srun($|[\s'\"])", launcher) is not None
     fields: dict[str, object] = {
         "name": name,
         "account": site.account or None,
@@ -46,33 +49,49 @@ def script(site: Site, ranks: int, body: str, name: str, output: Path, folder: P
         "chunk_cores": chunk_ranks * threads,
         "volumes": ":".join(site.volumes) or None,
         "directives": site.directives,
-        "modules": shlex.join(site.modules) or None,
+        "modules": shlex.join(" ".join(site.modules).split()) or None,
         "setup": site.setup,
         "folder": quote(folder) if folder else SUBMIT_FOLDERS[site.scheduler],
         "bound": _switch(site.bind),
-        "mpi_binds": _switch(by_mpi and site.bind),
-        "mpi_floats": _switch(by_mpi and not site.bind),
+        "srun": _switch(is_srun),
+        "timer": _switch(not is_srun),
+        "launcher": launcher,
+        "placement": _open_mpi_placement(launcher, threads, site.bind),
+        "packages": ",".join(RANK_PACKAGES),
         "a64fx": _switch(site.a64fx),
         "stripes": site.stripes,
         "output_folder": quote(f"./{output}" if str(output).startswith("-") else output),
-        "launch": _launch(site, ranks, threads),
+        "launch": _srun(site, launcher, ranks) if is_srun else _mpiexec(site, launcher, ranks),
         "program": site.program or "hpcwino",
     }
-    return "".join(_fill(part, fields | body_fields) for part in (site.scheduler, "environment", body))
+    preparation = ["llio"] if site.scheduler == "pjm" else [] if is_srun else ["mpiexec"]
+    return "".join(_fill(part, fields | body_fields) for part in (site.scheduler, "environment", *preparation, body))
 
 
 def _switch(is_on: bool) -> str | None:
     return "" if is_on else None
 
 
-def _launch(site: Site, ranks: int, threads: int) -> str:
-    if site.scheduler == "slurm":
-        # Since Slurm 22.05 srun does not inherit --cpus-per-task.
+def _srun(site: Site, launcher: str, ranks: int) -> str:
+    # Since Slurm 22.05 srun does not inherit --cpus-per-task.
+    return (
+        f"{launcher} --ntasks={ranks} --cpus-per-task={site.threads or 1} "
+        f"--cpu-bind={'cores' if site.bind else 'none'} --kill-on-bad-exit"
+    )
+
+
+def _open_mpi_placement(launcher: str, threads: int, bind: bool) -> str:
+    """Open MPI refuses options that repeat or contradict those in the site's launcher."""
+    if bind:
         return (
-            f"{site.launcher or 'srun'} --ntasks={ranks} --cpus-per-task={threads} "
-            f"--cpu-bind={'cores' if site.bind else 'none'} --kill-on-bad-exit"
+            "" if re.search(r"-map-by|-rankfile|-bind-to[ =]+(?!core| )", launcher) else f"--map-by slot:PE={threads}"
         )
-    launch = f"{site.launcher or 'mpiexec'} -n {ranks}"
+    options = {"oversubscribe": "--oversubscribe", "-bind-to": "--bind-to none"}
+    return " ".join(option for name, option in options.items() if name not in launcher.lower())
+
+
+def _mpiexec(site: Site, launcher: str, ranks: int) -> str:
+    launch = (launcher if site.scheduler == "pjm" else '"${launcher[@]}"') + f" -n {ranks}"
     if site.scheduler == "local":
         return launch
     # The timer stands after the launcher, since not every launcher passes SIGUSR1 on.

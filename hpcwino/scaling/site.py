@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 SCHEDULERS = ("local", "slurm", "pjm", "pbs")
+FOR_A_SCHEDULER = ("account", "queue", "time", "warning_seconds", "ranks_per_node", "volumes", "directives")
 FUGAKU: dict[str, Any] = {"ranks_per_node": 4, "threads": 12, "a64fx": True, "volumes": ["/vol0004"]}
 
 
@@ -91,7 +92,7 @@ RULES: dict[str, tuple[Check, str]] = {
     "stripes": COUNT,
     "volumes": (_list_of(_is_name), 'a list such as ["/vol0004", "/vol0006"]'),
     "modules": LINES,
-    "directives": LINES,
+    "directives": (_list_of(_matches(r" *[^#\s\0][^\r\n\0]*")), 'a list such as ["--qos=debug"], with no "#" in front'),
     "setup": LINES,
     "launcher": (_is_line, "a command on one line"),
     "program": (_is_line, "a command on one line"),
@@ -104,15 +105,17 @@ def load_site(path: Path | None, **overrides: Any) -> Site:
         settings = tomllib.loads(path.read_text(encoding="utf-8-sig")) if path else {}
     except ValueError as error:
         raise ValueError(f"{path} is not TOML in UTF-8: {error}.") from None
+    if path and not settings:
+        raise ValueError(f'{path} holds no settings. Give it at least a scheduler, such as scheduler = "slurm".')
     if isinstance(settings.get("time"), datetime.time):
         settings["time"] = settings["time"].isoformat()
     overrides = {key: value for key, value in overrides.items() if value is not None}
     _check(settings, f"{path}: ")
     _check(overrides, "")
-    settings |= overrides
-    if "scheduler" not in settings and {"account", "queue"} & set(settings):
+    if "scheduler" not in settings | overrides and (unused := [key for key in settings if key in FOR_A_SCHEDULER]):
         # Or else a study would run on the login node.
-        raise ValueError(f"{path} has an account or a queue, but no scheduler. Add one, or pass --scheduler.")
+        raise ValueError(f"{path} sets {unused[0]}, but no scheduler. Add one, or pass --scheduler.")
+    settings |= overrides
     site = Site(**((FUGAKU if settings.get("scheduler") == "pjm" else {}) | settings))
     if site.scheduler != "local" and site.seconds <= site.warning_seconds:
         raise ValueError(

@@ -3,6 +3,7 @@
 Points never run side by side: they would share the file system, and each would hold an output on it.
 """
 
+import os
 import shutil
 import subprocess
 import sys
@@ -41,7 +42,8 @@ def local_cores() -> int:
 
 
 def bound_if_it_fits(site: Site, ranks: int) -> Site:
-    fits = site.scheduler != "local" or ranks * (site.threads or 1) <= local_cores()
+    can_bind = hasattr(os, "sched_setaffinity")
+    fits = site.scheduler != "local" or (can_bind and ranks * (site.threads or 1) <= local_cores())
     return site if fits else replace(site, bind=False)
 
 

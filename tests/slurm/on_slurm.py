@@ -1,7 +1,10 @@
 """Tests that submit real jobs. `make test-slurm` runs them beside a private Slurm."""
 
+import json
 import os
+import shlex
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -17,12 +20,16 @@ from support.batch import (
 
 from hpcwino.cli import main
 
+HPCWINO = shlex.join([sys.executable, "-m", "hpcwino"])
+
 
 @pytest.fixture(autouse=True)
 def on_the_private_slurm(tmp_path, monkeypatch):
     assert os.environ.get("HPCWINO_PRIVATE_SLURM"), "run these through tests/slurm/with-slurm"
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("HPCWINO_SITE", raising=False)
+    for name in ("OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"):
+        monkeypatch.setenv(name, "1")
 
 
 def ask(*command):
@@ -36,12 +43,12 @@ def wait_for_an_empty_queue():
         time.sleep(0.3)
 
 
-def write_job(capsys, program, *arguments):
+def write_job(capsys, program, *arguments, launcher="srun --mpi=pmi2"):
     Path("site.toml").write_text(f"""
         scheduler = "slurm"
         queue = "test"
         ranks_per_node = 2
-        launcher = "srun --mpi=pmi2"
+        launcher = "{launcher}"
         program = '''{program} '''
     """)
     assert main(["job", "--site", "site.toml", "--ranks", "2", "--", *JOB, *arguments]) == 0
@@ -59,8 +66,9 @@ def test_a_study_with_no_site_file(tmp_path, capsys):
     assert {path.name for path in tmp_path.iterdir()} == {"in.h5", "w.npy", "study"}
 
 
-def test_each_rank_has_its_own_core(tmp_path, capsys):
-    write_job(capsys, "sh -c 'grep Cpus_allowed_list /proc/self/status'")
+@pytest.mark.parametrize("launcher", ["srun", "mpiexec", *os.environ.get("HPCWINO_TEST_OPEN_MPI", "").split()])
+def test_each_rank_has_its_own_core(tmp_path, capsys, launcher):
+    write_job(capsys, "sh -c 'grep Cpus_allowed_list /proc/self/status'", launcher=launcher)
     ask("sbatch", "--wait", "--output=cores", "job.sh")
     assert len(set(Path("cores").read_text().splitlines())) == 2
 
@@ -79,3 +87,26 @@ def test_a_job_that_is_warned_of_its_limit_finishes_when_submitted_again(tmp_pat
     assert_continued_to_the_right_result(tmp_path, x, filters)
     ask("sbatch", "--wait", "--output=third", "job.sh")
     assert "Nothing to do" in Path("third").read_text()
+
+
+def test_mpiexec_as_the_launcher(tmp_path, capsys):
+    make_job(tmp_path)
+    write_job(capsys, HPCWINO, "--report", "run.json", launcher="mpiexec")
+    ask("sbatch", "--wait", "job.sh")
+    assert json.loads(Path("run.json").read_text())["ranks"] == 2
+
+
+@pytest.mark.parametrize("plugin", ["none", "pmi2"])
+def test_the_shell_of_srun_is_named_and_the_advice_works(tmp_path, plugin):
+    make_job(tmp_path)
+    run = f"{HPCWINO} run {shlex.join(JOB)}"
+    Path("typed").write_text(f"""
+        {run} 2>refusal
+        srun --overlap --mpi=pmi2 --ntasks=2 {run} --report run.json
+    """)
+    # Only the first task has a terminal; the other shells find no input and end.
+    shell = f"srun --ntasks=2 --mpi={plugin} --pty bash --norc"
+    subprocess.run(["script", "-qec", shell, "/dev/null"], input=b". ./typed; exit\n", timeout=120, check=True)
+    assert "`srun --pty` is one of 2 tasks" in Path("refusal").read_text()
+    assert "different MPIs" not in Path("refusal").read_text()
+    assert json.loads(Path("run.json").read_text())["ranks"] == 2
