@@ -1,6 +1,7 @@
 """Line and bar charts as SVG, with no plotting library, so that a bare login node can draw them."""
 
 import math
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from html import escape
@@ -42,7 +43,10 @@ def number(value: float) -> str:
 
 
 def _tick(value: float) -> str:
-    return f"{value:,.9f}".rstrip("0").rstrip(".")
+    """With an exponent where the digits would run into the axis's label."""
+    text = f"{value:,.9f}".rstrip("0").rstrip(".")
+    is_short = len(text) <= (6 if value >= 1 else 5)
+    return text if is_short else re.sub(r"e\+?(-?)0*", r"e\1", f"{value:.1e}".replace(".0e", "e"))
 
 
 def linear_axis(label: str, most: float) -> Axis:
@@ -174,7 +178,7 @@ class Chart:
     def _legend(self, label: str) -> tuple[float, float]:
         """Write the label, and give the centre of its symbol."""
         x, y = self.legend_at
-        width = 36 + 5.4 * len(label)
+        width = 36 + 6 * len(label)
         if x + width > WIDTH:
             x, y = 12, y + 17
         self._text(label, x + 23, y + 4, "start", font_size=11)

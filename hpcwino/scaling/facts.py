@@ -1,5 +1,6 @@
 """The machine, the versions and the plan of a run, in words for a report."""
 
+import datetime
 import os
 import platform
 import re
@@ -17,6 +18,7 @@ def describe_run(report: Report) -> dict[str, str]:
     tile = f", tile {' × '.join(map(str, plan['tile']))}" if plan["algorithm"] == "winograd" else ""
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     return {
+        "Measured on": datetime.date.today().isoformat(),
         "Precision": report["operation"]["dtype"],
         "Kernels": f"{plan['isa']}, {plan['algorithm']}{tile}",
         "Sector cache": plan["sector_mode"],
@@ -25,6 +27,11 @@ def describe_run(report: Report) -> dict[str, str]:
         "MPI": mpi or "none",
         "Versions": ", ".join(f"{LIBRARY_NAMES.get(name, name)} {number}" for name, number in versions.items()),
     }
+
+
+def algorithm_of(facts: dict[str, str]) -> str:
+    """Such as "winograd", from what `describe_run` gave."""
+    return "".join(facts.get("Kernels", "").split(", ")[1:2])
 
 
 def _cpu_name() -> str:

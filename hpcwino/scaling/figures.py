@@ -102,7 +102,7 @@ def roofline(series: Series) -> Chart:
     chart = Chart("Roofline", "The kernels under the measured peaks", x, charts.log_axis("GFLOP/s", heights))
     for point, line, colour in zip(ends, lines, (GREY, INK), strict=False):
         chart.line(f"peaks of {counted(point.ranks, 'rank')}", line, colour)
-    chart.dots("direct-equivalent", direct, ORANGE)
+    chart.dots("direct-equivalent", direct if series.saves_arithmetic else [], ORANGE)
     chart.dots("executed", executed, BLUE)
     return chart
 

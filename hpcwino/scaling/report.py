@@ -16,8 +16,10 @@ def write_report(series: Series, least_efficiency: float, bandwidth: float | Non
     folder = series.study.path
     verdict = tables.verdict(series, least_efficiency)
     table, remarks = tables.measured_table(series), tables.remarks(series)
-    text = [figures.kind(series), str(table), "\n".join([verdict, *remarks])]
-    sections = [_section("Measurements", _table(table), *map(_paragraph, [_method(series), *remarks]))]
+    text = [f"{figures.kind(series)}. {tables.dates(series)}", str(table), "\n".join([verdict, *remarks])]
+    sections = [
+        _section("Measurements", _table(table, notes_below=True), *map(_paragraph, [_method(series), *remarks]))
+    ]
     if series.measured:
         projection = project(series, bandwidth)
         drawn = {name: chart.svg() for name, chart in _charts(series, least_efficiency, projection).items()}
@@ -31,7 +33,7 @@ def write_report(series: Series, least_efficiency: float, bandwidth: float | Non
             _section(
                 "Where the time goes",
                 _pair(drawn["phases"], drawn["imbalance"]),
-                _pair(drawn["roofline"], _template("roofline.html")),
+                _pair(drawn["roofline"], _roofline_text(series)),
             ),
             _section("Projection (a model)", _paragraph(statement), _pair(drawn["projection"], _table(model))),
         ]
@@ -39,6 +41,7 @@ def write_report(series: Series, least_efficiency: float, bandwidth: float | Non
     page = Template(_template("report.html")).substitute(
         title=escape(figures.kind(series)),
         study=escape(folder.name),
+        dates=escape(tables.dates(series)),
         verdict=escape(verdict),
         sections="\n".join(sections),
     )
@@ -71,6 +74,13 @@ def _method(series: Series) -> str:
     )
 
 
+def _roofline_text(series: Series) -> str:
+    saving = "Here the two are equal. A separable kernel counts as its lines."
+    if series.saves_arithmetic:
+        saving = "Winograd's method needs fewer, so this rate can lie above the roof. Its transforms are not counted."
+    return Template(_template("roofline.html")).substitute(saving=escape(saving))
+
+
 def _facts(series: Series) -> str:
     experiment = series.study.experiment
     shape = " × ".join(f"{length:,}" for length in experiment.shape)
@@ -81,10 +91,9 @@ def _facts(series: Series) -> str:
         "Input": [f"{shape}, generated" if experiment.generated else shape],
         "Scheduler": [series.study.site.scheduler],
     }
-    for point in series.measured:
-        for run in point.runs:
-            for name, value in run.facts.items():
-                facts.setdefault(name, []).append(value)
+    for run in series.runs:
+        for name, value in run.facts.items():
+            facts.setdefault(name, []).append(value)
     # Where the runs disagree, as after an upgrade in mid-study, every value is shown.
     items = (
         f"<dt>{escape(name)}</dt><dd>{'<br>'.join(map(escape, dict.fromkeys(values)))}</dd>"
@@ -109,7 +118,16 @@ def _pair(left: str, right: str) -> str:
     return f'<div class="pair">\n{left}{right}</div>'
 
 
-def _table(table: tables.Table) -> str:
-    rows = [("th", table.heads), *(("td", row) for row in table.rows)]
-    lines = ("".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) for tag, cells in rows)
-    return '<div class="table"><table>\n' + "".join(f"<tr>{line}</tr>\n" for line in lines) + "</table></div>"
+def _table(table: tables.Table, notes_below: bool = False) -> str:
+    """Where the numbers fill the page's width, a row's words get a line of their own."""
+    lines = []
+    for tag, cells in [("th", table.heads), *(("td", row) for row in table.rows)]:
+        numbers, words = "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells[:-1]), escape(cells[-1])
+        if not notes_below:
+            lines.append(f'<tr>{numbers}<{tag} class="words">{words}</{tag}></tr>')
+        elif words and tag == "td":
+            note = f'<td></td><td class="words note" colspan="{len(cells) - 2}">{words}</td>'
+            lines.append(f'<tr class="noted">{numbers}</tr><tr>{note}</tr>')
+        else:
+            lines.append(f"<tr>{numbers}</tr>")
+    return "\n".join(['<div class="table"><table>', *lines, "</table></div>"])

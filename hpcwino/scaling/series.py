@@ -2,9 +2,10 @@
 
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 
+from hpcwino.scaling.facts import algorithm_of
 from hpcwino.scaling.study import Run, Study
 
 
@@ -74,6 +75,15 @@ class Series:
     def baseline(self) -> Point:
         return self.trusted[0]
 
+    @property
+    def runs(self) -> list[Run]:
+        return [run for point in self.points for run in point.runs]
+
+    @property
+    def saves_arithmetic(self) -> bool:
+        """Whether the direct-equivalent rate says more than the executed one."""
+        return any(run.direct_flops > run.executed_flops for run in self.runs)
+
     def speedup(self, ranks: int, seconds: float) -> float:
         """Over the baseline. In a weak series it counts the extra work done."""
         work = ranks / self.baseline.ranks if self.study.experiment.mode == "weak" else 1.0
@@ -92,7 +102,7 @@ def load_series(study: Study) -> Series:
     expected = None
     for ranks in study.ranks:
         lacking = study.unmeasured(ranks)
-        runs = [study.load_run(ranks, n) for n in range(1, study.repeats + 1) if n not in lacking]
+        runs = [_without_dense_sum(study.load_run(ranks, n)) for n in range(1, study.repeats + 1) if n not in lacking]
         failures = [_failure(study, ranks, n) for n in lacking if study.record(ranks, n, "status").exists()]
         # Each point of a weak series has its own dataset, so only its repeats can be compared.
         if runs and (expected is None or study.experiment.mode == "weak"):
@@ -100,6 +110,12 @@ def load_series(study: Study) -> Series:
         differs = any(run.checksum != expected for run in runs)
         points.append(Point(ranks, runs, failures, len(lacking) - len(failures), differs))
     return Series(study, points)
+
+
+def _without_dense_sum(run: Run) -> Run:
+    """Some records count a separable or sparse kernel's dense sum, which no program would compute."""
+    is_direct = algorithm_of(run.facts) in ("separable", "direct")
+    return replace(run, direct_flops=run.executed_flops) if is_direct else run
 
 
 def _failure(study: Study, ranks: int, repeat: int) -> str:
@@ -112,4 +128,6 @@ def _failure(study: Study, ranks: int, repeat: int) -> str:
     reason = next((line for line in last if line.startswith("error: ")), last[-1] if last else "")
     if status == "75":
         reason = "It met its time limit. Give `hpcwino scale` a longer --time, and submit again."
-    return f"{log.relative_to(study.path)}, status {status}. {reason}".strip()
+    elif study.site.scheduler == "pjm" and not reason.startswith("error: "):
+        reason += f" On Fugaku the ranks' messages are in {study.experiment.folder}/output.JOBID/0/."
+    return f"{log.relative_to(study.path)}, status {status}. {reason.strip()}".strip()

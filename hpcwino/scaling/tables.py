@@ -1,6 +1,7 @@
 """A series as rows of numbers and as sentences: the same for the terminal, the CSV and the page."""
 
 import csv
+import datetime
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -106,6 +107,14 @@ def projected_table(series: Series, projection: Projection) -> Table:
     return Table(heads, rows)
 
 
+def dates(series: Series) -> str:
+    days = sorted({run.facts["Measured on"] for run in series.runs if "Measured on" in run.facts})
+    reported = f"Reported on {datetime.date.today()}."
+    if not days:
+        return reported
+    return f"Measured {f'on {days[0]}' if len(days) == 1 else f'from {days[0]} to {days[-1]}'}. {reported}"
+
+
 def verdict(series: Series, least: float) -> str:
     if not series.measured:
         return "No run has finished."
@@ -130,7 +139,7 @@ def remarks(series: Series) -> list[str]:
     """Whether the results agree, and what is wrong with the runs."""
     notes = []
     is_strong = series.study.experiment.mode == "strong"
-    runs = [run for point in series.points for run in point.runs]
+    runs = series.runs
     if differing := [f"{point.ranks:,}" for point in series.points if point.differs]:
         first = "the study's first run" if is_strong else "the point's first run"
         notes.append(f"The output's checksum differs from that of {first} at {', '.join(differing)} ranks.")
