@@ -15,8 +15,6 @@ from hpcwino.operations.protocol import Array, Recipe, Region, Shape
 ERROR_BOUNDS = {"float32": 1e-4, "float64": 1e-10}  # times the largest output so far
 OUTPUT_VALUES = 2**22
 ACTIVATION_BYTES = 2**26  # as the kernels would take them; NumPy needs several times as much
-FLOP_SECONDS = 3e-11
-LAYER_SECONDS = 1e-3
 
 
 class NetworkReference:
@@ -29,8 +27,10 @@ class NetworkReference:
         is_exact = not network.runs_on_patches
         self._extents = block_extents(plan, ACTIVATION_BYTES) if is_exact else plan.alignment
         self.positions = max(1, OUTPUT_VALUES // channels)
-        self.seconds_per_position = self._seconds(self._extents) / math.prod(map(min, self._extents, outputs))
-        self.seconds_per_box = self._seconds((1,) * len(space))
+        self.seconds_per_position = plan.reference_seconds(self._extents) / math.prod(map(min, self._extents, outputs))
+        self.seconds_per_box = plan.reference_seconds((1,) * len(space))
+        # Per space axis, the inputs for each output, and those that a box reads beyond them.
+        self.reach = tuple((each.step, 2 * halo) for each, halo in zip(plan.axis_maps, plan.halo, strict=True))
 
     def expect(self, fetch: Callable[[tuple[Array, ...]], Array], region: Region) -> Interval:
         exact = None
@@ -44,6 +44,3 @@ class NetworkReference:
                 self._largest = max(self._largest, largest)
         assert exact is not None
         return Interval.around(exact, self._bound * self._largest)
-
-    def _seconds(self, extents: Shape) -> float:
-        return self._plan.flops_with_halos(extents) * FLOP_SECONDS + self._plan.layers * LAYER_SECONDS

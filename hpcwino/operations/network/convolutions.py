@@ -12,6 +12,7 @@ from hpcwino.operations.post import TAKES_VALUE, Step
 from hpcwino.operations.protocol import Region, Work
 from hpcwino.operations.recent import Recent
 from hpcwino.operations.window_plan import WindowPlan
+from hpcwino.planning.machine import Machine
 
 Convs = dict[Hashable, Conv]
 
@@ -28,8 +29,10 @@ class ConvPlans:
     algorithm that suits a typical one, and so share one set of transformed filters.
     """
 
-    def __init__(self, convs: Convs, dtype: np.dtype[Any], graph: Graph, batch: int, typical: Region) -> None:
-        self._convs, self._dtype = convs, dtype
+    def __init__(
+        self, convs: Convs, dtype: np.dtype[Any], machine: Machine, graph: Graph, batch: int, typical: Region
+    ) -> None:
+        self._convs, self._dtype, self._machine = convs, dtype, machine
         self._typical: dict[Conv, WindowPlan] = {}
         boxes = graph.boxes(typical)
         self.typical = [
@@ -61,9 +64,7 @@ class ConvPlans:
             layer.scale.tobytes(),
             layer.bias.tobytes(),
         )
-        if key not in self._convs:
-            self._convs[key] = self._new_conv(layer)
-        return self._convs[key]
+        return self._convs.get(key) or self._convs.setdefault(key, self._new_conv(layer))
 
     def plan(self, conv: Conv, layer: Convolution, batch: int, box: Region) -> WindowPlan:
         (held,) = layer.needs(box)
@@ -72,7 +73,7 @@ class ConvPlans:
             (have.start - want.start, want.stop - have.stop) for have, want in zip(held, reaches, strict=True)
         )
         shape = (batch, layer.source.channels, *extents_of(held))
-        plan = conv.plan_piece(shape, self._dtype, padding, self._typical.get(conv))
+        plan = conv.plan_piece(shape, self._dtype, padding, self._typical.get(conv), self._machine)
         self._typical.setdefault(conv, plan)
         return plan
 

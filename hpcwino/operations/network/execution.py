@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from hpcwino.kernels import load_engine
 from hpcwino.operations.network.convolutions import ConvPlans
 from hpcwino.operations.network.layers import (
     Concat,
@@ -28,6 +29,7 @@ from hpcwino.operations.network.sampling import ABSENT, Table
 from hpcwino.operations.post import STEP_NAMES, Step, step_codes
 from hpcwino.operations.protocol import Array, Counts, Region
 from hpcwino.operations.threads import threads_for
+from hpcwino.planning.machine import Machine
 
 # In the order of the engine's TermCode.
 TERM_NAMES = ("add", "sub", "mul", "div", "sub_from", "div_into", "leaky", "elu", "sigmoid", "tanh", "post")
@@ -39,10 +41,10 @@ Action = Callable[[list[Array], Array, int | None], Counts | None]
 
 
 class Program:
-    def __init__(self, graph: Graph, region: Region, engine: Any, dtype: np.dtype[Any], plans: ConvPlans) -> None:
-        self._engine, self._dtype, self._plans = engine, dtype, plans
+    def __init__(self, graph: Graph, region: Region, machine: Machine, dtype: np.dtype[Any], plans: ConvPlans) -> None:
+        self._engine, self._dtype, self._plans = load_engine(machine.isa, dtype), dtype, plans
         self.boxes = graph.boxes(region)
-        self.placement = Placement(graph, self.boxes)
+        self.placement = Placement(graph, self.boxes, machine.line // dtype.itemsize)
         self.steps = [
             (layer, layer.needs(box := self.boxes[layer.result]), self._prepare(layer, box)) for layer in graph.layers
         ]

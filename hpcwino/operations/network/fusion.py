@@ -114,7 +114,8 @@ def _split_phases(layer: Layer) -> Iterator[Layer]:
         filters = np.stack([_taps_of(layer.filters, axes) for axes in members.values()], axis=1)
         result = Tensor(layer.result.channels * count, space, layer.source.maps)
         scale, bias = np.repeat(layer.scale, count), np.repeat(layer.bias, count)
-        name = f"{layer.name}, phases {list(members)}"
+        taps = [[axis.taps for axis in axes] for axes in members.values()]  # they move with the padding
+        name = f"{layer.name}, phases {list(members)} of the taps {taps}"
         yield Convolution(
             name,
             layer.source,

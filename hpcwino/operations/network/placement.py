@@ -7,14 +7,12 @@ import numpy as np
 from hpcwino.operations.network.layers import Concat, Graph, Pointwise, Softmax, Tensor, extents_of, volume
 from hpcwino.operations.protocol import Array, Region
 
-LINE = 16  # float32 values in a cache line
-
 
 class Placement:
-    """Sizes and offsets count values, for one batch entry."""
+    """Sizes, offsets and the cache `line` count values, for one batch entry."""
 
-    def __init__(self, graph: Graph, boxes: dict[Tensor, Region]) -> None:
-        self._graph, self._boxes = graph, boxes
+    def __init__(self, graph: Graph, boxes: dict[Tensor, Region], line: int = 16) -> None:
+        self._graph, self._boxes, self._line = graph, boxes, line
         self._last_read = {each: time for time, layer in enumerate(graph.layers) for each in layer.sources}
         self._hosts = self._find_hosts()
         self._offsets = self._pack()
@@ -36,7 +34,7 @@ class Placement:
 
     def _size(self, tensor: Tensor) -> int:
         # An odd number of lines keeps the channels of one pixel in different cache sets.
-        return tensor.channels * (math.ceil(volume(self._boxes[tensor]) / LINE) | 1) * LINE
+        return tensor.channels * (math.ceil(volume(self._boxes[tensor]) / self._line) | 1) * self._line
 
     def _find_hosts(self) -> dict[Tensor, tuple[Tensor, int]]:
         """The tensors that lie inside a later one, and from which channel on; the last first."""

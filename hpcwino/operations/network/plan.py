@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hpcwino.kernels import load_engine
 from hpcwino.operations.network import reference
 from hpcwino.operations.network.convolutions import ConvPlans, Convs, convolutions_of, direct_flops
 from hpcwino.operations.network.execution import Program
@@ -87,7 +86,6 @@ class NetworkPlan:
         self._graph = fuse(self._lowered.graph)
         self._space = self._lowered.output_space
         self.output_shape: Shape = (shape[0], self._graph.output.channels, *self._space)
-        self.layers = len(self._lowered.graph.layers)
         self.axis_maps = self._graph.output.maps
         self._whole_flops = direct_flops(self._graph, self._graph.boxes(tuple(map(range, self._space))))
         self._programs: Recent[Program] = Recent(8)
@@ -147,21 +145,18 @@ class NetworkPlan:
         return max(0.0, float(1 - self._whole_flops / flops)) if flops else 0.0
 
     def program(self, region: Region) -> Program:
-        *_, graph, outputs = self._piece(region)
-        engine = load_engine(self._machine.isa, self.dtype)
-        return self._programs.get(
-            (graph, outputs), lambda: Program(graph, outputs, engine, self.dtype, self._conv_plans)
-        )
+        return self._program(self._piece(region))
 
     def apply(self, x: Array, region: Region, out: Array) -> Counts:
-        _, held, _, graph, _ = self._piece(region)
+        # Asked for once: a thread that reads ahead may drop this graph, and a new one has other tensors.
+        _, held, _, graph, _ = piece = self._piece(region)
         # The engine checks no index.
         if x.shape != (len(out), graph.input.channels, *extents_of(held)) or out.shape[1:] != (
             graph.output.channels,
             *extents_of(region),
         ):
             raise ValueError(f"arrays of the shapes {x.shape} and {out.shape} do not fit the region {region}.")
-        program = self.program(region)
+        program = self._program(piece)
         x = cut(x, held, program.boxes[graph.input])
         values = program.placement.arena_values
         together = _entries_together(values * self.dtype.itemsize, len(x))
@@ -177,6 +172,11 @@ class NetworkPlan:
         """What `apply` should give before the post steps, from the unfused layers; see `evaluate`."""
         _, held, lowered, _, outputs = self._piece(region)
         return reference.evaluate(lowered.before_post, x, held, outputs)
+
+    def reference_seconds(self, extents: Shape) -> float:
+        """Roughly, for one batch entry of a region in the middle of the image."""
+        _, _, lowered, _, outputs = self._piece(self._middle(extents))
+        return reference.seconds(lowered.before_post, outputs)
 
     def facts(self) -> dict[str, Any]:
         return {
@@ -215,6 +215,10 @@ class NetworkPlan:
         inputs = self._inputs.get(region, lambda: hull(*(each.boxes(region)[each.input] for each in graphs)))
         return Piece(inputs, inputs, self._lowered, self._graph, region)
 
+    def _program(self, piece: Piece) -> Program:
+        key = piece.graph, piece.outputs
+        return self._programs.get(key, lambda: Program(*key, self._machine, self.dtype, self._conv_plans))
+
     def _middle(self, extents: Shape) -> Region:
         """A region of this size with as much halo as any."""
         region, wrapped = [], self._graph.wrapped_axes
@@ -229,7 +233,8 @@ class NetworkPlan:
         def measure() -> Measure:
             *_, graph, outputs = self._piece(self._middle(extents))
             boxes = graph.boxes(outputs)
-            return Measure(Placement(graph, boxes).arena_values * self.dtype.itemsize, direct_flops(graph, boxes))
+            placement = Placement(graph, boxes, self._machine.line // self.dtype.itemsize)
+            return Measure(placement.arena_values * self.dtype.itemsize, direct_flops(graph, boxes))
 
         return self._measures.get(tuple(extents), measure)
 
@@ -238,7 +243,7 @@ class NetworkPlan:
         extents = self.fixed_extents or self._space
         *_, graph, outputs = self._piece(self._middle(extents))
         batch = _entries_together(self.activation_bytes(extents), max(self._batch, 1))
-        return ConvPlans(self._shared.convs, self.dtype, graph, batch, outputs)
+        return ConvPlans(self._shared.convs, self.dtype, self._machine, graph, batch, outputs)
 
 
 def times(sizes: Shape) -> str:

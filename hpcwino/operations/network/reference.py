@@ -1,6 +1,7 @@
 """Evaluates an unfused graph in float64 with NumPy alone, as a check on the kernels."""
 
 import itertools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -23,6 +24,7 @@ from hpcwino.operations.network.layers import (
     cut,
     extents_of,
     part_of,
+    volume,
 )
 from hpcwino.operations.network.sampling import ABSENT, Border
 from hpcwino.operations.post import IN_NUMPY
@@ -38,6 +40,27 @@ STEPS: dict[str, Callable[[Array, Any], Any]] = {
     "tanh": lambda x, _: np.tanh(x),
     "elu": lambda x, alpha: np.where(x < 0, alpha * np.expm1(x), x),
 }
+GATHERED_VALUES = 2**20
+# Rough rates.
+FLOP_SECONDS = 3e-11
+VALUE_SECONDS = 2e-9  # for each tap that reads or writes it
+TAP_SECONDS = 2e-5
+LAYER_SECONDS = 1e-3
+
+
+def seconds(graph: Graph, region: Region) -> float:
+    """About how long `evaluate` takes."""
+    boxes, total = graph.boxes(region), 0.0
+    for layer in graph.layers:
+        taps, products, box = 1, 0, boxes[layer.result]
+        if isinstance(layer, Convolution):
+            taps, products = math.prod(layer.filters.shape[2:]), math.prod(layer.filters.shape[:2])
+            box = boxes[layer.source] if isinstance(layer, Transposed) else box
+        elif isinstance(layer, Resample):
+            taps = sum(sampler.table(np.arange(1)).indices.size for sampler in layer.samplers)
+        per_position = max(2 * products * FLOP_SECONDS, (layer.source.channels + layer.result.channels) * VALUE_SECONDS)
+        total += LAYER_SECONDS + taps * (TAP_SECONDS + volume(box) * per_position)
+    return total
 
 
 def evaluate(graph: Graph, x: Array, held: Region, region: Region) -> tuple[Array, float]:
@@ -116,7 +139,8 @@ def _convolve(layer: Convolution, x: Array, held: Region, box: Region) -> Array:
         for tap, window, inputs, outputs in zip(taps, layer.windows, held, box, strict=True):
             coarse, fine = (inputs, outputs) if isinstance(layer, Transposed) else (outputs, inputs)
             shift = tap * window.dilation - window.before
-            pairs = [each for each in coarse if each * window.stride + shift in fine]
+            start, stop = (-((shift - end) // window.stride) for end in (fine.start, fine.stop))
+            pairs = range(max(start, coarse.start), min(stop, coarse.stop))
             if not pairs:
                 break
             first = pairs[0] * window.stride + shift - fine.start
@@ -127,20 +151,25 @@ def _convolve(layer: Convolution, x: Array, held: Region, box: Region) -> Array:
         else:
             target = y[..., *targets]
             columns = x[..., *sources].reshape(len(x), layer.groups, filters.shape[2], -1)
-            target += (np.ascontiguousarray(filters[..., *taps]) @ columns).reshape(target.shape)
+            weights = np.ascontiguousarray(filters[..., *taps])
+            # NumPy's matrix product is slow where it has nothing to sum.
+            target += (weights @ columns if weights.shape[-1] > 1 else weights * columns).reshape(target.shape)
     y += _on_channels(layer.bias, y)
     return y
 
 
 def _resample(layer: Resample, x: Array, held: Region, box: Region) -> Array:
     for axis, (sampler, inputs, outputs) in enumerate(zip(layer.samplers, held, box, strict=True), 2):
-        indices, weights = sampler.table(np.array(outputs))
-        taps = np.moveaxis(x, axis, -1)[..., np.maximum(indices - inputs.start, 0)]
-        if layer.takes_maximum:
-            x = np.where(indices == ABSENT, -np.inf, taps).max(-1)
-        else:
-            x = np.where(indices == ABSENT, layer.fill if isinstance(sampler, Border) else 0, taps * weights).sum(-1)
-        x = np.moveaxis(x, -1, axis)
+        absent = -np.inf if layer.takes_maximum else layer.fill if isinstance(sampler, Border) else 0
+        rows, parts = np.moveaxis(x, axis, -1), []
+        # A table has an entry for each tap of each output, so long windows get short ones.
+        step = max(1, GATHERED_VALUES // (rows[..., 0].size * sampler.table(np.arange(1)).indices.size))
+        for first in range(0, len(outputs), step):
+            indices, weights = sampler.table(np.array(outputs[first : first + step]))
+            taps = rows[..., np.maximum(indices - inputs.start, 0)]
+            taps = np.where(indices == ABSENT, absent, taps if layer.takes_maximum else taps * weights)
+            parts.append(taps.max(-1) if layer.takes_maximum else taps.sum(-1))
+        x = np.moveaxis(np.concatenate(parts, -1), -1, axis)
     return x
 
 

@@ -87,6 +87,12 @@ class Pooling(Sampler):
     def irregular(self) -> int:
         return self.window.span
 
+    def reach(self, outputs: range) -> range:
+        under = self.window.reach(outputs)
+        # Without gaps between the taps there is no need for a table, which a long window makes large.
+        inside = self.window.dilation == 1 and range(max(under.start, 0), min(under.stop, self.size))
+        return inside or super().reach(outputs)
+
     def table(self, outputs: Array) -> Table:
         window = self.window
         indices = outputs[:, None] * window.stride - window.before + np.arange(window.taps) * window.dilation
