@@ -2,6 +2,7 @@
 
 import json
 import math
+import posixpath
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,14 +14,21 @@ import numpy as np
 
 from hpcwino.storage.address import Address
 from hpcwino.storage.boxes import Array, Shape, round_up
-from hpcwino.storage.files import RECORD_GROUP, create_file, is_marked, mark, open_file
-from hpcwino.storage.lookup import follow, links, stored_parts
-from hpcwino.storage.metadata import Carrier, Origin, copy_attributes, is_portable
+from hpcwino.storage.files import LIBRARY_VERSIONS, RECORD_GROUP, is_marked, mark, open_file, reopen_file
+from hpcwino.storage.lookup import find_dataset, follow, links, stored_parts
+from hpcwino.storage.metadata import SourceMetadata as SourceMetadata
+from hpcwino.storage.metadata import carry_over, is_netcdf
+from hpcwino.storage.metadata.attributes import RANGES, is_portable
+from hpcwino.storage.metadata.dimensions import Origins, is_unlimited, max_shape
+from hpcwino.storage.metadata.variables import require_group
 from hpcwino.storage.source import Stamp
 
 COMPRESSIONS = ("gzip", "zstd")
 GZIP_LEVEL = 1  # on shuffled floats, higher levels gain little and take far longer
 MAX_CHUNK_BYTES = 2**32 - 1
+UNIT_BYTES = 2**16  # values share no such unit of the file with anything else
+NETCDF_SUFFIXES = (".nc", ".nc4", ".cdf")
+HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5", ".nxs")
 
 
 @dataclass(frozen=True)
@@ -48,14 +56,7 @@ class Layout:
         return number
 
 
-@dataclass(frozen=True)
-class Heritage:
-    """What a result takes over from its source's file."""
-
-    source: Address
-    origins: tuple[Origin | None, ...]  # per axis of the result; None for new channels
-    keeps_units: bool
-    copies: tuple[str, ...]
+Heritage = SourceMetadata
 
 
 def filter_options(compression: str | None) -> dict[str, Any]:
@@ -93,27 +94,90 @@ def _overlap(one: str, other: str) -> bool:
     return one.startswith(other) or other.startswith(one)
 
 
+def check_type(source: Address, target: Path, dtype: np.dtype[Any]) -> None:
+    """NetCDF has no float16, and its library crashes on one."""
+    suffix = target.suffix.lower()
+    if dtype != np.float16 or suffix in HDF5_SUFFIXES:
+        return
+    with open_file(source.file) as file:
+        if suffix in NETCDF_SUFFIXES or is_netcdf(find_dataset(file, str(source.name))):
+            raise ValueError(
+                f"--out-dtype float16 does not go with {target}, as NetCDF has no such type. "
+                "Use float32, perhaps with --compress, or name the target .h5 for plain HDF5."
+            )
+
+
+def unlimited_axes(source: Address, origins: Origins) -> list[int]:
+    """The axes of a result that come from NetCDF's record dimensions. With any, it needs chunks."""
+    with open_file(source.file) as file:
+        dataset = find_dataset(file, str(source.name))
+        return [axis for axis, origin in enumerate(origins) if is_unlimited(dataset, origin)]
+
+
 def create_result(
-    path: Path, layout: Layout, heritage: Heritage, record: dict[str, Any], weights: Mapping[str, Array]
+    path: Path, layout: Layout, metadata: SourceMetadata, record: dict[str, Any], weights: Mapping[str, Array]
 ) -> None:
     """Write all of a result except its values. Without compression, their place is set aside."""
+    with open_file(metadata.source.file) as source_file:
+        source = find_dataset(source_file, str(metadata.source.name))
+        limits = max_shape(source, metadata.origins, layout.shape) if layout.chunks else None
+        front = {} if layout.compression else {"meta_block_size": _front_bytes(layout, limits)}
+        with h5py.File(path, "w", libver=LIBRARY_VERSIONS, locking=False, track_order=True, **front) as file:
+            require_group(file, posixpath.dirname(layout.name))
+            options = {"chunks": layout.chunks, "maxshape": limits, "track_order": True}
+            options |= filter_options(layout.compression) or {"dcpl": _allocated_at_once()}
+            fill = np.nan if is_netcdf(source) else None
+            dataset = file.create_dataset(layout.name, layout.shape, layout.dtype, fillvalue=fill, **options)
+            # A dataset without a name holds the rest of the values' last unit, and vanishes when it is closed.
+            rest = 0 if layout.compression else -layout.raw_bytes % UNIT_BYTES
+            gap = file.create_dataset(None, (rest,), np.uint8, dcpl=_allocated_at_once())
+            carry_over(source_file, dataset, metadata)
+            mark(group := require_group(file, RECORD_GROUP), "result")
+            for name, array in weights.items():
+                require_group(file, f"{RECORD_GROUP}/weights")[quote(name, safe="")] = array
+            group.attrs["record"] = json.dumps({**record, "contents": list(links(file))})
+            file.flush()
+            gap.id.close()
+
+
+def _allocated_at_once() -> h5py.h5p.PropDCID:
     plist = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
     plist.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
-    if not layout.compression:
-        plist.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-    options = {"chunks": layout.chunks, "dcpl": plist, **filter_options(layout.compression)}
-    with create_file(path) as file, open_file(heritage.source.file) as source:
-        dataset = file.create_dataset(layout.name, layout.shape, layout.dtype, **options)
-        copy_attributes(source, file, skip={"default"})  # NeXus's pointer to a group that is not here
-        carrier = Carrier(file)
-        for name in heritage.copies:
-            carrier.copy(source[name], name)
-        carrier.describe(source[heritage.source.name], dataset, heritage.origins, heritage.keeps_units)
-        group = file.create_group(RECORD_GROUP)
-        mark(group, "result")
-        for name, array in weights.items():
-            group[f"weights/{quote(name, safe='')}"] = array
-        group.attrs["record"] = json.dumps({**record, "contents": list(links(file))})
+    plist.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+    return plist
+
+
+def _front_bytes(layout: Layout, limits: tuple[int | None, ...] | None) -> int:
+    """Room for headers and for the index of a dataset that can grow, which HDF5 would else put between its chunks."""
+    if limits is None:
+        return UNIT_BYTES
+    # One unlimited axis gives an array of addresses. More give a half-full B-tree of addresses and places.
+    entry_bytes = 10 if limits.count(None) == 1 else 20 * (1 + len(limits))
+    return UNIT_BYTES + round_up(entry_bytes * (layout.raw_bytes // layout.chunk_bytes), UNIT_BYTES)
+
+
+def valid_range(path: Path, layout: Layout) -> tuple[float, float] | None:
+    """What a result's attributes claim of its values. Rounding and padding can take a mean beyond it."""
+    with open_file(path) as file:
+        attributes = file[layout.name].attrs
+        limits = {name: np.ravel(attributes[name]).tolist() for name in RANGES if name in attributes}
+    lows = [values[0] for name, values in limits.items() if name != "valid_max"]
+    highs = [values[-1] for name, values in limits.items() if name != "valid_min"]
+    return (max(lows, default=-math.inf), min(highs, default=math.inf)) if limits else None
+
+
+def leaves_range(values: Array, layout: Layout, limits: tuple[float, float]) -> bool:
+    extremes = np.array([np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)])
+    with np.errstate(over="ignore"):
+        least, most = extremes.astype(layout.dtype).tolist()
+    return bool(least < limits[0] or most > limits[1])
+
+
+def drop_range(path: Path, layout: Layout) -> None:
+    """Or NetCDF's readers would mask the values that lie outside."""
+    with reopen_file(path) as file:
+        for name in RANGES:
+            file[layout.name].attrs.pop(name, None)
 
 
 def read_record(path: Path) -> dict[str, Any] | None:
@@ -145,10 +209,9 @@ def data_offset(path: Path, layout: Layout) -> int:
         dataset = file[layout.name].id
         if not layout.chunks:
             return int(dataset.get_offset())
-        # Allocated early and unfiltered, chunks get the format's "implicit index": they lie in order.
-        first = dataset.get_chunk_info_by_coord((0,) * len(layout.shape)).byte_offset
-        corner = tuple((length - 1) // side * side for length, side in zip(layout.shape, layout.chunks, strict=True))
-        last = dataset.get_chunk_info_by_coord(corner).byte_offset
+        # Allocated early and unfiltered, chunks lie in order, unless something has come between them.
+        count = layout.raw_bytes // layout.chunk_bytes
+        first, last = (dataset.get_chunk_info(index).byte_offset for index in (0, count - 1))
     if last != first + layout.raw_bytes - layout.chunk_bytes:
         raise OSError(f"HDF5 {h5py.version.hdf5_version} did not place the chunks of {path} in order.")
     return int(first)

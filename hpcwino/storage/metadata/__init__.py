@@ -1,0 +1,82 @@
+"""What a result takes over from its source's file: attributes, coordinates, parent groups and copies."""
+
+import posixpath
+from dataclasses import dataclass
+
+import h5py
+import numpy as np
+
+from hpcwino.storage import packing
+from hpcwino.storage.address import Address
+from hpcwino.storage.lookup import find_dataset, follow, links
+from hpcwino.storage.metadata import nexus
+from hpcwino.storage.metadata.attributes import RANGES, Change, copy_attributes
+from hpcwino.storage.metadata.dimensions import Origin, Origins, scale_of
+from hpcwino.storage.metadata.variables import Carrier, require_group
+
+__all__ = ["Origin", "SourceMetadata", "carry_over", "is_netcdf"]
+
+
+@dataclass(frozen=True)
+class SourceMetadata:
+    source: Address
+    origins: Origins  # per axis of the result; None for new channels
+    keeps_units: bool
+    copies: tuple[str, ...]
+
+
+def is_netcdf(dataset: h5py.Dataset) -> bool:
+    """By its conventions, since old releases of NetCDF leave no mark in the file."""
+    has_scales = any(scale_of(dataset, axis) is not None for axis in range(dataset.ndim))
+    return (
+        has_scales or "_NCProperties" in dataset.file.attrs or any(map(dataset.attrs.__contains__, packing.ATTRIBUTES))
+    )
+
+
+def carry_over(file: h5py.File, result: h5py.Dataset, metadata: SourceMetadata) -> None:
+    """Fill the result's file with what still holds of the source's `file`."""
+    name = str(metadata.source.name)
+    source = find_dataset(file, name)
+    change = Change(source, metadata.origins, has_new_values=True, keeps_units=metadata.keeps_units)
+    copy_attributes(source, result, change, skip={*packing.ATTRIBUTES, *RANGES, *nexus.OF_FIELDS})
+    if is_netcdf(source):
+        result.attrs["_FillValue"] = np.full(1, np.nan, result.dtype)
+    if metadata.keeps_units and not packing.packing_of(source).changes_values:
+        _copy_ranges(source, result)
+
+    copies = {path: node for copy in metadata.copies for path, node in _members(file, copy)}
+    carrier = Carrier(result.file, copies)
+    carrier.describe(source, result, change)
+    parents = _pair_parents(follow(file, name)[:-1], name, result)
+    for theirs, ours in parents:
+        copy_attributes(theirs, ours, change, skip=nexus.pointers(theirs))
+    nexus.point_to(result, parents, change, carrier)
+
+    described = {ours.name for _, ours in parents} | copies.keys()
+    for path, node in copies.items():
+        carrier.copy(node, path)
+        while (path := posixpath.dirname(path)) != "/" and path not in described:
+            copy_attributes(file[path], require_group(result.file, path), skip=nexus.pointers(file[path]))
+            described.add(path)
+
+
+def _copy_ranges(source: h5py.Dataset, result: h5py.Dataset) -> None:
+    """In the result's type, as NetCDF's readers expect."""
+    for name, size in RANGES.items():
+        limits = np.asarray(source.attrs.get(name, ()))
+        if limits.dtype.kind in "iuf" and limits.size == size:
+            with np.errstate(over="ignore"):
+                result.attrs[name] = limits.astype(result.dtype)
+
+
+def _members(file: h5py.File, name: str) -> list[tuple[str, h5py.HLObject]]:
+    inside = links(file[name], name) if isinstance(file[name], h5py.Group) else ()
+    return [(path, file[path]) for path in (name, *inside)]
+
+
+def _pair_parents(theirs: list[h5py.Group], name: str, result: h5py.Dataset) -> list[tuple[h5py.Group, h5py.Group]]:
+    """The source's groups with the result's: from the root down, but the two that hold the values go together."""
+    ours = follow(result.file, result.name)[:-1]
+    if len(theirs) == 1 or name.startswith(result.parent.name.rstrip("/") + "/"):
+        return list(zip(theirs, ours, strict=False))
+    return [*zip(theirs[:-1], ours[:-1], strict=False), (theirs[-1], ours[-1])]

@@ -1,0 +1,76 @@
+"""A variable's dimensions, as NetCDF-4 keeps them in HDF5, and where a result's axes lie on them."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import h5py
+import numpy as np
+
+from hpcwino.storage.lookup import attribute_words
+
+BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable."
+NOT_A_SCALE = "_nc4_non_coord_"  # NetCDF's prefix for a variable that only shares a dimension's name
+
+
+class Origin(NamedTuple):
+    """Index i of an axis of the result lies at first + i * step on an axis of the source."""
+
+    axis: int
+    first: float
+    step: float
+    length: int
+
+    @property
+    def last(self) -> float:
+        return self.first + (self.length - 1) * self.step
+
+    def is_within(self, length: int) -> bool:
+        """Whether each index falls on a value of the source."""
+        return self.first % 1 == 0 and self.step % 1 == 0 and self.first >= 0 and self.last < length
+
+
+Origins = tuple[Origin | None, ...]
+
+
+def unchanged(dataset: h5py.Dataset) -> tuple[Origin, ...]:
+    return tuple(Origin(axis, 0, 1, length) for axis, length in enumerate(dataset.shape or ()))
+
+
+def ancestors(node: h5py.HLObject) -> Iterator[h5py.Group]:
+    """The nearest first."""
+    while node.name != "/":
+        yield (node := node.parent)
+
+
+def scale_of(dataset: h5py.Dataset, axis: int) -> h5py.Dataset | None:
+    """The dataset that stands for an axis's dimension."""
+    if dataset.is_scale:
+        return _scale_by_number(dataset, axis) if axis else dataset
+    try:
+        scale = dataset.dims[axis][0] if len(dataset.dims[axis]) else None
+    except (RuntimeError, KeyError, OSError):  # copying a dataset between files leaves such references
+        return None
+    return scale if scale is not None and scale.name and scale.ndim else None
+
+
+def _scale_by_number(dataset: h5py.Dataset, axis: int) -> h5py.Dataset | None:
+    """HDF5 attaches no scale to a scale, so NetCDF numbers the dimensions of one that has several."""
+    numbers = np.ravel(dataset.attrs.get("_Netcdf4Coordinates", ()))[axis : axis + 1].tolist()
+    nodes = (node for group in ancestors(dataset) for node in group.values() if isinstance(node, h5py.Dataset))
+    scales = (node for node in nodes if node.is_scale and "_Netcdf4Dimid" in node.attrs)
+    return next((scale for scale in scales if scale.attrs["_Netcdf4Dimid"] in numbers), None)
+
+
+def is_bare(scale: h5py.Dataset) -> bool:
+    return " ".join(attribute_words(scale, "NAME")).startswith(BARE_DIMENSION)
+
+
+def is_unlimited(dataset: h5py.Dataset, origin: Origin | None) -> bool:
+    scale = scale_of(dataset, origin.axis) if origin else None
+    return scale is not None and scale.maxshape[0] is None
+
+
+def max_shape(dataset: h5py.Dataset, origins: Origins, shape: tuple[int, ...]) -> tuple[int | None, ...] | None:
+    """For `create_dataset`: None unless an axis comes from an unlimited dimension."""
+    sides = tuple(None if is_unlimited(dataset, origin) else side for origin, side in zip(origins, shape, strict=True))
+    return sides if None in sides else None

@@ -1,0 +1,83 @@
+"""NeXus's way from the root to the default plot: `default`, `signal` and `axes`, made true of a result."""
+
+import posixpath
+import re
+from collections.abc import Sequence
+
+import h5py
+import numpy as np
+
+from hpcwino.storage.lookup import attribute_words
+from hpcwino.storage.metadata.attributes import Change, write_text
+from hpcwino.storage.metadata.variables import Carrier
+
+OF_FIELDS = ("target", "uncertainties", "errors", "depends_on")
+OF_GROUPS = ("default", "signal", "auxiliary_signals", "default_slice", "target", "depends_on")
+INDICES = "_indices"
+NO_AXIS = "."
+
+
+def pointers(group: h5py.Group) -> set[str]:
+    """The attributes that name the group's members."""
+    if "NX_class" not in group.attrs and "signal" not in group.attrs:
+        return {"default"}
+    return {*OF_GROUPS, "axes", *(name for name in group.attrs if str(name).endswith(INDICES))}
+
+
+def point_to(
+    result: h5py.Dataset, parents: Sequence[tuple[h5py.Group, h5py.Group]], change: Change, carrier: Carrier
+) -> None:
+    """`parents` pairs groups of the source with those of the result."""
+    theirs, ours = parents[-1]
+    source = change.source
+    if "signal" in source.attrs:  # the older convention, which names the axes on the field
+        result.attrs.pop("axes", None)
+    is_plot = "signal" in theirs.attrs or attribute_words(theirs, "NX_class") == ["NXdata"]
+    if not is_plot or ours != result.parent:
+        return
+    write_text(ours, "signal", posixpath.basename(result.name), like=theirs)
+    for old, new in parents[:-1]:
+        if "default" in old.attrs:
+            write_text(new, "default", posixpath.relpath(result.name, new.name).split("/")[0], like=old)
+    signal = theirs.get(" ".join(attribute_words(theirs, "signal")) or source.name)
+    if isinstance(signal, h5py.Dataset) and signal.shape == source.shape:
+        _carry_axes(theirs, ours, change, carrier)
+
+
+def _carry_axes(theirs: h5py.Group, ours: h5py.Group, change: Change, carrier: Carrier) -> None:
+    holder = theirs if "axes" in theirs.attrs else change.source
+    texts = np.ravel(holder.attrs.get("axes", ())).tolist()
+    texts = [text.decode(errors="replace") if isinstance(text, bytes) else str(text) for text in texts]
+    names = [name.strip() for text in texts for name in re.split("[:,]", text)]
+    spans = {name: [axis for axis, other in enumerate(names) if other == name] for name in names}
+    for key in filter(lambda key: str(key).endswith(INDICES), theirs.attrs):
+        spans[key.removesuffix(INDICES)] = list(map(int, re.findall(r"\d+", " ".join(attribute_words(theirs, key)))))
+    places = {origin.axis: place for place, origin in enumerate(change.origins) if origin}
+    axes = [NO_AXIS] * len(change.origins)
+    for name, span in spans.items():
+        field = theirs.get(name) if name else None
+        if isinstance(field, h5py.Dataset) and (made := _axis(field, name, span, ours, change, carrier)) is not None:
+            ours.attrs[made + INDICES] = np.squeeze([places[axis] for axis in span])
+            for axis in span:
+                if name in (names[axis : axis + 1] if len(names) == change.source.ndim else names):
+                    axes[places[axis]] = made
+    if names:
+        ours.attrs["axes"] = axes
+
+
+def _axis(
+    field: h5py.Dataset, name: str, span: list[int], group: h5py.Group, change: Change, carrier: Carrier
+) -> str | None:
+    """The name of an axis's values on the result's grid, if they can be had there."""
+    if field.ndim != len(span):
+        return None
+    origins = []
+    for own, axis in enumerate(span):
+        origin = change.origin_on(axis)
+        if origin is None or (extra := field.shape[own] - change.source.shape[axis]) not in (0, 1):
+            return None
+        # A histogram's axis has one more value: its edges, which lie half a step around the outputs.
+        first = origin.first + extra * (1 - origin.step) / 2
+        origins.append(origin._replace(axis=own, first=first, length=origin.length + extra))
+    made = carrier.variable(field, tuple(origins), group, name=name)
+    return None if made is None else str(posixpath.basename(made.name))

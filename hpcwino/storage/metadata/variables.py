@@ -1,0 +1,256 @@
+"""Carries dimensions, coordinates and copies into a result's file, in the form that NetCDF-4 gives them."""
+
+import itertools
+import posixpath
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import h5py
+import numpy as np
+
+from hpcwino.storage.files import RECORD_GROUP
+from hpcwino.storage.lookup import attribute_words, filters_of, load_filters
+from hpcwino.storage.metadata import resampling
+from hpcwino.storage.metadata.attributes import REFERENCES, Change, copy_attributes, is_portable, write_text
+from hpcwino.storage.metadata.dimensions import (
+    BARE_DIMENSION,
+    NOT_A_SCALE,
+    Origin,
+    ancestors,
+    is_bare,
+    is_unlimited,
+    max_shape,
+    scale_of,
+    unchanged,
+)
+
+OF_CELLS = ("bounds", "climatology", "cell_measures")  # a stride makes other cells
+COMPRESSED_BYTES = 2**16
+
+
+def require_group(file: h5py.File, path: str) -> h5py.Group:
+    """NetCDF writes only to files in which every group tracks the order of creation."""
+    if path not in file:
+        require_group(file, posixpath.dirname(path)).create_group(posixpath.basename(path), track_order=True)
+    return file[path]
+
+
+def variable_name(dataset: h5py.Dataset) -> str:
+    return str(posixpath.basename(dataset.name).removeprefix(NOT_A_SCALE))
+
+
+class Carrier:
+    """Fills one new file. Each variable and dimension is made once for each group and grid."""
+
+    def __init__(self, file: h5py.File, copies: Mapping[str, h5py.HLObject]) -> None:
+        self._file, self._copies = file, copies
+        self._variables: dict[tuple[Any, ...], h5py.Dataset] = {}
+        self._dimensions: dict[tuple[Any, ...], h5py.Dataset] = {}
+        self._numbers = itertools.count()
+
+    def copy(self, source: h5py.HLObject, path: str) -> None:
+        """One of the copies, as it is."""
+        group = require_group(self._file, path if isinstance(source, h5py.Group) else posixpath.dirname(path))
+        if isinstance(source, h5py.Group):
+            copy_attributes(source, group)
+        elif isinstance(source, h5py.Dataset) and not (source.is_scale and is_bare(source)):
+            made = self.variable(source, unchanged(source), group, name=posixpath.basename(path))
+            if path not in self._file:
+                self._file[path] = made
+
+    def describe(self, source: h5py.Dataset, target: h5py.Dataset, change: Change) -> None:
+        """Give a dataset the source's dimensions, and the variables that the source names."""
+        if not target.is_scale:
+            self._attach_dimensions(source, target, change)
+        for attribute in REFERENCES:
+            entries = [self._entry(words, attribute, target.parent, change) for words in _entries(source, attribute)]
+            if any(entries) and (all(entries) or attribute != "formula_terms"):
+                write_text(target, attribute, " ".join(filter(None, entries)), like=source)
+
+    def variable(
+        self,
+        source: h5py.Dataset,
+        origins: tuple[Origin, ...],
+        group: h5py.Group,
+        extents: Sequence[int] | None = None,
+        name: str | None = None,
+    ) -> h5py.Dataset | None:
+        """The source on another grid, if it can be had there. `extents` count unwritten records too."""
+        key = (source, origins, group.name)
+        if key in self._variables:
+            return self._variables[key]
+        extents = extents or source.shape or ()
+        is_picked = all(map(Origin.is_within, origins, extents))
+        if not is_portable(source.id) or not (is_picked or resampling.can_interpolate(source)):
+            return None
+        load_filters(source)
+        name = name or posixpath.basename(source.name)
+        if source.is_scale and source.ndim > 1:
+            name = NOT_A_SCALE + name
+        path = self._free_path(group, name, source if origins == unchanged(source) else None)
+        dtype = source.dtype if is_picked else resampling.interpolated_type(source, origins[0], extents[0])
+        made = self._variables[key] = self._create(source, path, origins, dtype)
+        if not is_picked:
+            resampling.interpolate(source, made, origins[0], extents[0])
+        elif origins:
+            resampling.pick(source, made, origins)
+        if source.is_scale and source.ndim == 1:
+            self._make_scale(made, " ".join(attribute_words(source, "NAME")))
+        change = Change(source, origins)
+        self._copy_attributes(source, made, change)
+        self.describe(source, made, change)
+        return made
+
+    def _create(self, source: h5py.Dataset, path: str, origins: tuple[Origin, ...], dtype: Any) -> h5py.Dataset:
+        if source.id.get_type().committed():  # NetCDF hides a variable whose type has no name
+            self._name_type(source)
+        if not origins:
+            return self._file.create_dataset(path, data=source[()], dtype=dtype, track_order=True)
+        shape = tuple(origin.length for origin in origins)
+        options: dict[str, Any] = {"maxshape": max_shape(source, origins, shape), "track_order": True}
+        if filters_of(source) and source.size * source.dtype.itemsize > COMPRESSED_BYTES:
+            options |= {"chunks": tuple(map(min, source.chunks, shape)), "compression": "gzip"}
+        if resampling.has_fill_value(source):
+            options["fillvalue"] = source.fillvalue if dtype == source.dtype else np.nan
+        return self._file.create_dataset(path, shape, dtype, **options)
+
+    def _name_type(self, source: h5py.Dataset) -> None:
+        name = h5py.h5i.get_name(source.id.get_type())
+        if name and (path := posixpath.basename(name.decode())) not in self._file:
+            self._file[path] = source.dtype
+
+    def _copy_attributes(self, source: h5py.Dataset, made: h5py.Dataset, change: Change) -> None:
+        markers = {"_FillValue", "missing_value"} if made.dtype != source.dtype else set()
+        link = {"target"} if made.name != source.name else set()  # NeXus's path of the original
+        copy_attributes(source, made, change, skip=markers | link)
+        if markers and np.isnan(made.fillvalue):
+            made.attrs["_FillValue"] = [np.nan]
+
+    def _attach_dimensions(self, source: h5py.Dataset, target: h5py.Dataset, change: Change) -> None:
+        scales = [scale_of(source, origin.axis) if origin else None for origin in change.origins]
+        for axis, (origin, scale) in enumerate(zip(change.origins, scales, strict=True)):
+            label = source.dims[origin.axis].label if origin else ""
+            if label:
+                target.dims[axis].label = label
+            if origin and scale is not None:
+                target.dims[axis].attach_scale(self._dimension(source, scale, origin, target.parent))
+            elif any(scale is not None for scale in scales):  # NetCDF wants a dimension on every axis or none
+                name = label.replace("/", "_") or (f"axis_{axis}" if origin else "channel")
+                target.dims[axis].attach_scale(self._bare_dimension(target.parent, name, target.shape[axis]))
+
+    def _dimension(self, source: h5py.Dataset, scale: h5py.Dataset, origin: Origin, group: h5py.Group) -> h5py.Dataset:
+        """With its coordinate, where there is one that fits."""
+        own, extent = origin._replace(axis=0), source.shape[origin.axis]
+        key, can_grow = (scale, own, group.name), is_unlimited(source, origin)
+        if key not in self._dimensions:
+            has_values = not is_bare(scale) and (can_grow or extent == len(scale))
+            made = self.variable(scale, (own,), group, [extent]) if has_values and scale.ndim == 1 else None
+            if made is None:
+                made = self._bare_dimension(group, posixpath.basename(scale.name), own.length, can_grow)
+            self._dimensions[key] = made
+            if has_values and scale.ndim > 1 and scale != source:  # such as names, in characters
+                self.variable(scale, (own, *unchanged(scale)[1:]), group)
+        return self._dimensions[key]
+
+    def _bare_dimension(self, group: h5py.Group, name: str, length: int, can_grow: bool = False) -> h5py.Dataset:
+        path, limit = self._free_path(group, name), (None,) if can_grow else None
+        dimension = self._file.create_dataset(path, (length,), "f4", maxshape=limit, track_order=True)
+        self._make_scale(dimension, f"{BARE_DIMENSION}{length:10d}")
+        return dimension
+
+    def _make_scale(self, dataset: h5py.Dataset, title: str) -> None:
+        dataset.make_scale(title)
+        dataset.attrs["_Netcdf4Dimid"] = np.int32(next(self._numbers))  # or they shift when a dimension is added
+
+    def _free_path(self, group: h5py.Group, name: str, copied: h5py.Dataset | None = None) -> str:
+        """The paths of the copies are kept for them."""
+
+        def is_free(path: str) -> bool:
+            holder = self._copies.get(path)
+            is_kept = (
+                holder is not None and holder != copied and not (isinstance(holder, h5py.Dataset) and is_bare(holder))
+            )
+            return path not in self._file and path != RECORD_GROUP and not is_kept
+
+        path = posixpath.join(group.name, name)
+        return next(filter(is_free, itertools.chain([path], (f"{path}_{number}" for number in itertools.count(1)))))
+
+    def _entry(self, words: list[str], attribute: str, group: h5py.Group, change: Change) -> str | None:
+        """An entry such as "lat" or "crs: x y", by the names here, if all that it names can be carried."""
+        kept = []
+        for word in words:
+            name, colon, _ = word.partition(":")
+            if not colon or attribute == "grid_mapping":
+                if (made := self._companion(name, attribute, group, change)) is None:
+                    return None
+                name = variable_name(made)
+            kept.append(name + colon)
+        return " ".join(kept)
+
+    def _companion(self, name: str, attribute: str, group: h5py.Group, change: Change) -> h5py.Dataset | None:
+        """A variable that the changed dataset names, such as a curved grid's latitudes."""
+        companion = _find(change.source, name)
+        if companion is None or (placed := _place(companion, change)) is None:
+            return None
+        origins, extents = placed
+        if attribute == "ancillary_variables" and (change.has_new_values or companion not in self._copies.values()):
+            return None
+        if attribute in OF_CELLS and any(origin.step != 1 for origin in origins):
+            return None
+        is_measure = companion.is_scale or (attribute == "coordinates" and "units" in companion.attrs)
+        if not is_measure and not all(map(Origin.is_within, origins, extents)):
+            return None
+        if not origins and (attribute == "grid_mapping" or "grid_mapping_name" in companion.attrs):
+            return self._grid_mapping(companion, group, change)
+        return self.variable(companion, origins, group, extents)
+
+    def _grid_mapping(self, source: h5py.Dataset, group: h5py.Group, change: Change) -> h5py.Dataset | None:
+        """It has no axes, but its attributes speak of those of the changed dataset."""
+        if change.keeps_grid:
+            return self.variable(source, (), group)
+        key = (source, change.origins, group.name)
+        if key not in self._variables:
+            path = self._free_path(group, posixpath.basename(source.name))
+            self._variables[key] = self._create(source, path, (), source.dtype)
+            copy_attributes(source, self._variables[key], replace(change, has_new_values=False, keeps_units=True))
+        return self._variables[key]
+
+
+def _entries(source: h5py.Dataset, attribute: str) -> list[list[str]]:
+    """A word with a colon starts an entry. Without any, each word is one."""
+    entries: list[list[str]] = []
+    for word in " ".join(attribute_words(source, attribute)).replace(":", ": ").split():
+        if entries and entries[-1][0].endswith(":") and not word.endswith(":"):
+            entries[-1].append(word)
+        else:
+            entries.append([word])
+    return entries
+
+
+def _find(source: h5py.Dataset, name: str) -> h5py.Dataset | None:
+    """By CF's rules: a path starts at the dataset's group, and a bare name is in the nearest group that has it."""
+    folder, name = posixpath.split(name)
+    groups = [posixpath.join(source.parent.name, folder)] if folder else [group.name for group in ancestors(source)]
+    for group, prefix in itertools.product(groups, (NOT_A_SCALE, "")):
+        node = source.file.get(posixpath.normpath(posixpath.join(group, prefix + name)))
+        if isinstance(node, h5py.Dataset) and not is_bare(node):
+            return node
+    return None
+
+
+def _place(companion: h5py.Dataset, change: Change) -> tuple[tuple[Origin, ...], list[int]] | None:
+    """Its origins and full extents. It follows the changed dataset along the dimensions that they share."""
+    source = change.source
+    shared = {scale_of(source, axis): axis for axis in range(len(source.shape or ()))}
+    origins, extents = list(unchanged(companion)), list(companion.shape or ())
+    for axis, length in enumerate(extents):
+        if (scale := scale_of(companion, axis)) is None:
+            if not change.keeps_grid:
+                return None
+        elif scale in shared:
+            origin, extent = change.origin_on(shared[scale]), source.shape[shared[scale]]
+            if origin is None or (length != extent and not is_unlimited(source, origin)):
+                return None
+            origins[axis], extents[axis] = origin._replace(axis=axis), extent
+    return tuple(origins), extents
