@@ -34,8 +34,9 @@ def open_finished(result: str, moved_source: str | None = None) -> Finished:
     if address.name not in (None, name):
         raise ValueError(f"the result in {address.file} is {name}, not {address.name}.")
     file, dataset = parse_address(moved_source) if moved_source else (_find(recorded, address.file), None)
-    source = describe_source(Address(file, dataset or recorded["dataset"]))
-    output = describe_source(Address(address.file, name))
+    nodata = tuple(recorded["nodata"]) if "nodata" in recorded else None
+    source = describe_source(Address(file, dataset or recorded["dataset"]), nodata)
+    output = describe_source(Address(address.file, name), nodata=())  # as stored, whatever its attributes would mask
     for found, expected in ((source, recorded), (output, record["output"])):
         if found.shape != tuple(expected["shape"]):
             raise ValueError(

@@ -31,11 +31,12 @@ def fingerprint(
     types = [task.plan.dtype.name, (options.out_dtype or task.plan.dtype).name]
     output = [name, options.compress, options.chunks, options.copy]
     facts = task.plan.facts()
+    nodata = [] if source.nodata is None else [source.nodata]  # only if given, as format 1 knew none
     return {
         "source": _digest([source.address.name, source.shape, files]),
         "weights": _digest(weights),
-        "options": _digest([recipe.kind, recipe.options, task.source_axes.letters, types, output]),
-        "kernels": _digest([VERSION, *(facts.get(fact) for fact in BITS_FACTS)]),
+        "options": _digest([recipe.kind, recipe.options, task.source_axes.letters, types, output, *nodata]),
+        "kernels": _digest([VERSION, *(facts.get(fact) for fact in (*BITS_FACTS, "geometry"))]),
     }
 
 

@@ -18,6 +18,7 @@ IMAGE_SIDE = 1024
 LINE_POINTS = 2**14
 PIECE_VALUES = 2**22
 CACHE_BYTES = 2**27
+TITLE_COLUMNS, TITLE_LINES = 44, 4
 HOLE_COLOUR = "#d62728"
 
 
@@ -66,8 +67,17 @@ def draw(result: Finished, path: Path, index: Sequence[int] | None) -> None:
         else:
             _draw_image(panel, values, *lengths[-2:])
         place = ", ".join(":" if at is None else str(at) for at in plane)
-        panel.set_title(f"{source.address.file.name}:{source.address.name}[{place}]", parse_math=False)
+        title = _wrapped(f"{source.address.file.name}:{source.address.name}[{place}]")
+        panel.set_title(title, parse_math=False, family="monospace", size=10)
     figure.savefig(path, dpi=130)
+
+
+def _wrapped(title: str) -> str:
+    """In lines that are no wider than a panel. One that is too long even so loses its middle."""
+    half = TITLE_COLUMNS * TITLE_LINES // 2
+    if len(title) > 2 * half:
+        title = f"{title[: half - 1]}…{title[-half:]}"
+    return "\n".join(title[at : at + TITLE_COLUMNS] for at in range(0, len(title), TITLE_COLUMNS))
 
 
 def _draw_image(panel: Any, values: Array, height: int, width: int) -> None:
@@ -81,3 +91,4 @@ def _draw_image(panel: Any, values: Array, height: int, width: int) -> None:
     image = panel.imshow(values, cmap="gray", vmin=low, vmax=high, extent=extent, aspect=aspect)
     panel.set_facecolor(HOLE_COLOUR)  # shows through where a value is not finite
     panel.figure.colorbar(image, ax=panel, shrink=0.8)
+    panel.set_anchor("N")  # so that the title is above the colour bar, whatever the image's shape

@@ -14,7 +14,7 @@ import numpy as np
 
 from hpcwino.storage.address import Address
 from hpcwino.storage.boxes import Array, Shape, round_up
-from hpcwino.storage.files import LIBRARY_VERSIONS, RECORD_GROUP, is_marked, mark, open_file, reopen_file
+from hpcwino.storage.files import LIBRARY_VERSIONS, RECORD_GROUP, UNIT, is_marked, mark, open_file, reopen_file
 from hpcwino.storage.lookup import find_dataset, follow, links, stored_parts
 from hpcwino.storage.metadata import SourceMetadata as SourceMetadata
 from hpcwino.storage.metadata import carry_over, is_netcdf
@@ -26,7 +26,6 @@ from hpcwino.storage.source import Stamp
 COMPRESSIONS = ("gzip", "zstd")
 GZIP_LEVEL = 1  # on shuffled floats, higher levels gain little and take far longer
 MAX_CHUNK_BYTES = 2**32 - 1
-UNIT_BYTES = 2**16  # values share no such unit of the file with anything else
 NETCDF_SUFFIXES = (".nc", ".nc4", ".cdf")
 HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5", ".nxs")
 
@@ -117,7 +116,7 @@ def unlimited_axes(source: Address, origins: Origins) -> list[int]:
 def create_result(
     path: Path, layout: Layout, metadata: SourceMetadata, record: dict[str, Any], weights: Mapping[str, Array]
 ) -> None:
-    """Write all of a result except its values. Without compression, their place is set aside."""
+    """Write all of a result except its values. Without compression, their place is set aside, in whole units."""
     with open_file(metadata.source.file) as source_file:
         source = find_dataset(source_file, str(metadata.source.name))
         limits = max_shape(source, metadata.origins, layout.shape) if layout.chunks else None
@@ -129,7 +128,7 @@ def create_result(
             fill = np.nan if is_netcdf(source) else None
             dataset = file.create_dataset(layout.name, layout.shape, layout.dtype, fillvalue=fill, **options)
             # A dataset without a name holds the rest of the values' last unit, and vanishes when it is closed.
-            rest = 0 if layout.compression else -layout.raw_bytes % UNIT_BYTES
+            rest = 0 if layout.compression else -layout.raw_bytes % UNIT
             gap = file.create_dataset(None, (rest,), np.uint8, dcpl=_allocated_at_once())
             carry_over(source_file, dataset, metadata)
             mark(group := require_group(file, RECORD_GROUP), "result")
@@ -150,10 +149,10 @@ def _allocated_at_once() -> h5py.h5p.PropDCID:
 def _front_bytes(layout: Layout, limits: tuple[int | None, ...] | None) -> int:
     """Room for headers and for the index of a dataset that can grow, which HDF5 would else put between its chunks."""
     if limits is None:
-        return UNIT_BYTES
+        return UNIT
     # One unlimited axis gives an array of addresses. More give a half-full B-tree of addresses and places.
     entry_bytes = 10 if limits.count(None) == 1 else 20 * (1 + len(limits))
-    return UNIT_BYTES + round_up(entry_bytes * (layout.raw_bytes // layout.chunk_bytes), UNIT_BYTES)
+    return UNIT + round_up(entry_bytes * (layout.raw_bytes // layout.chunk_bytes), UNIT)
 
 
 def valid_range(path: Path, layout: Layout) -> tuple[float, float] | None:
