@@ -23,7 +23,7 @@ export FLIB_CNTL_BARRIER_ERR=FALSE XOS_MMM_L_PAGING_POLICY=demand:demand:demand
 
 # Every rank reads Python's modules, so Fugaku's LLIO should keep copies beside the nodes. It takes at most
 # 16,384 files, and none that this job has opened: Python must not start before this.
-module_folders() {
+python_paths() {
     local environment base folders folder
     environment=$(dirname "$(command -v "$1")")/..
     base=$(dirname "$(readlink -f "$environment/bin/python3")")/..
@@ -31,13 +31,13 @@ module_folders() {
     for folder in {"$environment","$base"}/lib*/python3*/site-packages ${folders[@]+"${folders[@]}"}; do
         realpath -qez "$folder"/{hpcwino,numpy,h5py,hdf5plugin,mpi4py,onnx,google,ml_dtypes}{,.libs} || true
     done
-    realpath -qez "$base"/lib*/python3*/
+    realpath -qez "$(command -v "$1")" "$environment/bin/python3" "$base"/lib*/{python3*/,libpython3*}
 }
 if command -v llio_transfer >/dev/null; then
     export PYTHONDONTWRITEBYTECODE=1
-    module_folders hpcwino | grep -zv '^/usr/' |
-        xargs -0r -I FOLDER find FOLDER \( -name 'test*' -o -name site-packages -o -name idlelib \) -type d -prune \
-            -o -type f \( -name '*.py' -o -name '*.pyc' -o -name '*.so*' \) ! -name '*.opt-?.pyc' -print0 |
+    python_paths hpcwino | grep -zv '^/usr/' |
+        xargs -0r -I @ find @ \( -name 'test*' -o -name site-packages -o -name idlelib \) -type d -prune \
+            -o -type f \( -name '*.py' -o -name '*.pyc' -o -name '*.so*' -o -path '*/bin/*' \) ! -name '*.opt-*' -print0 |
         sort -zu | head -zn 16384 | xargs -0r -n 100 llio_transfer ||
         echo "Some of Python's modules are read from the second-layer storage."
 fi

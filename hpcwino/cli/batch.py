@@ -26,7 +26,7 @@ def counts(text: str) -> list[int]:
 def add_site_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("site").add_argument
     add("--site", type=Path, metavar="FILE", help="the site's settings, in TOML (default: $HPCWINO_SITE)")
-    add("--scheduler", choices=SCHEDULERS, help="default: the site's, else local")
+    add("--scheduler", type=str.lower, choices=SCHEDULERS, help="default: the site's, else local")
     add("--threads", type=count, metavar="N", help="per rank")
     add("--time", metavar="HH:MM:SS", help="the limit of one job")
     parser.add_argument("run_arguments", nargs="+", metavar="-- RUN-ARGUMENTS", help="see `hpcwino run --help`")

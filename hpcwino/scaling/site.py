@@ -109,6 +109,8 @@ def load_site(path: Path | None, **overrides: Any) -> Site:
         raise ValueError(f'{path} holds no settings. Give it at least a scheduler, such as scheduler = "slurm".')
     if isinstance(settings.get("time"), datetime.time):
         settings["time"] = settings["time"].isoformat()
+    if isinstance(settings.get("scheduler"), str):
+        settings["scheduler"] = settings["scheduler"].lower()
     overrides = {key: value for key, value in overrides.items() if value is not None}
     _check(settings, f"{path}: ")
     _check(overrides, "")

@@ -19,6 +19,10 @@ def test_options_override_the_file_and_the_file_overrides_fugaku(tmp_path):
     assert (site.ranks_per_node, site.threads, site.seconds) == (4, 6, 600)
 
 
+def test_a_scheduler_may_be_spelled_as_its_makers_do(tmp_path):
+    assert site_of(tmp_path, 'scheduler = "PJM"').ranks_per_node == 4
+
+
 def test_the_queue_follows_the_size(tmp_path):
     site = site_of(tmp_path, "queue = { large = 1000, small = 384 }", scheduler="pjm")
     assert [site.queue_for(ranks) for ranks in (1, 1536, 1537)] == ["small", "small", "large"]
