@@ -28,9 +28,7 @@ class SourceMetadata:
 def is_netcdf(dataset: h5py.Dataset) -> bool:
     """By its conventions, since old releases of NetCDF leave no mark in the file."""
     has_scales = any(scale_of(dataset, axis) is not None for axis in range(dataset.ndim))
-    return (
-        has_scales or "_NCProperties" in dataset.file.attrs or any(map(dataset.attrs.__contains__, packing.ATTRIBUTES))
-    )
+    return has_scales or "_NCProperties" in dataset.file.attrs
 
 
 def carry_over(file: h5py.File, result: h5py.Dataset, metadata: SourceMetadata) -> None:

@@ -79,6 +79,7 @@ class Change:
     origins: Origins
     has_new_values: bool = False
     keeps_units: bool = True
+    follows: "Change | None" = None  # for a coordinate, the change of the dataset that it serves
 
     @cached_property
     def keeps_grid(self) -> bool:
@@ -88,10 +89,11 @@ class Change:
         """Of the result's axis that comes from this one of the source."""
         return next((origin for origin in self.origins if origin and origin.axis == axis), None)
 
-    def falsifies(self, name: str) -> bool:
-        """Whether the new values do."""
+    def falsifies(self, name: str, attribute: h5py.h5a.AttrID) -> bool:
+        """Whether the new values do. One offset is that of the values, and several are a position."""
+        is_of_units = describes_units(name) or (name == "offset" and attribute.shape in ((), (1,)))
         is_stale = self.has_new_values and describes_stored_values(name)
-        return bool(is_stale or (not self.keeps_units and describes_units(name)))
+        return bool(is_stale or (is_of_units and not self.keeps_units))
 
 
 def copy_attributes(
@@ -102,7 +104,7 @@ def copy_attributes(
         name, attribute = str(key), source.attrs.get_id(key)
         if is_structure(name) or name in REFERENCES or name in skip or not is_portable(attribute):
             continue
-        if change and change.falsifies(name):
+        if change and change.falsifies(name, attribute):
             continue
         if not change or change.keeps_grid or holds_on_any_grid(name):
             target.attrs.create(key, _value(source, key), dtype=attribute.dtype)

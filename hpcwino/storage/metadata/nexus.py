@@ -79,5 +79,5 @@ def _axis(
         # A histogram's axis has one more value: its edges, which lie half a step around the outputs.
         first = origin.first + extra * (1 - origin.step) / 2
         origins.append(origin._replace(axis=own, first=first, length=origin.length + extra))
-    made = carrier.variable(field, tuple(origins), group, name=name)
+    made = carrier.variable(field, tuple(origins), group, change, name=name)
     return None if made is None else str(posixpath.basename(made.name))

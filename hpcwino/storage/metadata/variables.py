@@ -73,6 +73,7 @@ class Carrier:
         source: h5py.Dataset,
         origins: tuple[Origin, ...],
         group: h5py.Group,
+        follows: Change | None = None,
         extents: Sequence[int] | None = None,
         name: str | None = None,
     ) -> h5py.Dataset | None:
@@ -97,7 +98,7 @@ class Carrier:
             resampling.pick(source, made, origins)
         if source.is_scale and source.ndim == 1:
             self._make_scale(made, " ".join(attribute_words(source, "NAME")))
-        change = Change(source, origins)
+        change = Change(source, origins, follows=follows and (follows.follows or follows))
         self._copy_attributes(source, made, change)
         self.describe(source, made, change)
         return made
@@ -134,23 +135,24 @@ class Carrier:
             if label:
                 target.dims[axis].label = label
             if origin and scale is not None:
-                target.dims[axis].attach_scale(self._dimension(source, scale, origin, target.parent))
+                target.dims[axis].attach_scale(self._dimension(scale, origin, target.parent, change))
             elif any(scale is not None for scale in scales):  # NetCDF wants a dimension on every axis or none
                 name = label.replace("/", "_") or (f"axis_{axis}" if origin else "channel")
                 target.dims[axis].attach_scale(self._bare_dimension(target.parent, name, target.shape[axis]))
 
-    def _dimension(self, source: h5py.Dataset, scale: h5py.Dataset, origin: Origin, group: h5py.Group) -> h5py.Dataset:
+    def _dimension(self, scale: h5py.Dataset, origin: Origin, group: h5py.Group, change: Change) -> h5py.Dataset:
         """With its coordinate, where there is one that fits."""
+        source = change.source
         own, extent = origin._replace(axis=0), source.shape[origin.axis]
         key, can_grow = (scale, own, group.name), is_unlimited(source, origin)
         if key not in self._dimensions:
             has_values = not is_bare(scale) and (can_grow or extent == len(scale))
-            made = self.variable(scale, (own,), group, [extent]) if has_values and scale.ndim == 1 else None
+            made = self.variable(scale, (own,), group, change, [extent]) if has_values and scale.ndim == 1 else None
             if made is None:
                 made = self._bare_dimension(group, posixpath.basename(scale.name), own.length, can_grow)
             self._dimensions[key] = made
             if has_values and scale.ndim > 1 and scale != source:  # such as names, in characters
-                self.variable(scale, (own, *unchanged(scale)[1:]), group)
+                self.variable(scale, (own, *unchanged(scale)[1:]), group, change)
         return self._dimensions[key]
 
     def _bare_dimension(self, group: h5py.Group, name: str, length: int, can_grow: bool = False) -> h5py.Dataset:
@@ -179,14 +181,14 @@ class Carrier:
     def _entry(self, words: list[str], attribute: str, group: h5py.Group, change: Change) -> str | None:
         """An entry such as "lat" or "crs: x y", by the names here, if all that it names can be carried."""
         kept = []
-        for word in words:
+        for word in reversed(words):  # so that no mapping is carried without its coordinates
             name, colon, _ = word.partition(":")
             if not colon or attribute == "grid_mapping":
                 if (made := self._companion(name, attribute, group, change)) is None:
                     return None
                 name = variable_name(made)
             kept.append(name + colon)
-        return " ".join(kept)
+        return " ".join(reversed(kept))
 
     def _companion(self, name: str, attribute: str, group: h5py.Group, change: Change) -> h5py.Dataset | None:
         """A variable that the changed dataset names, such as a curved grid's latitudes."""
@@ -202,8 +204,8 @@ class Carrier:
         if not is_measure and not all(map(Origin.is_within, origins, extents)):
             return None
         if not origins and (attribute == "grid_mapping" or "grid_mapping_name" in companion.attrs):
-            return self._grid_mapping(companion, group, change)
-        return self.variable(companion, origins, group, extents)
+            return self._grid_mapping(companion, group, change.follows or change)
+        return self.variable(companion, origins, group, change, extents)
 
     def _grid_mapping(self, source: h5py.Dataset, group: h5py.Group, change: Change) -> h5py.Dataset | None:
         """It has no axes, but its attributes speak of those of the changed dataset."""
@@ -241,16 +243,19 @@ def _find(source: h5py.Dataset, name: str) -> h5py.Dataset | None:
 
 def _place(companion: h5py.Dataset, change: Change) -> tuple[tuple[Origin, ...], list[int]] | None:
     """Its origins and full extents. It follows the changed dataset along the dimensions that they share."""
-    source = change.source
-    shared = {scale_of(source, axis): axis for axis in range(len(source.shape or ()))}
+    shared = {
+        scale_of(each.source, axis): (each.origin_on(axis), extent)
+        for each in filter(None, (change.follows, change))
+        for axis, extent in enumerate(each.source.shape or ())
+    }
     origins, extents = list(unchanged(companion)), list(companion.shape or ())
     for axis, length in enumerate(extents):
         if (scale := scale_of(companion, axis)) is None:
             if not change.keeps_grid:
                 return None
         elif scale in shared:
-            origin, extent = change.origin_on(shared[scale]), source.shape[shared[scale]]
-            if origin is None or (length != extent and not is_unlimited(source, origin)):
+            origin, extent = shared[scale]
+            if origin is None or (length != extent and scale.maxshape[0] is not None):
                 return None
             origins[axis], extents[axis] = origin._replace(axis=axis), extent
     return tuple(origins), extents
