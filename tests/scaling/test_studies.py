@@ -176,6 +176,6 @@ def test_edited_scripts_are_kept_and_another_study_is_refused(tmp_path, capsys):
 )
 def test_bad_input_is_refused_before_any_file_is_made(tmp_path, capsys, options, job, message):
     make_job(tmp_path)
-    assert scale("--ranks", "1", *options, job=job) == 2
+    assert scale(*["--ranks", "1"] * ("--ranks" not in options), *options, job=job) == 2
     assert message in capsys.readouterr().err
     assert not Path("study").exists()
