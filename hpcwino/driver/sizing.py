@@ -8,6 +8,7 @@ from hpcwino.driver.grid import Grid, share_out
 from hpcwino.driver.units import format_bytes, format_shape
 from hpcwino.operations.protocol import Shape
 from hpcwino.storage.boxes import PAGE, round_up, run_values
+from hpcwino.storage.files import UNIT
 
 GOOD_BYTES = 2**27  # of a block's input and output, per thread, since they all meet at its end
 HUGE_BYTES = 2**29
@@ -25,11 +26,12 @@ CHUNK_BYTES = 2**21
 
 def choose_extents(footprint: Footprint, memory: int, ranks: int, threads: int) -> Shape:
     """The extents of a block. If none fits in `memory`, the smallest."""
-    extents, units = _start(footprint)
+    extents, units = largest_block(footprint)
     while halves := list(_halves(footprint, extents, units)):
         half = min(halves, key=footprint.seconds_per_value)
         fits = footprint.data_bytes(extents) <= memory and footprint.memory(extents) <= memory
-        if fits and not _gains(footprint, extents, half, memory, ranks, threads):
+        # A half may need more than its whole, where it cannot do without a cache of chunks.
+        if fits and (not _gains(footprint, extents, half, memory, ranks, threads) or footprint.memory(half) > memory):
             break
         extents = half
     return extents
@@ -43,7 +45,7 @@ def check_memory(footprint: Footprint, extents: Shape, memory: int, reason: str 
         )
 
 
-def _start(footprint: Footprint) -> tuple[Shape, Shape]:
+def largest_block(footprint: Footprint) -> tuple[Shape, Shape]:
     """The largest block, and what each of its sides must be a multiple of."""
     task = footprint.task
     extents = list(task.shape)
@@ -59,9 +61,10 @@ def _halves(footprint: Footprint, extents: Shape, units: Shape) -> Iterator[Shap
     sides = zip(footprint.task.shape, extents, units, footprint.source_chunks(), strict=True)
     for axis, (length, side, unit, chunk) in enumerate(sides):
         half = -(-length // (2 * -(-length // side)))  # even parts, so that the last is no sliver
-        # Where it costs little, a cut falls between the output's pages, so that its blocks share none.
-        pages = PAGE // math.gcd(PAGE, footprint.out_dtype.itemsize * math.prod(footprint.task.shape[axis + 1 :]))
-        unit = math.lcm(unit, pages) if pages * unit <= half // 16 else unit
+        # Where it costs little, a cut falls between the output file's units or pages, so that its blocks share none.
+        stride = footprint.out_dtype.itemsize * math.prod(footprint.task.shape[axis + 1 :])
+        aligned = (math.lcm(unit, size // math.gcd(size, stride)) for size in (UNIT, PAGE))
+        unit = next((step for step in aligned if step <= half // 16), unit)
         for step in dict.fromkeys((math.lcm(unit, chunk), unit)):
             if round_up(half, step) < side:
                 yield (*extents[:axis], round_up(half, step), *extents[axis + 1 :])

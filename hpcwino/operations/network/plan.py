@@ -1,6 +1,7 @@
 """The plan of a network whose blocks equal the whole image."""
 
 import collections
+import copy
 import functools
 import itertools
 import math
@@ -88,9 +89,11 @@ class NetworkPlan:
         self.output_shape: Shape = (shape[0], self._graph.output.channels, *self._space)
         self.axis_maps = self._graph.output.maps
         self._whole_flops = direct_flops(self._graph, self._graph.boxes(tuple(map(range, self._space))))
+        self._typical = block or self._space  # the block for which the convolutions choose their tiles
         self._programs: Recent[Program] = Recent(8)
-        self._measures: Recent[Measure] = Recent(64)
-        self._inputs: Recent[Region] = Recent(8)
+        self._fitted: Recent[NetworkPlan] = Recent(64)
+        self._measures: Recent[Measure] = Recent(256)
+        self._inputs: Recent[Region] = Recent(256)
 
     @functools.cached_property
     def alignment(self) -> Shape:
@@ -104,6 +107,17 @@ class NetworkPlan:
     @property
     def halo(self) -> Shape:
         return self._shared.lowering.halo
+
+    def for_blocks(self, extents: Shape) -> "NetworkPlan":
+        """This plan with the tiles that suit such blocks. Smaller tiles also take less memory."""
+
+        def fit() -> NetworkPlan:
+            plan = copy.copy(self)
+            plan._typical, plan._programs, plan._fitted = extents, Recent(8), Recent(1)
+            vars(plan).pop("_conv_plans", None)
+            return plan
+
+        return self if self.fixed_extents or extents == self._typical else self._fitted.get(extents, fit)
 
     def needs(self, region: Region) -> tuple[tuple[range, ...], ...]:
         return tuple((part,) for part in self._piece(region).inputs)
@@ -240,7 +254,7 @@ class NetworkPlan:
 
     @functools.cached_property
     def _conv_plans(self) -> ConvPlans:
-        extents = self.fixed_extents or self._space
+        extents = self._typical
         *_, graph, outputs = self._piece(self._middle(extents))
         batch = _entries_together(self.activation_bytes(extents), max(self._batch, 1))
         return ConvPlans(self._shared.convs, self.dtype, self._machine, graph, batch, outputs)
