@@ -10,7 +10,7 @@ from hpcwino.driver.options import parse_options
 from hpcwino.driver.ranks import Ranks
 from hpcwino.operations.conv import Conv
 from hpcwino.operations.kernel import Kernel
-from hpcwino.operations.named import is_kernel_name, named_kernel
+from hpcwino.operations.named import Name, is_kernel_name
 from hpcwino.operations.network import Network
 from hpcwino.operations.protocol import Array, Operation
 from hpcwino.storage.address import parse_address
@@ -160,9 +160,9 @@ def _read_bias(text: str) -> Array:
     return bias.bias
 
 
-def _read_kernel(text: str, axes: str | None) -> Array:
+def _read_kernel(text: str, axes: str | None) -> Array | Name:
     address = parse_address(text)
     looks_like_file = address.name is not None or "." in text.partition(":")[0] or os.path.exists(text)
     if is_kernel_name(text) or not looks_like_file:
-        return named_kernel(text, min(count_space_axes((axes or "").lower()), 3) or 2)
+        return Name(text, min(count_space_axes((axes or "").lower()), 3) or 2)
     return read_array(address)

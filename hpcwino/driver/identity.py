@@ -8,7 +8,8 @@ import numpy as np
 
 from hpcwino.driver.options import Options
 from hpcwino.driver.task import Task
-from hpcwino.operations.protocol import Recipe
+from hpcwino.operations.lines import OuterProduct
+from hpcwino.operations.protocol import Array, Recipe, Shape
 from hpcwino.storage.source import Source, Stamp
 from hpcwino.version import VERSION
 
@@ -20,14 +21,18 @@ def _digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
+def _array_digest(array: Array | OuterProduct) -> tuple[Shape, str, str]:
+    digest = hashlib.sha256()
+    for part in array.slabs() if isinstance(array, OuterProduct) else [array]:
+        digest.update(np.ascontiguousarray(part).data)
+    return array.shape, array.dtype.str, digest.hexdigest()
+
+
 def fingerprint(
     recipe: Recipe, task: Task, source: Source, files: list[Stamp], name: str, options: Options
 ) -> Fingerprint:
     """A digest for each aspect of a job, so that a refusal can say which differs."""
-    weights = {
-        key: (array.shape, array.dtype.str, hashlib.sha256(np.ascontiguousarray(array).data).hexdigest())
-        for key, array in recipe.arrays.items()
-    }
+    weights = {key: _array_digest(array) for key, array in (recipe.expanded or recipe.arrays).items()}
     types = [task.plan.dtype.name, (options.out_dtype or task.plan.dtype).name]
     output = [name, options.compress, options.chunks, options.copy]
     facts = task.plan.facts()

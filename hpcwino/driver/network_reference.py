@@ -27,10 +27,13 @@ class NetworkReference:
         is_exact = not network.runs_on_patches
         self._extents = block_extents(plan, ACTIVATION_BYTES) if is_exact else plan.alignment
         self.positions = max(1, OUTPUT_VALUES // channels)
-        self.seconds_per_position = plan.reference_seconds(self._extents) / math.prod(map(min, self._extents, outputs))
-        self.seconds_per_box = plan.reference_seconds((1,) * len(space))
+        self._seconds_per_position = plan.reference_seconds(self._extents) / math.prod(map(min, self._extents, outputs))
+        self._seconds_per_box = plan.reference_seconds((1,) * len(space))
         # Per space axis, the inputs for each output, and those that a box reads beyond them.
         self.reach = tuple((each.step, 2 * halo) for each, halo in zip(plan.axis_maps, plan.halo, strict=True))
+
+    def seconds(self, extents: Shape) -> float:
+        return self._seconds_per_box + math.prod(extents) * self._seconds_per_position
 
     def expect(self, fetch: Callable[[tuple[Array, ...]], Array], region: Region) -> Interval:
         exact = None

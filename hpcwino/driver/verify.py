@@ -12,17 +12,17 @@ from hpcwino.driver.axes import Axes
 from hpcwino.driver.finished import Finished
 from hpcwino.driver.grid import Box, Grid
 from hpcwino.driver.intervals import Interval, through_steps
-from hpcwino.driver.reference import REFERENCES
+from hpcwino.driver.reference import REFERENCES, runs
 from hpcwino.driver.sampling import select
+from hpcwino.driver.verify_costs import Costs, cache_bytes
 from hpcwino.operations.post import parse_steps
 from hpcwino.operations.protocol import Array, Recipe
 from hpcwino.storage.boxes import shape_of
 from hpcwino.storage.reader import Reader
 from hpcwino.storage.result import read_weights
 
-BUDGET_SECONDS = 5.0  # by the reference's own estimate, so that the samples do not depend on the machine
+BUDGET_SECONDS = 5.0
 LISTED_FAULTS = 5
-CACHE_BYTES = 2**27
 
 Coverage = Literal["samples", "seams", "all"]
 
@@ -59,14 +59,17 @@ def verify(result: Finished, coverage: Coverage = "samples", seed: int = 0) -> V
         raise ValueError(f"this hpcwino cannot verify a {operation['kind']}. Upgrade it.")
     dtype, steps = np.dtype(operation["dtype"]), parse_steps(operation["options"].get("post", ""))
     recipe = Recipe(operation["kind"], operation["options"], read_weights(output.address.file))
-    reference = REFERENCES[recipe.kind](recipe, result.source_axes.of_space(result.source.shape), dtype)
-    affordable = math.inf if coverage == "all" else BUDGET_SECONDS / reference.seconds_per_position
+    space = result.source_axes.of_space(result.source.shape)
+    reference = REFERENCES[recipe.kind](recipe, space, dtype, result.record["plan"])
+    costs, budget = Costs(result, reference), math.inf if coverage == "all" else BUDGET_SECONDS
     grid = Grid(output.shape, tuple(result.record["block"]))
-    halo = reference.seconds_per_box / reference.seconds_per_position
-    selection = select(grid, axes, reference.positions, affordable, seed, all_seams=coverage == "seams", halo=halo)
+    selection = select(grid, axes, costs, budget, seed, all_seams=coverage == "seams")
     verdict = Verdict(selection.description)
     channels = result.source_axes.operation_shape(result.source.shape)[1]
-    with Reader(result.source, CACHE_BYTES) as source, Reader(output, CACHE_BYTES) as stored:
+    with (
+        Reader(result.source, cache_bytes(result.source, costs.inputs(selection.extents))) as source,
+        Reader(output, cache_bytes(output, selection.extents)) as stored,
+    ):
         for box in selection.boxes:
             batch = axes.of_batch(box)
             fetch = functools.partial(_fetch, source, result.source_axes, batch, channels, dtype)
@@ -84,8 +87,8 @@ def _fetch(
     """Reads each run of indices once, as a wrapped window may need both ends of a long axis."""
     distinct = [np.unique(along) for along in indices]
     stored = np.empty(axes.arrange(shape_of(batch), channels, [len(along) for along in distinct]), dtype)
-    for runs in itertools.product(*map(_runs, distinct)):
-        spans, places = zip(*runs, strict=True)
+    for parts in itertools.product(*map(_runs, distinct)):
+        spans, places = zip(*parts, strict=True)
         place = axes.arrange([slice(None)] * len(batch), slice(None), places)
         source.read(axes.arrange(batch, range(channels), spans), stored[place])
     x = axes.as_operand(stored).astype(np.float64)
@@ -96,5 +99,7 @@ def _fetch(
 
 
 def _runs(indices: Array) -> list[tuple[range, slice]]:
-    ends = [0, *(np.flatnonzero(np.diff(indices) > 1) + 1).tolist(), len(indices)]
-    return [(range(indices[a], indices[b - 1] + 1), slice(a, b)) for a, b in itertools.pairwise(ends)]
+    """Each run, and its place among the indices."""
+    spans = runs(indices)
+    ends = itertools.accumulate(map(len, spans))
+    return [(span, slice(end - len(span), end)) for span, end in zip(spans, ends, strict=True)]

@@ -2,10 +2,9 @@
 
 import abc
 import inspect
-import itertools
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -13,10 +12,12 @@ from numpy.typing import ArrayLike, DTypeLike
 from hpcwino.kernels.transposing import copy_transposed
 from hpcwino.operations import arguments
 from hpcwino.operations.precision import compute_dtype
-from hpcwino.operations.protocol import Array, Plan, Region, Shape
+from hpcwino.operations.protocol import Array, Plan, Shape
 from hpcwino.operations.scratch import aligned_empty
 from hpcwino.operations.threads import ThreadLimit, threads_for
+from hpcwino.operations.window_plan import PiecewisePlan
 from hpcwino.planning.geometry import round_up
+from hpcwino.planning.pieces import piece_extents, pieces_of
 
 # Arrays that the kernels cannot take as they are go through copies of about this size.
 COPY_BYTES = 16 << 20
@@ -77,15 +78,17 @@ class BaseOperation(abc.ABC):
 
     def _apply_whole(self, plan: Plan, x: Array, out: Array) -> None:
         """Both arrays are (batch, channel, *space), of any stride; x is of any real type."""
+        plan = cast("PiecewisePlan", plan)
         reads_in_place = x.dtype == plan.dtype and x.flags.aligned and not _channels_last(x)
         writes_in_place = out.strides[-1] == out.itemsize and out.flags.aligned
         if not reads_in_place and x.size * out.itemsize <= COPY_BYTES:
             x, reads_in_place = self._copied(x, plan.dtype), True
         if reads_in_place and writes_in_place:
-            plan.apply(_needed(plan, x, whole := tuple(map(range, out.shape[2:]))), whole, out)
+            plan.apply(plan.needed(x, whole := tuple(map(range, out.shape[2:]))), whole, out)
             return
-        for images, region in _pieces(plan, max(x.size, out.size) * out.itemsize):
-            source = _needed(plan, x[images], region)
+        for piece in _copied_pieces(plan, max(x.size, out.size) * out.itemsize):
+            images, region = _as_slice(piece[0]), piece[1:]
+            source = plan.needed(x[images], region)
             target = out[(images, slice(None), *map(_as_slice, region))]
             result = target if writes_in_place else np.empty(target.shape, plan.dtype)
             plan.apply(source if reads_in_place else self._copied(source, plan.dtype), region, result)
@@ -131,25 +134,9 @@ def _as_slice(indices: range) -> slice:
     return slice(indices.start, indices.stop)
 
 
-def _needed(plan: Plan, x: Array, region: Region) -> Array:
-    for axis, pieces in enumerate(plan.needs(region), 2):
-        if len(pieces[0]) < x.shape[axis]:
-            parts = [x[(*[slice(None)] * axis, _as_slice(piece))] for piece in pieces]
-            x = parts[0] if len(parts) == 1 else np.concatenate(parts, axis)
-    return x
-
-
-def _pieces(plan: Plan, size: int) -> Iterator[tuple[slice, Region]]:
-    """Whole images where they are small enough, else boxes, cut along the outer axes first."""
-    batch, _, *space = plan.output_shape
-    images = max(1, batch * COPY_BYTES // size)
-    excess = size / (batch * COPY_BYTES)
-    cuts = []
-    for length, alignment in zip(space, plan.alignment, strict=True):
-        # Slabs no thinner than this keep their halos a small part of the copy.
-        step = min(length, round_up(max(16, math.ceil(length / max(excess, 1))), alignment))
-        cuts.append([range(start, min(start + step, length)) for start in range(0, length, step)])
-        excess /= length / step
-    for first in range(0, batch, images):
-        for region in itertools.product(*cuts):
-            yield slice(first, first + images), region
+def _copied_pieces(plan: PiecewisePlan, size: int) -> Iterator[tuple[range, ...]]:
+    """Boxes of (batch, *space), none so thin that its halos would be most of the copy."""
+    whole = (plan.output_shape[0], *plan.output_shape[2:])
+    multiples = [round_up(max(16, halo), step) for halo, step in zip(plan.halos, plan.alignment, strict=True)]
+    extents = piece_extents(whole, math.prod(whole) * COPY_BYTES / size, plan.halos, multiples)
+    return pieces_of(tuple(map(range, whole)), extents)

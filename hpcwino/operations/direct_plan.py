@@ -10,7 +10,7 @@ from hpcwino.operations.filter_forms import FilterForms
 from hpcwino.operations.protocol import Array, Region, Shape, Work
 from hpcwino.operations.window_plan import Setting, WindowPlan
 from hpcwino.planning.algorithm import direct_cycles
-from hpcwino.planning.geometry import ceil_div
+from hpcwino.planning.geometry import ceil_div, round_up
 from hpcwino.planning.groups import thread_parts
 from hpcwino.planning.staging import (
     BAND_ROWS,
@@ -66,6 +66,11 @@ class DirectPlan(WindowPlan):
             "algorithm": self.algorithm + (self.reason and f", because {self.reason}"),
             **super()._description(),
         }
+
+    def _slowest_cycles(self, cycles: float) -> float:
+        """Lanes idle in short rows."""
+        row = self.layer.axes[2].outputs
+        return cycles * round_up(row, self.machine.lanes(self.layer.itemsize)) / row
 
     def _may_read_in_place(self, row: int) -> bool:
         return self.layer.axes[2].stride == 1 and row >= VECTORS_IN_PLACE * self.machine.lanes(self.layer.itemsize)
@@ -134,8 +139,8 @@ class SweepPlan(DirectPlan):
         holes: Holes | None = None,
     ) -> None:
         """`weights` has a row for each filter, in the order of the sweeps' weights."""
-        super().__init__(setting, sum(len(set(sweep.weights.tolist())) for sweep in sweeps))
         self._sweeps, self._weights, self._bias, self._holes = sweeps, weights, bias, holes
+        super().__init__(setting, sum(len(set(sweep.weights.tolist())) for sweep in sweeps))
         if len(sweeps) > 1:
             self.algorithm = "separable"
         self._stencil = -1 if holes else stencil_kind(self.layer, sweeps, self.machine)
@@ -163,6 +168,10 @@ class SweepPlan(DirectPlan):
             plan["input_loads"], positions = len(first.terms), load_positions(first, layer)
         stanzas = np.concatenate([sweep.stanzas for sweep in sweeps])
         return self.engine.DirectProgram(plan, load_offsets(sweeps, layer, staging), positions, stanzas, self._steps)
+
+    def _slowest_cycles(self, cycles: float) -> float:
+        """Each sweep but the last also covers the later ones' halos, and holes take a second sum."""
+        return super()._slowest_cycles(cycles) * len(self._sweeps) * (2 if self._holes else 1)
 
     def _operands(self) -> tuple[Array, ...]:
         return self._weights, self._bias

@@ -9,14 +9,20 @@ from numpy.typing import ArrayLike, DTypeLike
 from hpcwino.operations import arguments
 from hpcwino.operations.base import BaseOperation, checked_dtype
 from hpcwino.operations.direct_plan import Holes, SweepPlan
-from hpcwino.operations.named import named_axes, named_kernel
+from hpcwino.operations.line_plan import LinePlan
+from hpcwino.operations.lines import MAX_EXPANDED_TAPS, OuterProduct, factorise, is_kept_as_lines
+from hpcwino.operations.named import Name, named_axes, named_kernel
 from hpcwino.operations.post import parse_steps
+from hpcwino.operations.precision import FLOAT64
 from hpcwino.operations.protocol import Array, Recipe, Shape
 from hpcwino.operations.recent import Recent
-from hpcwino.operations.window_plan import Setting, space_axes
+from hpcwino.operations.window_plan import PiecewisePlan, Setting, space_axes
 from hpcwino.planning.geometry import Axis, Layer
 from hpcwino.planning.machine import Machine, this_machine
-from hpcwino.planning.sweeps import separable_sweeps, whole_sweep
+from hpcwino.planning.sweeps import line_sweeps, lines_save_time, whole_sweep
+
+# A separable kernel with a larger window takes a pass over the data for each line.
+MOST_SWEPT_TAPS = 1 << 18
 
 
 class Kernel(BaseOperation):
@@ -30,7 +36,7 @@ class Kernel(BaseOperation):
 
     def __init__(
         self,
-        kernel: ArrayLike | str,
+        kernel: ArrayLike | str | Name | OuterProduct,
         *,
         padding: Any = "same",
         boundary: Any = "symmetric",
@@ -40,54 +46,83 @@ class Kernel(BaseOperation):
         threads: int | None = None,
     ) -> None:
         super().__init__(threads)
-        values = named_kernel(kernel, named_axes(kernel)) if isinstance(kernel, str) else kernel
-        self._kernel = arguments.weights_array(values, "the kernel")
-        if not 1 <= self.kernel.ndim <= 3:
-            raise ValueError(f"the kernel has the shape {self.kernel.shape}, but must have 1 to 3 axes.")
+        flip = arguments.flag(flip, "flip")
+        if isinstance(kernel, str):
+            kernel = Name(kernel, named_axes(kernel))
+        if isinstance(kernel, Name):
+            # SciPy's even box reaches further back than forward, so its centring zero must come last when applied.
+            is_centred = isinstance(padding, str) and padding == "same"
+            kernel = named_kernel(*kernel, (int(flip), int(not flip)) if is_centred else (0, 0))
+        self._given = kernel if isinstance(kernel, OuterProduct) else arguments.weights_array(kernel, "the kernel")
+        self._taps: Shape = self._given.shape
+        if not 1 <= len(self._taps) <= 3:
+            raise ValueError(f"the kernel has the shape {self._taps}, but must have 1 to 3 axes.")
+        self._weights = self._given
+        if not isinstance(self._given, OuterProduct) and is_kept_as_lines(self._taps):
+            self._weights = factorise(self._given, FLOAT64) or self._given
         self._steps = parse_steps(post)
         self._options: dict[str, Any] = {
             "padding": arguments.padding(padding, self.space_axes),
             "boundary": arguments.boundaries(boundary, self.space_axes),
-            "flip": arguments.flag(flip, "flip"),
+            "flip": flip,
             "missing": arguments.choice(missing, "missing", ("propagate", "renormalize")),
             "post": post,
         }
-        if missing == "renormalize" and (not self._has_one_sign() or not np.isfinite(self.kernel).all()):
+        if missing == "renormalize" and not self._has_one_sign():
+            least, most = self._range()
             raise ValueError(
                 "missing='renormalize' takes a weighted mean, so the weights must be finite, of one sign "
-                f"and not all zero, but they range from {self.kernel.min():g} to {self.kernel.max():g}."
+                f"and not all zero, but they range from {least:g} to {most:g}."
             )
-        self._plans: Recent[SweepPlan] = Recent(16)
+        self._plans: Recent[PiecewisePlan] = Recent(16)
 
     @property
     def kernel(self) -> Array:
-        return arguments.read_only(self._kernel)
+        """A large named kernel is built on each use."""
+        return arguments.read_only(self._given.expanded() if isinstance(self._given, OuterProduct) else self._given)
 
     @property
     def space_axes(self) -> int:
-        return self._kernel.ndim
+        return len(self._taps)
 
     @property
     def keeps_units(self) -> bool:
-        return not self._steps and self._has_one_sign() and math.isclose(self.kernel.sum(), 1, rel_tol=1e-5)
+        return not self._steps and self._has_one_sign() and math.isclose(self._sum(), 1, rel_tol=1e-5)
 
-    def plan(self, shape: Shape, dtype: DTypeLike = np.float32, machine: Machine | None = None) -> SweepPlan:
+    def plan(self, shape: Shape, dtype: DTypeLike = np.float32, machine: Machine | None = None) -> PiecewisePlan:
         """The plan for data of this shape and type. One for another `machine` can be shown, but not run."""
         key = (tuple(shape), np.dtype(dtype), machine or this_machine())
         return self._plans.get(key, lambda: self._new_plan(*key))
 
     def recipe(self) -> Recipe:
         options = {name: arguments.as_json(value) for name, value in self._options.items()}
-        return Recipe("kernel", options, {"kernel": self.kernel})
+        if not isinstance(self._weights, OuterProduct):
+            return Recipe("kernel", options, {"kernel": self.kernel})
+        lines = {name: arguments.read_only(line) for name, line in self._weights.arrays().items()}
+        is_expandable = not isinstance(self._given, OuterProduct) or math.prod(self._taps) <= MAX_EXPANDED_TAPS
+        return Recipe("kernel", options, lines, {"kernel": self._given} if is_expandable else None)
 
     def _output_shape(self, shape: Shape, planned: Shape) -> Shape:
-        return shape[: -self.kernel.ndim] + planned[2:]
+        return shape[: -len(self._taps)] + planned[2:]
+
+    def _factors(self) -> tuple[Array, ...]:
+        """Arrays whose outer product is the kernel."""
+        return self._weights.lines if isinstance(self._weights, OuterProduct) else (self._weights,)
+
+    def _sum(self) -> float:
+        return math.prod(float(factor.sum(dtype=np.float64)) for factor in self._factors())
+
+    def _range(self) -> tuple[float, float]:
+        ends = OuterProduct(tuple(np.array([factor.min(), factor.max()]) for factor in self._factors())).expanded()
+        return float(ends.min()), float(ends.max())
 
     def _has_one_sign(self) -> bool:
-        return bool((self.kernel > 0).any() != (self.kernel < 0).any())
+        """And finite, and not all zero."""
+        least, most = self._range()
+        return (least < 0) != (most > 0) and math.isfinite(most - least)
 
-    def _new_plan(self, shape: Shape, data_dtype: DTypeLike, machine: Machine) -> SweepPlan:
-        axes, taps, flip = self.space_axes, self.kernel.shape, self._options["flip"]
+    def _new_plan(self, shape: Shape, data_dtype: DTypeLike, machine: Machine) -> PiecewisePlan:
+        axes, taps, flip = self.space_axes, self._taps, self._options["flip"]
         if len(shape) < axes:
             raise ValueError(f"the data has the shape {shape}, but the kernel of shape {taps} has more axes.")
         dtype = checked_dtype(shape, data_dtype, axes)
@@ -99,17 +134,19 @@ class Kernel(BaseOperation):
         windows = tuple(Axis(taps=n, boundary=mode) for n, mode in zip(taps, self._options["boundary"], strict=True))
         batch = math.prod(shape[:-axes])
         layer = Layer(batch, 1, 1, 1, space_axes(shape[-axes:], padding, windows), dtype.itemsize)
-
-        kernel = (np.flip(self.kernel) if flip else self.kernel).reshape((1,) * (3 - axes) + taps)
-        with np.errstate(over="ignore"):
-            if separable := separable_sweeps(layer, kernel.astype(dtype)):
-                sweeps, weights = separable
-            else:
-                sweeps = [whole_sweep(layer, kernel != 0)]
-                weights = kernel.ravel()[sweeps[0].weights]
-            weights = weights.astype(dtype)
-        holes = None
-        if self._options["missing"] == "renormalize":
-            holes = Holes((0,) * (3 - axes) + centre, float(kernel.sum(dtype=np.float64)))
         setting = Setting(self._thread_limit, layer, axes, dtype, machine, self._steps)
-        return SweepPlan(setting, sweeps, weights, np.zeros(1, dtype), holes)
+        holes = Holes((0,) * (3 - axes) + centre, self._sum()) if self._options["missing"] == "renormalize" else None
+
+        factors = [np.flip(factor) if flip else factor for factor in self._factors()]
+        with np.errstate(over="ignore"):
+            if len(factors) == 1 and lines_save_time(rounded := factors[0].astype(dtype)):
+                factors = list(product.lines) if (product := factorise(rounded, dtype)) else factors
+            if len(factors) == 1:
+                sweeps = [whole_sweep(layer, factors[0] != 0)]
+                weights = factors[0].ravel()[sweeps[0].weights]
+            else:
+                lines = [np.ones(1)] * (3 - axes) + factors
+                if layer.taps > MOST_SWEPT_TAPS:
+                    return LinePlan(setting, lines, holes)
+                sweeps, weights = line_sweeps(layer, {axis: line for axis, line in enumerate(lines) if len(line) > 1})
+            return SweepPlan(setting, sweeps, weights.astype(dtype), np.zeros(1, dtype), holes)

@@ -10,6 +10,7 @@ from hpcwino.operations.arguments import data_array
 
 _LOG, _LOG2, _LOG10, _LOG1P = range(4)  # the engine's LogKind
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+_VALUES_AT_ONCE = 1 << 23  # Python notices Ctrl-C only between calls of the engine
 
 
 def log(x: ArrayLike, out: NDArray[Any] | None = None) -> Any:
@@ -43,11 +44,13 @@ def _apply(kind: int, values: ArrayLike, out: NDArray[Any] | None) -> Any:
         _check_out(out, x.shape)
         y = out
     try_log = load_engine(current_isa(), dtype).try_log
-    if not try_log(kind, x, y):
-        with _in_plain_runs(x, y, dtype) as runs:
+    if x.size > _VALUES_AT_ONCE or not try_log(kind, x, y):
+        with _in_plain_runs(x, np.asarray(y), dtype) as runs:
             for source, target in runs:
-                if not try_log(kind, source, target):
-                    raise RuntimeError("NumPy's iterator gave a run that is not contiguous.")
+                for first in range(0, len(source), _VALUES_AT_ONCE):
+                    part = slice(first, first + _VALUES_AT_ONCE)
+                    if not try_log(kind, source[part], target[part]):
+                        raise RuntimeError("NumPy's iterator gave a run that is not contiguous.")
     return y[()] if out is None and y.ndim == 0 else y
 
 

@@ -2,12 +2,14 @@
 
 import functools
 import math
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+
+from hpcwino.operations.lines import OuterProduct, Weights, is_kept_as_lines
 
 NAMES = ("gaussian", "box", "laplace", "sobel")
-MAX_TAPS = 1 << 25
+MAX_LINE_TAPS = 1 << 18
 GAUSSIAN_RADIUS = 4.0  # in standard deviations, as SciPy's default
 
 
@@ -15,25 +17,35 @@ def is_kernel_name(text: str) -> bool:
     return text.partition(":")[0] in NAMES
 
 
+class Name(NamedTuple):
+    """A named kernel for a given number of space axes."""
+
+    text: str
+    axes: int
+
+
 def named_axes(text: str) -> int:
     """Two, unless the name itself speaks of a third."""
     return 3 if text.count(",") == 2 or text == "sobel:z" else 2
 
 
-def named_kernel(text: str, space_axes: int) -> NDArray[np.float64]:
-    """The array of "gaussian:S", "box:W", "laplace" or "sobel:x". S and W may list one value per axis."""
+def named_kernel(text: str, space_axes: int, zeros: tuple[int, int] = (1, 0)) -> Weights | OuterProduct:
+    """The weights of "gaussian:S", "box:W", "laplace" or "sobel:x". S and W may list one value per axis.
+
+    A box of even width gets `zeros` before and after its taps, to give it a centre.
+    """
     name, _, argument = text.partition(":")
     if name == "gaussian":
         sigmas = _sizes(text, space_axes, "a standard deviation of 0 or more, as in 'gaussian:1.5'")
-        _check_taps(text, [2 * GAUSSIAN_RADIUS * sigma + 1 for sigma in sigmas])
+        _check_taps(text, 2 * GAUSSIAN_RADIUS * max(sigmas) + 1)
         return _product([_gaussian(sigma) for sigma in sigmas])
     if name == "box":
         expected = "a whole width of 1 or more, as in 'box:5'"
         widths = _sizes(text, space_axes, expected)
         if any(width < 1 or width % 1 for width in widths):
             raise ValueError(f"the kernel {text!r} needs {expected}.")
-        _check_taps(text, widths)
-        return _product([_box(int(width)) for width in widths])
+        _check_taps(text, max(widths))
+        return _product([np.pad(np.full(int(width), 1 / width), 0 if width % 2 else zeros) for width in widths])
     if text == "laplace":
         differences = (_along(axis, [1, -2, 1], [0, 1, 0], space_axes) for axis in range(space_axes))
         return functools.reduce(np.add, differences)
@@ -55,27 +67,27 @@ def _sizes(text: str, space_axes: int, expected: str) -> list[float]:
     return sizes * (space_axes // len(sizes))
 
 
-def _check_taps(text: str, sides: list[float]) -> None:
-    if math.prod(sides) > MAX_TAPS:
-        raise ValueError(f"the kernel {text!r} would have {math.prod(sides):.3g} taps; the limit is {MAX_TAPS}.")
+def _check_taps(text: str, taps: float) -> None:
+    if taps > MAX_LINE_TAPS:
+        raise ValueError(
+            f"the kernel {text!r} would have {taps:.3g} taps along one axis; the limit is {MAX_LINE_TAPS}. "
+            "Sizes count values of the array: choose a smaller one, or coarsen the data first."
+        )
 
 
-def _gaussian(sigma: float) -> NDArray[np.float64]:
+def _gaussian(sigma: float) -> Weights:
     radius = int(GAUSSIAN_RADIUS * sigma + 0.5)
     if radius == 0:
         return np.ones(1)
-    weights: NDArray[np.float64] = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2)
+    weights: Weights = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2)
     return weights / float(weights.sum())
 
 
-def _box(width: int) -> NDArray[np.float64]:
-    """SciPy correlates with its box; a leading zero puts an even one in the same place after the flip."""
-    return np.concatenate([np.zeros(1 - width % 2), np.full(width, 1 / width)])
+def _along(axis: int, line: list[int], across: list[int], space_axes: int) -> Weights:
+    lines = (np.array(line if other == axis else across, np.float64) for other in range(space_axes))
+    return OuterProduct(tuple(lines)).expanded()
 
 
-def _along(axis: int, line: list[int], across: list[int], space_axes: int) -> NDArray[np.float64]:
-    return _product([np.array(line if other == axis else across, np.float64) for other in range(space_axes)])
-
-
-def _product(factors: list[NDArray[np.float64]]) -> NDArray[np.float64]:
-    return functools.reduce(np.multiply.outer, factors)
+def _product(lines: list[Weights]) -> Weights | OuterProduct:
+    product = OuterProduct(tuple(lines))
+    return product if is_kept_as_lines(product.shape) else product.expanded()

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from hpcwino.operations.lines import OuterProduct
 from hpcwino.planning.machine import Machine
 
 Array = NDArray[Any]
@@ -40,6 +41,8 @@ class Recipe:
     kind: str  # "conv", "kernel" or "network"
     options: dict[str, Any]  # the constructor's keywords except `threads`, as JSON values
     arrays: dict[str, Array]
+    # What `arrays` stand for, if they are a compact form. A job is the same however its weights are stored.
+    expanded: dict[str, Array | OuterProduct] | None = None
 
 
 class AxisMap(NamedTuple):

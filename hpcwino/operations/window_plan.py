@@ -2,6 +2,7 @@
 
 import abc
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +14,13 @@ from hpcwino.operations.protocol import Array, AxisMap, Counts, Region, Shape, W
 from hpcwino.operations.recent import Recent
 from hpcwino.operations.scratch import scratch
 from hpcwino.operations.threads import ThreadLimit, threads_for
+from hpcwino.planning.algorithm import direct_cycles
 from hpcwino.planning.geometry import Axis, Layer
-from hpcwino.planning.machine import Machine
+from hpcwino.planning.machine import Machine, usable_cores
+from hpcwino.planning.pieces import piece_extents, pieces_of
+
+PIECE_CYCLES = 3e8  # on each core: about a tenth of a second
+MEMORY_CYCLES = 0.7  # per byte read or written, on a full node or into fresh pages
 
 
 class Setting(NamedTuple):
@@ -47,21 +53,21 @@ def space_axes(sizes: Shape, padding: arguments.Padding, windows: tuple[Axis, ..
     return tuple(axes)
 
 
-class WindowPlan(abc.ABC):
-    """A `protocol.Plan` for one convolution."""
+class PiecewisePlan(abc.ABC):
+    """A `protocol.Plan` for one convolution. It applies a large region in pieces, which changes no bit."""
 
     grid_changes_bits = False
     fixed_extents: Shape | None = None
+    _uncut_values: float  # so many outputs are always one piece
 
-    def __init__(self, setting: Setting, cycles: float) -> None:
+    def __init__(self, setting: Setting) -> None:
         self._thread_limit, self.layer, self._space_axes, self.dtype, self.machine, steps = setting
         self._steps = step_codes(steps)
         self._axes = self.layer.axes[-self._space_axes :]
         self._outputs = tuple(axis.outputs for axis in self._axes)
+        self._wraps = any(axis.boundary == "wrap" for axis in self._axes)
         self.output_shape: Shape = (self.layer.batch, self.layer.groups * self.layer.filters, *self._outputs)
         self.alignment: Shape = (1,) * self._space_axes
-        self._cycles_per_value = cycles / max(1, math.prod(self.output_shape))
-        self._programs: Recent[Any] = Recent(8)
         self._needs: Recent[tuple[tuple[range, ...], ...]] = Recent(1)
 
     @property
@@ -72,29 +78,41 @@ class WindowPlan(abc.ABC):
     def axis_maps(self) -> tuple[AxisMap, ...]:
         return tuple(AxisMap((axis.window - 1) / 2 - axis.before, axis.stride) for axis in self._axes)
 
+    @property
+    def halos(self) -> Shape:
+        """How many more outputs' worth of input a region reads along each axis."""
+        return tuple((axis.window - 1) // axis.stride for axis in self._axes)
+
     def needs(self, region: Region) -> tuple[tuple[range, ...], ...]:
         return self._needs.get(region, lambda: tuple(map(Axis.needs, self._axes, region)))
 
-    def scratch_bytes(self, batch: int, extents: Shape) -> int:
-        threads = self._threads(batch * self.output_shape[1] * math.prod(extents))
-        return sum(self.memory(batch, extents, threads))
-
-    def memory(self, batch: int, extents: Shape, threads: int) -> tuple[int, int]:
-        """The bytes of scratch, which operations share, and of weights."""
-        program = self._program(batch, self._in_3d(tuple(map(range, extents))), threads)
-        return int(min(threads, program.tasks) * program.scratch_bytes), self._weight_bytes()
+    def needed(self, x: Array, region: Region, within: Region | None = None) -> Array:
+        """What the region reads of `x`, which is the whole input, or else what the region `within` reads."""
+        for number, parts in enumerate(self.needs(region), 2):
+            if len(parts[0]) < x.shape[number]:
+                axis = self._axes[number - 2]
+                origin = 0 if within is None else axis.needs(within[number - 2])[0].start
+                starts = [(part.start - origin) % axis.size for part in parts]
+                if len(parts) == 2 and starts[1] == starts[0] + len(parts[0]):  # `x` has them joined
+                    parts, starts = (range(sum(map(len, parts))),), starts[:1]
+                before = (slice(None),) * number
+                views = [x[*before, start : start + len(part)] for start, part in zip(starts, parts, strict=True)]
+                x = views[0] if len(views) == 1 else np.concatenate(views, number)
+        return x
 
     def apply(self, x: Array, region: Region, out: Array) -> Counts:
-        threads = self._threads(out.size)
-        program = self._programs.get(
-            (x.shape, out.shape, region, threads),
-            lambda: self._checked_program(x.shape, region, out.shape, threads),
-        )
-        if out.strides[-1] != out.itemsize and out.shape[-1] > 1:
-            raise ValueError("the output must be contiguous along its last axis.")
-        operands = self._operands()
-        threads = min(threads, program.tasks)
-        return Counts(*program.run(x, out, scratch(threads * program.scratch_bytes), threads, *operands))
+        if out.size <= self._uncut_values:
+            return self._apply_piece(x, region, out)
+        self._check_fit(x.shape, region, out.shape)
+        counts = []
+        for images, *spans in pieces_of((range(len(out)), *region), self._piece_extents((len(out), *out.shape[2:]))):
+            piece, batch = tuple(spans), slice(images.start, images.stop)
+            place = (
+                slice(part.start - whole.start, part.stop - whole.start)
+                for part, whole in zip(piece, region, strict=True)
+            )
+            counts.append(self._apply_piece(self.needed(x[batch], piece, region), piece, out[batch, :, *place]))
+        return Counts(*map(sum, zip(*counts, strict=True)))
 
     def __str__(self) -> str:
         rows = self._description()
@@ -106,6 +124,88 @@ class WindowPlan(abc.ABC):
     def _description(self) -> dict[str, str]:
         return {"output": f"{' × '.join(map(str, self.output_shape))}, {self.dtype}", "ISA": self.machine.isa}
 
+    def _most_needed(self, extents: Sequence[int]) -> Shape:
+        """Of the input, by any region of these extents."""
+        return tuple(
+            min(axis.size, (n - 1) * axis.stride + axis.window) for axis, n in zip(self._axes, extents, strict=True)
+        )
+
+    def _check_fit(self, given: Shape, region: Region, target: Shape) -> None:
+        """The engine checks no index, so arrays that do not fit the region must stop here."""
+        needed = tuple(sum(map(len, parts)) for parts in self.needs(region))
+        fits = given == (target[0], self.layer.groups * self.layer.channels, *needed)
+        fits &= target[1:] == (self.output_shape[1], *map(len, region))
+        for outputs, step, end in zip(region, self.alignment, self._outputs, strict=True):
+            fits &= 0 <= outputs.start < outputs.stop <= end and outputs.start % step == 0
+        if not fits:
+            raise ValueError(f"arrays of the shapes {given} and {target} do not fit the region {region}.")
+
+    @abc.abstractmethod
+    def scratch_bytes(self, batch: int, extents: Shape) -> int: ...
+
+    @abc.abstractmethod
+    def work(self, batch: int, extents: Shape) -> Work: ...
+
+    @abc.abstractmethod
+    def facts(self) -> dict[str, Any]: ...
+
+    @abc.abstractmethod
+    def _piece_extents(self, extents: Shape) -> Shape:
+        """Both are (batch, *space)."""
+
+    @abc.abstractmethod
+    def _apply_piece(self, x: Array, region: Region, out: Array) -> Counts: ...
+
+
+class WindowPlan(PiecewisePlan):
+    """One that is a program of the engine. Python notices Ctrl-C only between programs, so pieces are short."""
+
+    def __init__(self, setting: Setting, cycles: float) -> None:
+        super().__init__(setting)
+        values = max(1, math.prod(self.output_shape))
+        self._cycles_per_value = cycles / values
+        moved = 1 + self.layer.channels / self.layer.filters * math.prod(axis.stride for axis in self._axes)
+        self._uncut_values = PIECE_CYCLES / (
+            self._slowest_cycles(cycles) / values + moved * MEMORY_CYCLES * self.dtype.itemsize
+        )
+        self._programs: Recent[Any] = Recent(8)
+
+    def scratch_bytes(self, batch: int, extents: Shape) -> int:
+        values = batch * self.output_shape[1] * math.prod(extents)
+        size = sum(self.memory(batch, extents, self._threads(values)))
+        if self._wraps and values > self._uncut_values:
+            images, *piece = self._piece_extents((batch, *extents))
+            if tuple(piece) != tuple(extents):  # a piece at the edge gets both ends of an axis in a copy
+                inputs = images * self.layer.groups * self.layer.channels * math.prod(self._most_needed(piece))
+                size += 2 * inputs * self.dtype.itemsize
+        return size
+
+    def memory(self, batch: int, extents: Shape, threads: int) -> tuple[int, int]:
+        """The bytes of scratch, which operations share, and of weights."""
+        program = self._program(batch, self._in_3d(tuple(map(range, extents))), threads)
+        return int(min(threads, program.tasks) * program.scratch_bytes), self._weight_bytes()
+
+    def _slowest_cycles(self, cycles: float) -> float:
+        """What pieces are sized by. One that the guard sends to the direct sum may take thrice the usual time."""
+        return max(cycles, direct_cycles(self.layer, self.machine) / 3)
+
+    def _piece_extents(self, extents: Shape) -> Shape:
+        cores = min(threads_for(self._thread_limit.threads, PIECE_CYCLES), usable_cores())
+        multiples = (*self.alignment[:-1], math.lcm(self.alignment[-1], self.machine.line // self.dtype.itemsize))
+        return piece_extents(extents, cores * self._uncut_values / self.output_shape[1], self.halos, multiples)
+
+    def _apply_piece(self, x: Array, region: Region, out: Array) -> Counts:
+        threads = self._threads(out.size)
+        program = self._programs.get(
+            (x.shape, out.shape, region, threads),
+            lambda: self._checked_program(x.shape, region, out.shape, threads),
+        )
+        if out.strides[-1] != out.itemsize and out.shape[-1] > 1:
+            raise ValueError("the output must be contiguous along its last axis.")
+        operands = self._operands()
+        threads = min(threads, program.tasks)
+        return Counts(*program.run(x, out, scratch(threads * program.scratch_bytes), threads, *operands))
+
     def _threads(self, values: int) -> int:
         return threads_for(self._thread_limit.threads, values * self._cycles_per_value)
 
@@ -116,21 +216,8 @@ class WindowPlan(abc.ABC):
         return 2.0 * batch * self.output_shape[1] * math.prod(extents) * self.layer.channels * self.layer.taps
 
     def _checked_program(self, given: Shape, region: Region, target: Shape, threads: int) -> Any:
-        """The engine checks no index, so arrays that do not fit the region must stop here."""
-        needed = tuple(sum(map(len, pieces)) for pieces in self.needs(region))
-        fits = given == (target[0], self.layer.groups * self.layer.channels, *needed)
-        fits &= target[1:] == (self.output_shape[1], *map(len, region))
-        for outputs, step, end in zip(region, self.alignment, self._outputs, strict=True):
-            fits &= 0 <= outputs.start < outputs.stop <= end and outputs.start % step == 0
-        if not fits:
-            raise ValueError(f"arrays of the shapes {given} and {target} do not fit the region {region}.")
+        self._check_fit(given, region, target)
         return self._program(target[0], self._in_3d(region), threads)
-
-    @abc.abstractmethod
-    def work(self, batch: int, extents: Shape) -> Work: ...
-
-    @abc.abstractmethod
-    def facts(self) -> dict[str, Any]: ...
 
     @abc.abstractmethod
     def _program(self, batch: int, region: Region, threads: int) -> Any:

@@ -1,6 +1,5 @@
 """Orders a single filter's taps for the engine's sweeps, whose patches share each load among three rows."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -19,8 +18,6 @@ SHARED = np.array([[-1, 0, 1, 2], [-1, 3, 4, -1], [-1, 5, -1, -1]])
 APART = 6
 # Terms in one chain of additions. Were every rounding to err one way, it would take a tenth of the promise.
 RUN = 1024
-# How far a kernel may be from a product of its factors, relative to each weight: a few roundings.
-SEPARABLE_ROUNDINGS = 8
 # A further sweep costs about as much as this many taps.
 SWEEP_TAPS = 10
 MOST_SHEETS = 7  # a stencil's taps along z
@@ -93,28 +90,21 @@ def stencil_kind(layer: Layer, sweeps: Sequence[Sweep], machine: Machine) -> int
     return stencils.index(stencil) if stencil in stencils and len(terms) == z.taps * len(stencil[2]) else -1
 
 
-def separable_sweeps(layer: Layer, kernel: NDArray[Any]) -> tuple[list[Sweep], NDArray[np.float64]] | None:
-    """A sweep per axis, and their weights, if the (z, y, x) kernel is a product and that saves time."""
-    axes = [axis for axis in range(3) if kernel.shape[axis] > 1]
-    cost = sum(kernel.shape[axis] for axis in axes) + (len(axes) - 1) * SWEEP_TAPS
-    if len(axes) < 2 or cost >= np.count_nonzero(kernel) or not np.isfinite(kernel).all():
-        return None
-    exact = kernel.astype(np.float64)
-    pivot: Any = np.unravel_index(np.abs(exact).argmax(), kernel.shape)
-    factors = [exact[(*pivot[:axis], slice(None), *pivot[axis + 1 :])] / exact[pivot] for axis in range(3)]
-    # Factors that sum to one in size keep every sweep's values within the range of its input.
-    sizes = [np.abs(factor).sum() for factor in factors]
-    factors = [factor / size for factor, size in zip(factors, sizes, strict=True)]
-    factors[axes[-1]] *= exact[pivot] * np.prod(sizes)
-    allowed = SEPARABLE_ROUNDINGS * np.finfo(kernel.dtype).eps * np.abs(exact)
-    if (np.abs(functools.reduce(np.multiply.outer, factors) - exact) > allowed).any():
-        return None
+def lines_save_time(kernel: NDArray[Any]) -> bool:
+    """Whether a sweep per axis would beat one over the whole kernel."""
+    sides = [side for side in kernel.shape if side > 1]
+    return len(sides) > 1 and sum(sides) + (len(sides) - 1) * SWEEP_TAPS < int(np.count_nonzero(kernel))
+
+
+def line_sweeps(layer: Layer, lines: dict[int, NDArray[np.float64]]) -> tuple[list[Sweep], NDArray[np.float64]]:
+    """A sweep for each of these axes, out of z, y and x, and the weights of all."""
+    taps = [axis.taps for axis in layer.axes]
     sweeps, weights = [], []
-    for axis in axes:
-        step = math.prod(kernel.shape[axis + 1 :])
-        halos = tuple(kernel.shape[later] - 1 if later > axis else 0 for later in range(3))
-        sweeps.append(_sweep(layer, np.flatnonzero(factors[axis]) * step, min(axis, 1), halos))
-        weights.append(factors[axis][sweeps[-1].weights // step])
+    for axis, line in lines.items():
+        step = math.prod(taps[axis + 1 :])
+        halos = tuple(taps[later] - 1 if later > axis else 0 for later in range(3))
+        sweeps.append(_sweep(layer, np.flatnonzero(line) * step, min(axis, 1), halos))
+        weights.append(line[sweeps[-1].weights // step])
     return sweeps, np.concatenate(weights)
 
 

@@ -18,6 +18,7 @@ FOLDER = Path(__file__).with_name("format-1")
 MADE_IN = "/srv/released"
 COMMANDS = json.loads((FOLDER / "commands.json").read_text())
 RESULTS = {target: shlex.split(line) for target, line in COMMANDS["results"].items()}
+MISPLACED_BOXES = ("even-box-valid.h5", "even-box-unflipped.h5")  # a row too few; shifted by one
 
 
 @pytest.fixture(autouse=True)
@@ -54,7 +55,14 @@ def test_a_result_verifies_and_a_wrong_value_in_it_does_not(target):
     assert cli("verify", target, "--all").status == 1
 
 
-@pytest.mark.parametrize("target", RESULTS)
+@pytest.mark.parametrize("target", MISPLACED_BOXES)
+def test_a_result_that_was_wrong_is_not_taken_for_the_right_one(target):
+    as_if_made_here(target)
+    assert "other weights" in refusal(*RESULTS[target])
+    succeed(*RESULTS[target], "--overwrite")
+
+
+@pytest.mark.parametrize("target", [target for target in RESULTS if target not in MISPLACED_BOXES])
 def test_a_result_counts_as_finished(target):
     as_if_made_here(target)
     before = snapshot()
