@@ -10,6 +10,7 @@ from hpcwino.driver.intervals import Interval
 from hpcwino.operations.network import Network
 from hpcwino.operations.network.arrays import block_extents, blocks_over
 from hpcwino.operations.network.layers import cut, extents_of
+from hpcwino.operations.network.patches import PatchPlan
 from hpcwino.operations.protocol import Array, Recipe, Region, Shape
 
 ERROR_BOUNDS = {"float32": 1e-4, "float64": 1e-10}  # times the largest output so far
@@ -20,11 +21,12 @@ ACTIVATION_BYTES = 2**26  # as the kernels would take them; NumPy needs several 
 class NetworkReference:
     def __init__(self, recipe: Recipe, space: Shape, dtype: np.dtype[Any], facts: dict[str, Any] | None = None) -> None:
         """`facts` are those of the plan in the result's record."""
-        network = Network(recipe.arrays["model"].tobytes(), **recipe.options)
+        geometry = facts.get("geometry", 1) if facts else None
+        network = Network(recipe.arrays["model"].tobytes(), **recipe.options, _geometry=geometry)
         self._plan = plan = network.plan((1, network.channels, *space), dtype)
         self._bound, self._largest = ERROR_BOUNDS[dtype.name], 0.0
         _, channels, *outputs = plan.output_shape
-        is_exact = not network.runs_on_patches
+        is_exact = not isinstance(plan, PatchPlan)
         self._extents = block_extents(plan, ACTIVATION_BYTES) if is_exact else plan.alignment
         self.positions = max(1, OUTPUT_VALUES // channels)
         self._seconds_per_position = plan.reference_seconds(self._extents) / math.prod(map(min, self._extents, outputs))

@@ -25,12 +25,13 @@ def model_with(obstacle):
 
 def by_hand(apply, x, block, halo, scale=1):
     """Patches as a user would cut them. `block` and `halo` count input values."""
-    result = None
+    result, patch = None, block + 2 * halo
     for starts in itertools.product(*(range(0, size, block) for size in x.shape[2:])):
-        y = apply(x[..., *(slice(max(start - halo, 0), start + block + halo) for start in starts)])
+        corner = [max(min(start - halo, size - patch), 0) for start, size in zip(starts, x.shape[2:], strict=True)]
+        y = apply(x[..., *(slice(first, first + patch) for first in corner)])
         if result is None:
             result = np.empty((*y.shape[:2], *(size * scale for size in x.shape[2:])))
-        kept = y[..., *(slice(min(start, halo) * scale, (min(start, halo) + block) * scale) for start in starts)]
+        kept = y[..., *(slice(skip * scale, (skip + block) * scale) for skip in np.subtract(starts, corner))]
         result[..., *(slice(start * scale, (start + block) * scale) for start in starts)] = kept
     return result
 

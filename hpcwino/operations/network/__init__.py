@@ -39,9 +39,10 @@ class Network(BaseOperation):
         block: Any = None,
         halo: Any = None,
         threads: int | None = None,
+        _geometry: int | None = None,  # for `verify`: see lowering.GEOMETRY
     ) -> None:
         # Imported late, so that programs without a network start sooner.
-        from hpcwino.operations.network.lowering import Lowering
+        from hpcwino.operations.network.lowering import GEOMETRY, Lowering
         from hpcwino.operations.network.model import read_model
         from hpcwino.operations.network.plan import Shared
 
@@ -53,7 +54,7 @@ class Network(BaseOperation):
         self._pre, self._post = pre, post
         steps = parse_steps(pre, "pre"), parse_steps(post)
         self._model = read_model(path)
-        self._shared = Shared(Lowering(self._model, *steps), {})
+        self._shared = Shared(Lowering(self._model, *steps, _geometry or GEOMETRY), {})
         self._set_blocks(block, halo)
 
     @property
@@ -63,10 +64,6 @@ class Network(BaseOperation):
     @property
     def channels(self) -> int:
         return self._model.channels
-
-    @property
-    def runs_on_patches(self) -> bool:
-        return bool(self._shared.lowering.obstacles and self._block and self._halo)
 
     def in_blocks(self, block: Any = None, halo: Any = None) -> "Network":
         """This network for a run in blocks. Refuses one that blocks would change, unless both are given."""
@@ -95,7 +92,7 @@ class Network(BaseOperation):
         lowering = self._shared.lowering
         if lowering.obstacles and (self._block or self._halo):
             self._require_patches()
-        elif self._halo and any(map(int.__lt__, self._halo, lowering.halo)):
+        elif self._halo and not lowering.bindings and any(map(int.__lt__, self._halo, lowering.halo)):
             raise ValueError(
                 f"the halo {list(self._halo)} would leave seams: this model needs {list(lowering.halo)}. "
                 "Leave it out, and that one is used."
@@ -110,7 +107,7 @@ class Network(BaseOperation):
 
     def _require_patches(self) -> None:
         obstacles = self._shared.lowering.obstacles
-        if obstacles and not self.runs_on_patches:
+        if obstacles and not (self._block and self._halo):
             more = f" (and {len(obstacles) - 1} more nodes are alike)" * (len(obstacles) > 1)
             raise ValueError(
                 f"blocks cannot equal the whole image: the model's {obstacles[0]}{more}. To run it on a "
@@ -132,8 +129,8 @@ class Network(BaseOperation):
             -axes - 2 :
         ]
         dtype = checked_dtype(shape, data_dtype, self.space_axes)
-        if self.runs_on_patches:
-            assert self._block and self._halo
+        lowering = self._shared.lowering
+        if self._block and self._halo and (lowering.obstacles or lowering.binding_against(shape[2:])):
             return PatchPlan(self._thread_limit, self._shared, shape, dtype, machine, self._block, self._halo)
         return NetworkPlan(self._thread_limit, self._shared, shape, dtype, machine, self._block)
 

@@ -1,17 +1,20 @@
-"""The operators that exporters apply to shapes and weights, which are known before any data is."""
+"""The operators that exporters apply to shapes and weights, which are known before any data is.
 
+They work in the graph's own types: 100 × 0.7 is 70 in float32, but just below it once 0.7 is widened.
+"""
+
+import dataclasses
 import functools
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from hpcwino.operations.network.model import Node
+from hpcwino.operations.network.model import Model, Node
 from hpcwino.operations.protocol import Array
 
-# By ONNX's numbers for them. Every float is widened, since folding works in float64 anyway.
-FLOAT_TYPES = (1, 10, 11, 16)
-BOOL_TYPE = 9
+TO_THE_END = 2**31 - 1  # as a slice's stop; exporters write the largest int32 or int64
 
 
 def slices_of(starts: Array, ends: Array, axes: Array | None = None, steps: Array | None = None) -> dict[int, slice]:
@@ -40,13 +43,21 @@ def _reshape(node: Node, data: Array, shape: Array) -> Array:
     return data.reshape([size if size or keeps_zero else data.shape[axis] for axis, size in enumerate(shape)])
 
 
-def _cast(node: Node, data: Array) -> Array:
-    target = node.attributes["to"]
-    return data.astype(np.float64 if target in FLOAT_TYPES else bool if target == BOOL_TYPE else np.int64)
+def _constant(node: Node) -> Any:
+    ((name, value),) = node.attributes.items()
+    return np.array(value, np.float32) if name.startswith("value_float") else value
+
+
+def _reduction(function: Callable[..., Any]) -> Callable[..., Any]:
+    def reduce(node: Node, data: Array, axes: Array | None = None) -> Any:
+        chosen = axes_of(node, axes) or (() if node.attributes.get("noop_with_empty_axes") else None)
+        return function(data, axis=chosen, keepdims=bool(node.attributes.get("keepdims", 1))).astype(data.dtype)
+
+    return reduce
 
 
 def _divide(node: Node, left: Array, right: Array) -> Any:
-    return left / right if left.dtype.kind == "f" else (left - np.fmod(left, right)) // right
+    return left / right if left.dtype.kind not in "iu" else (left - np.fmod(left, right)) // right
 
 
 def _shape(node: Node, data: Any) -> Array:
@@ -58,24 +69,36 @@ def _plainly(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 FOLDS: dict[str, Callable[..., Any]] = {
+    "Abs": _plainly(np.abs),
     "Add": _plainly(np.add),
-    "Cast": _cast,
-    "CastLike": lambda node, data, like: data.astype(getattr(like, "dtype", np.float64)),
+    "Cast": lambda node, data: data.astype(node.attributes["to"]),
+    "CastLike": lambda node, data, like: data.astype(like.dtype),
     "Ceil": _plainly(np.ceil),
     "Concat": lambda node, *parts: np.concatenate(parts, node.attributes["axis"]),
-    "Constant": lambda node: next(iter(node.attributes.values())),
-    "ConstantOfShape": lambda node, shape: np.broadcast_to(node.attributes.get("value", np.zeros(1)).flat[0], shape),
+    "Constant": _constant,
+    "ConstantOfShape": lambda node, shape: np.broadcast_to(node.attributes.get("value", np.float32(0)).flat[0], shape),
     "Div": _divide,
     "Equal": _plainly(np.equal),
+    "Exp": _plainly(np.exp),
     "Expand": lambda node, data, shape: np.broadcast_to(data, np.broadcast_shapes(data.shape, tuple(shape))),
     "Floor": _plainly(np.floor),
     "Gather": lambda node, data, indices: np.take(data, indices, node.attributes.get("axis", 0)),
     "Identity": _plainly(np.asarray),
+    "MatMul": _plainly(np.matmul),
     "Max": lambda node, *values: functools.reduce(np.maximum, values),
     "Min": lambda node, *values: functools.reduce(np.minimum, values),
     "Mod": lambda node, left, right: (np.fmod if node.attributes.get("fmod") else np.mod)(left, right),
     "Mul": _plainly(np.multiply),
     "Neg": _plainly(np.negative),
+    "Pow": lambda node, base, exponent: np.power(base, exponent).astype(base.dtype),
+    "Reciprocal": _plainly(np.reciprocal),
+    "ReduceL1": _reduction(lambda data, **axes: np.abs(data).sum(**axes)),
+    "ReduceL2": _reduction(lambda data, **axes: np.sqrt(np.square(data, dtype=np.float64).sum(**axes))),
+    "ReduceMax": _reduction(np.max),
+    "ReduceMean": _reduction(np.mean),
+    "ReduceMin": _reduction(np.min),
+    "ReduceProd": _reduction(np.prod),
+    "ReduceSum": _reduction(np.sum),
     "Reshape": _reshape,
     "Shape": _shape,
     "Slice": _slice,
@@ -88,3 +111,31 @@ FOLDS: dict[str, Callable[..., Any]] = {
 }
 # These look only at the shape or the type of their last input, which may therefore be an image.
 BLIND_TO_VALUES = ("Shape", "CastLike")
+
+
+def outline(value: Any, model: Model, batch: int) -> Any:
+    """Of an image, all that BLIND_TO_VALUES may see. Any other value stays as it is."""
+    if isinstance(value, np.ndarray) or not hasattr(value, "shape"):
+        return value
+    return SimpleNamespace(shape=(batch, *value.shape[1:]), dtype=model.dtype)
+
+
+def fold(node: Node, inputs: list[Any]) -> Array:
+    if node.operator not in FOLDS:
+        raise node.refusal("is not supported on constants.")
+    try:
+        with np.errstate(all="ignore"):
+            return np.asarray(FOLDS[node.operator](node, *inputs))
+    except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
+        raise node.refusal(f"has inputs or attributes that ONNX does not allow: {error!r}.") from error
+
+
+def with_weights_folded(model: Model) -> Model:
+    """Without the nodes that give the same at every size."""
+    constants: dict[str, Any] = {**model.constants, "": None}
+    for node in model.nodes:
+        if all(name in constants for name in node.inputs):
+            constants[node.output] = fold(node, [constants[name] for name in node.inputs])
+    nodes = tuple(node for node in model.nodes if node.output not in constants)
+    read = {name for node in nodes for name in node.inputs if name in constants}
+    return dataclasses.replace(model, nodes=nodes, constants={name: constants[name] for name in read})

@@ -175,14 +175,16 @@ class Graph:
     layers: list[Layer] = field(default_factory=list)
 
     @property
-    def grid(self) -> Shape:
-        """The period of the coarsest pooling, in values of the output."""
+    def periods(self) -> Shape:
+        """Of the coarsest pooling, in values of the input."""
         tensors = [self.input, *(layer.result for layer in self.layers)]
-        periods = (
-            math.lcm(*(max(1, round(each.maps[axis].step)) for each in tensors))
-            for axis in range(len(self.input.space))
-        )
-        return tuple(max(1, round(period / each.step)) for period, each in zip(periods, self.output.maps, strict=True))
+        steps = zip(*(each.maps for each in tensors), strict=True)
+        return tuple(math.lcm(*(max(1, round(each.step)) for each in along)) for along in steps)
+
+    @property
+    def grid(self) -> Shape:
+        """The same, in values of the output."""
+        return tuple(max(1, round(size / each.step)) for size, each in zip(self.periods, self.output.maps, strict=True))
 
     @property
     def wrapped_axes(self) -> set[int]:

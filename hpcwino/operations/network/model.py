@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from hpcwino.operations.network.torch_pools import Origin, origin_of
 from hpcwino.operations.protocol import Array
 
 OLDEST_OPSET = 11
@@ -20,6 +21,7 @@ class Node:
     inputs: tuple[str, ...]  # "" where an optional one is left out
     output: str
     attributes: dict[str, Any]
+    origin: Origin  # of a pooling
 
     def __str__(self) -> str:
         return f"node {self.name!r} ({self.operator})"
@@ -37,6 +39,8 @@ class Model:
     input: str
     output: str
     channels: int
+    dtype: np.dtype[Any]
+    exported_batch: int | None
     exported_space: tuple[int | None, ...]  # None for a dynamic size
 
 
@@ -59,8 +63,9 @@ def read_model(source: str | os.PathLike[str] | bytes) -> Model:
     if sizes[1] is None:
         raise ValueError("the model's number of input channels is dynamic. Export it with that axis fixed.")
     output = graph.output[0].name
-    nodes = _nodes_behind(output, graph.node)
-    return Model(content, opset, nodes, constants, inputs[0].name, output, sizes[1], tuple(sizes[2:]))
+    nodes = _nodes_behind(output, graph.node, proto.producer_name)
+    dtype = _dtype(inputs[0].type.tensor_type.elem_type)
+    return Model(content, opset, nodes, constants, inputs[0].name, output, sizes[1], dtype, sizes[0], tuple(sizes[2:]))
 
 
 def read_content(path: str | os.PathLike[str]) -> bytes:
@@ -90,7 +95,7 @@ def _load(source: str | os.PathLike[str] | bytes) -> tuple[Any, bytes]:
     return proto, proto.SerializeToString(deterministic=True)
 
 
-def _nodes_behind(output: str, protos: Any) -> tuple[Node, ...]:
+def _nodes_behind(output: str, protos: Any, producer: str) -> tuple[Node, ...]:
     from onnx.helper import get_attribute_value
 
     wanted, nodes = {output}, []
@@ -100,10 +105,21 @@ def _nodes_behind(output: str, protos: Any) -> tuple[Node, ...]:
             continue
         operator = proto.op_type if proto.domain in STANDARD_DOMAINS else f"{proto.domain}.{proto.op_type}"
         attributes = {entry.name: _plain(get_attribute_value(entry)) for entry in proto.attribute}
+        if operator == "Cast":
+            attributes["to"] = _dtype(attributes.get("to"))
+        origin = origin_of(operator, attributes, {note.key: note.value for note in proto.metadata_props}, producer)
         name = proto.name if proto.name and uses[proto.name] == 1 else f"{proto.name} -> {proto.output[0]}".lstrip()
-        nodes.append(Node(operator, name, tuple(proto.input), proto.output[0], attributes))
+        nodes.append(Node(operator, name, tuple(proto.input), proto.output[0], attributes, origin))
         wanted.update(filter(None, proto.input))
     return tuple(reversed(nodes))
+
+
+def _dtype(number: Any) -> np.dtype[Any]:
+    from onnx import helper
+
+    if number not in helper.get_all_tensor_dtypes():
+        raise ValueError(f"the model names the type {number}, which ONNX does not have. Export it again.")
+    return np.dtype(helper.tensor_dtype_to_np_dtype(number))
 
 
 def _plain(value: Any) -> Any:

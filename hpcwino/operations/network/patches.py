@@ -1,5 +1,6 @@
 """The plan of a network that runs on a fixed grid of patches, each as an image of its own."""
 
+import math
 from fractions import Fraction
 from typing import Any
 
@@ -16,7 +17,7 @@ from hpcwino.planning.machine import Machine
 
 
 class PatchPlan(NetworkPlan):
-    """A patch is the inputs of one block and a halo around them, as far as the image reaches."""
+    """A patch is the inputs of one block and a halo around them. At the image's border it moves inward."""
 
     def __init__(
         self,
@@ -33,6 +34,9 @@ class PatchPlan(NetworkPlan):
         self._halo = halo
         self._steps = [Fraction(axis_map.step).limit_denominator(1000) for axis_map in self.axis_maps]
         self._graphs: Recent[tuple[Lowered, Graph]] = Recent(4)
+        binding = shared.lowering.binding_against(self._input_space)
+        self._cause = binding.reason if binding else self._lowered.obstacles[0]
+        self._piece(self._middle(block))  # refuses a size of patch that the model does not allow
 
     @property
     def halo(self) -> Shape:
@@ -42,13 +46,16 @@ class PatchPlan(NetworkPlan):
         patches = {
             "block": list(self._block),
             "halo": list(self._halo),
-            "because": self._lowered.obstacles[0],
+            "because": self._cause,
         }
         return {**super().facts(), "patches": patches}
 
     def _describe_blocks(self) -> str:
         sizes = f"{times(self._block)} with a halo of {times(self._halo)}"
-        return f"separate patches of {sizes}, because {self._lowered.obstacles[0]}"
+        return f"separate patches of {sizes}, because {self._cause}"
+
+    def _sample_space(self) -> Shape:
+        return tuple(map(min, self._input_space, self._shared.lowering.nearest_space(self._input_space)))
 
     def _piece(self, region: Region) -> Piece:
         """For a block, or a part of one."""
@@ -82,9 +89,14 @@ class PatchPlan(NetworkPlan):
     def _patch_of(self, axis: int, block: range) -> range:
         """Counted from both ends, which allows for networks that shrink the image."""
         step, halo, size = self._steps[axis], self._halo[axis], self._input_space[axis]
-        start = max(int(block.start * step) - halo, 0)
-        stop = min(size - int((self._space[axis] - block.stop) * step) + halo, size)
-        return range(start - start % step.numerator, stop)
+        moves_inward = self._shared.lowering.geometry > 1
+        end = block.start + self._block[axis] if moves_inward else block.stop
+        start, stop = int(block.start * step) - halo, size - math.floor((self._space[axis] - end) * step) + halo
+        if moves_inward:
+            length = stop - start + start % step.numerator
+            start, stop = min(start, size - length), max(stop, length)
+        start = max(start, 0)
+        return range(start - start % step.numerator, min(stop, size))
 
     def _middle(self, extents: Shape) -> Region:
         region = []

@@ -83,12 +83,15 @@ class NetworkPlan:
     ) -> None:
         self._thread_limit, self._shared, self._machine = thread_limit, shared, machine
         self._batch, self._input_space, self.dtype, self.fixed_extents = shape[0], shape[2:], dtype, block
-        self._lowered = shared.lowering.lower(self._input_space)
+        sample = self._sample_space()
+        self._lowered = shared.lowering.lower(sample)
         self._graph = fuse(self._lowered.graph)
-        self._space = self._lowered.output_space
+        self.axis_maps, outputs = self._graph.output.maps, self._lowered.output_space
+        sides = zip(outputs, self._input_space, sample, self.axis_maps, strict=True)
+        self._space = tuple(count + int((size - part) / each.step) for count, size, part, each in sides)
         self.output_shape: Shape = (shape[0], self._graph.output.channels, *self._space)
-        self.axis_maps = self._graph.output.maps
-        self._whole_flops = direct_flops(self._graph, self._graph.boxes(tuple(map(range, self._space))))
+        flops = direct_flops(self._graph, self._graph.boxes(tuple(map(range, outputs))))
+        self._whole_flops = flops * math.prod(self._space) // math.prod(outputs)
         self._typical = block or self._space  # the block for which the convolutions choose their tiles
         self._programs: Recent[Program] = Recent(8)
         self._fitted: Recent[NetworkPlan] = Recent(64)
@@ -202,6 +205,7 @@ class NetworkPlan:
             "alignment": list(self.alignment),
             "padding": list(self._lowered.padding),
             "patches": None,
+            "geometry": self._shared.lowering.geometry,
         }
 
     def __str__(self) -> str:
@@ -223,6 +227,10 @@ class NetworkPlan:
         padding = self._lowered.padding
         padded = f"; the image is padded by {times(padding)} and the result cropped" * any(padding)
         return f"exact, with a halo of {times(self.halo)}, aligned to {times(self.alignment)}{padded}"
+
+    def _sample_space(self) -> Shape:
+        """The size at which the graph stands for the whole image."""
+        return self._input_space
 
     def _piece(self, region: Region) -> Piece:
         graphs = self._graph, self._lowered.graph

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hpcwino.operations.network.builder import Builder, SizeMismatchError, require_same_space
-from hpcwino.operations.network.constants import axes_of, slices_of
+from hpcwino.operations.network.constants import TO_THE_END, axes_of, slices_of
 from hpcwino.operations.network.layers import (
     Concat,
     Convolution,
@@ -24,6 +25,9 @@ from hpcwino.operations.protocol import Array, AxisMap
 
 # A float32 scale stands for the simple fraction next to it.
 LARGEST_DENOMINATOR = 10_000
+EXACT_IN_FLOAT32 = 2**24
+# Pooling by a wider window into no more bins than pyramid pooling has may stem from the image's shape.
+USUAL_WINDOW, PYRAMID_BINS = 4, 6
 
 
 class Strip(NamedTuple):
@@ -36,14 +40,14 @@ class Strip(NamedTuple):
 
 def convolution(builder: Builder, node: Node, x: Tensor, filters: Array, bias: Array | None = None) -> Tensor:
     groups = node.attributes.get("group", 1)
-    _check_filters(node, x, filters, filters.shape[1] * groups)
+    _check_filters(builder, node, x, filters, filters.shape[1] * groups)
     windows = _windows(node, x, filters.shape[2:])
     result = x.mapped(len(filters), map(Window.outputs, windows, x.space), (each.axis_map for each in windows))
     return builder.add(Convolution(str(node), x, result, filters, *_scale_and_bias(result, bias), windows, groups))
 
 
 def transposed(builder: Builder, node: Node, x: Tensor, filters: Array, bias: Array | None = None) -> Tensor:
-    _check_filters(node, x, filters, len(filters))
+    _check_filters(builder, node, x, filters, len(filters))
     groups, taps = node.attributes.get("group", 1), filters.shape[2:]
     windows = list(_windows(node, x, taps))
     extras = node.attributes.get("output_padding", [0] * len(taps))
@@ -52,7 +56,10 @@ def transposed(builder: Builder, node: Node, x: Tensor, filters: Array, bias: Ar
         total = window.span + extras[axis] - window.stride
         if wanted:
             target = wanted[axis - len(taps)]
-            total += builder.size_when_exported(node, axis, x.space[axis], target) * window.stride - target
+            written_for = builder.size_when_exported(node, axis, target)
+            total += written_for * window.stride - target
+            if written_for != x.space[axis]:
+                builder.resized.append((node, axis))
         before = max(total + (rule != "SAME_UPPER"), 0) // 2
         windows[axis] = window._replace(before=before, after=total - before)
     result = x.mapped(
@@ -71,6 +78,8 @@ def transposed(builder: Builder, node: Node, x: Tensor, filters: Array, bias: Ar
 
 def pool(builder: Builder, node: Node, x: Tensor) -> Tensor:
     windows = _windows(node, x, node.attributes["kernel_shape"])
+    for axis, window in enumerate(windows):
+        _check_pooling(builder, node, axis, window)
     round_up, counts_padding = (bool(node.attributes.get(name)) for name in ("ceil_mode", "count_include_pad"))
     samplers = [Pooling(size, window, counts_padding) for size, window in zip(x.space, windows, strict=True)]
     space = [sampler.window.outputs(sampler.size, round_up) for sampler in samplers]
@@ -110,16 +119,26 @@ def resize(
     if wanted.get(1) not in (None, x.channels if values is sizes else 1):
         raise node.refusal("resizes the channel axis.")
     samplers: list[Sampler] = []
-    space = []
+    space, maps = [], []
     for axis, size in enumerate(x.space):
-        value = wanted.get(axis + 2)
+        value, like = wanted.get(axis + 2), []
         if value is None or values is scales:
             scale = Fraction(value or 1).limit_denominator(LARGEST_DENOMINATOR)
+            outputs = math.floor(size * scale)
+            if outputs < EXACT_IN_FLOAT32:  # ONNX Runtime's product may fall just short of a whole number
+                outputs = min(outputs, int(np.float32(size) * np.float32(value or 1)))
         else:
-            scale = _scale_to_size(builder, node, axis, size, value)
-        space.append(math.floor(size * scale))
-        samplers.append(_scaling(size, scale, placing, rounding, stretches=values is sizes))
-    return _resample(builder, node, x, samplers, space)
+            if x.is_global and builder.is_baked(node, axis, value):
+                like = builder.images_sized_like([node], axis)
+            scale = Fraction(like[-1].space[axis]) if like else _scale_to_size(builder, node, axis, size, value)
+            outputs = math.floor(size * scale)
+        space.append(outputs)
+        samplers.append(_scaling(size, outputs, scale, placing, rounding, stretches=values is sizes))
+    if x.is_global:
+        # One value has no step to scale, so the result lies as an image of its size does.
+        maps = [each.result.maps for each in builder.layers if each.result.space == tuple(space) != x.space]
+    result = x.mapped(x.channels, space, (sampler.axis_map for sampler in samplers))
+    return builder.add(Resample(str(node), x, replace(result, maps=maps[-1]) if maps else result, tuple(samplers)))
 
 
 def pad(
@@ -141,19 +160,23 @@ def pad(
 def crop(builder: Builder, node: Node, x: Tensor, *bounds: Array) -> Tensor | Strip:
     margins = [(0, 0)] * len(x.space)
     readers = [other for other in builder.model.nodes if node.output in other.inputs]
-    for place, part in slices_of(*bounds).items():
-        axis = place % len(x.shape) - 2
-        if axis < 0 and len(range(x.shape[place])[part]) == x.shape[place] and part.step == 1:
-            continue
-        if axis < 0 or part.step != 1:
-            raise node.refusal("does more than crop the space axes.")
-        if readers and all(
-            each.operator == "Concat" and each.attributes["axis"] % len(x.shape) == axis + 2 for each in readers
-        ):
+    parts = {place % len(x.shape) - 2: part for place, part in slices_of(*bounds).items()}
+    parts.pop(-2, None)  # the batch has a check of its own
+    if range(x.channels)[parts.pop(-1, slice(None))] != range(x.channels) or any(p.step != 1 for p in parts.values()):
+        raise node.refusal("does more than crop the space axes.")
+    for axis, part in parts.items():
+        joins = [each.operator == "Concat" and each.attributes["axis"] % len(x.shape) == axis + 2 for each in readers]
+        if len(parts) == 1 and joins and all(joins):
             return Strip(x, axis, range(x.space[axis])[part])
-        size = builder.size_when_exported(node, axis, x.space[axis], part)
+        size = builder.size_when_exported(node, axis, part)
         kept = range(size)[part]
         margins[axis] = (-kept.start, kept.stop - size)
+        counts_from_both_ends = part.start >= 0 and not 0 <= part.stop < TO_THE_END
+        is_frame = 0 < kept.start == size - kept.stop and 2 * len(kept) > size
+        if size != x.space[axis] and not counts_from_both_ends and not is_frame:
+            if size < part.stop < TO_THE_END:
+                builder.doubt(f"{node} keeps at most {part.stop} values, and had only {size} at the export")
+            builder.resized.append((node, axis))
     return add_border(builder, node, x, margins)
 
 
@@ -217,7 +240,30 @@ def _resample(
     return builder.add(Resample(str(name), x, result, tuple(samplers), takes_maximum, fill))
 
 
-def _check_filters(node: Node, x: Tensor, filters: Array, channels: int) -> None:
+def _check_pooling(builder: Builder, node: Node, axis: int, window: Window) -> None:
+    if window.taps == 1 and node.origin != "adaptive":
+        return
+    if node.origin == "adaptive" and builder.model.exported_space[axis] is None:
+        builder.doubt(
+            f"the model's {node} looks like adaptive pooling, whose window the exporter fixed for a size that the "
+            "file does not name",
+            "without dynamic sizes; or, if the window is meant to be fixed, with a module such as nn.AvgPool2d.",
+        )
+    size = builder.size_when_exported(node, axis, window.taps)
+    bins = window.outputs(size)
+    suggests_shape = node.origin == "unknown" and window.taps > max(USUAL_WINDOW, bins) and bins <= PYRAMID_BINS
+    if size != builder.values[node.inputs[0]].space[axis] and (node.origin == "adaptive" or suggests_shape):
+        builder.doubt(
+            f"{node} pools {size} values into {bins}, as adaptive pooling does, and its window was fixed at the export",
+            "at the size of your images"
+            + " (or with dynamic sizes, if the window is meant to be fixed)" * suggests_shape,
+        )
+
+
+def _check_filters(builder: Builder, node: Node, x: Tensor, filters: Array, channels: int) -> None:
+    first = builder.trial.values[node.inputs[1]] if builder.trial else filters
+    if first is not filters and not np.array_equal(first, filters):
+        raise node.refusal("has filters that depend on the image's size.")
     if filters.ndim != len(x.shape) or channels != x.channels:
         raise node.refusal(f"has filters of shape {filters.shape}, which do not suit its input {x.shape}.")
 
@@ -245,17 +291,19 @@ def _by_axis(x: Tensor, axes: Sequence[int] | None, values: list[Any]) -> dict[i
 
 
 def _scale_to_size(builder: Builder, node: Node, axis: int, size: int, target: int) -> Fraction:
-    written_for = builder.size_when_exported(node, axis, size, target)
+    written_for = builder.size_when_exported(node, axis, target)
     scale = Fraction(target, written_for)
-    if size != written_for and (1 not in (scale.numerator, scale.denominator) or size % scale.denominator):
-        raise SizeMismatchError(f"{node} was exported to resize {written_for} values to {target}", [axis])
+    if size != written_for:
+        builder.resized.append((node, axis))
+        if 1 not in (scale.numerator, scale.denominator) or size % scale.denominator:
+            raise SizeMismatchError(f"{node} was exported to resize {written_for} values to {target}", [axis])
     return scale
 
 
-def _scaling(size: int, scale: Fraction, placing: str, rounding: str, stretches: bool) -> Sampler:
+def _scaling(size: int, outputs: int, scale: Fraction, placing: str, rounding: str, stretches: bool) -> Sampler:
     if scale == 1:
         return Border(size, 0, 0)
-    outputs, factor = math.floor(size * scale), round(scale)
+    factor = round(scale)
     nominal_step = 1 / (factor if stretches and abs(outputs - factor * size) < factor else float(scale))
     first, step = Fraction(0), 1 / scale
     if placing == "align_corners":

@@ -7,15 +7,17 @@ from typing import NamedTuple
 import numpy as np
 
 from hpcwino.operations.network.builder import Builder, per_channel, require_same_space
-from hpcwino.operations.network.constants import FLOAT_TYPES, axes_of
-from hpcwino.operations.network.layers import GlobalPool, Normalise, Softmax, Tensor, Term
+from hpcwino.operations.network.constants import axes_of
+from hpcwino.operations.network.layers import GlobalPool, Normalise, Resample, Softmax, Tensor, Term
 from hpcwino.operations.network.model import Node
+from hpcwino.operations.network.sampling import Border
 from hpcwino.operations.post import Step
 from hpcwino.operations.protocol import Array, Shape
 
 REVERSED = {"add": "add", "mul": "mul", "sub": "sub_from", "div": "div_into"}
 DEFAULT_ALPHAS = {"LeakyRelu": 0.01, "Elu": 1.0}
 DEFAULT_EPSILON = 1e-5
+FLOAT_TYPES = ("float16", "bfloat16", "float32", "float64")
 FIRST_OPSET_WITH_PLAIN_SOFTMAX = 13
 
 
@@ -56,6 +58,7 @@ def arithmetic(builder: Builder, node: Node, left: Tensor | Array, right: Tensor
     assert isinstance(left, Tensor)
     if isinstance(right, Tensor):
         if not right.is_global:
+            left, right = _spread(builder, node, left, right), _spread(builder, node, right, left)
             require_same_space(node, left.space, right.space)
         if left.channels != right.channels and 1 not in (left.channels, right.channels):
             raise node.refusal(f"joins {left.channels} channels with {right.channels}.")
@@ -91,8 +94,14 @@ def normalise(builder: Builder, node: Node, x: Tensor | Grouped, scale: Array, b
 
 
 def reshape(builder: Builder, node: Node, x: Tensor | Grouped, shape: Array) -> Tensor | Grouped:
-    # The sizes of the batch and of space may be those of the export.
-    if isinstance(x, Grouped) and len(shape) == len(x.source.shape) and shape[1] == x.source.channels:
+    def are_kept(sizes: Shape) -> bool:
+        """Those after the channels, which may be the export's."""
+        pairs = enumerate(zip(shape[2:].tolist(), sizes, strict=True))
+        verdicts = [builder.is_as_in_trial(node, axis, given) or given in (-1, size) for axis, (given, size) in pairs]
+        return all(verdicts)
+
+    is_back = isinstance(x, Grouped) and len(shape) == len(x.source.shape) and shape[1] == x.source.channels
+    if isinstance(x, Grouped) and is_back and are_kept(x.source.space):
         return x.source
     readers = {other.operator for other in builder.model.nodes if node.output in other.inputs}
     if (
@@ -101,6 +110,7 @@ def reshape(builder: Builder, node: Node, x: Tensor | Grouped, shape: Array) -> 
         and len(shape) == 3
         and shape[1] > 0
         and x.channels % shape[1] == 0
+        and are_kept(Grouped(x, int(shape[1])).shape[2:])
     ):
         return Grouped(x, int(shape[1]))
     raise node.refusal("reshapes an image, which is supported only as a part of GroupNorm.")
@@ -129,9 +139,21 @@ def unchanged(
     """Identity, Dropout, and Cast between floats."""
     if training is not None and training.any():
         raise node.refusal("is in training mode. Call model.eval() before the export.")
-    if node.attributes.get("to", FLOAT_TYPES[0]) not in FLOAT_TYPES:
+    if "to" in node.attributes and node.attributes["to"].name not in FLOAT_TYPES:
         raise node.refusal("casts an image to a type that is not a float.")
     return x
+
+
+def _spread(builder: Builder, node: Node, x: Tensor, over: Tensor) -> Tensor:
+    """Broadcasts along the axes that have one value, unless only a small image has made them so."""
+    axes = [axis for axis, size in enumerate(x.space) if size == 1 < over.space[axis]]
+    axes = [axis for axis in axes if builder.is_as_in_trial(node, axis, "spread") or builder.trial is None]
+    if not axes:
+        return x
+    space = tuple((over if axis in axes else x).space[axis] for axis in range(len(x.space)))
+    maps = tuple((over if axis in axes else x).maps[axis] for axis in range(len(x.space)))
+    borders = tuple(Border(size, 0, wanted - size, "wrap") for size, wanted in zip(x.space, space, strict=True))
+    return builder.add(Resample(str(node), x, Tensor(x.channels, space, maps), borders))
 
 
 def _with_constant(name: str, values: Array) -> Step | Term:
