@@ -1,13 +1,17 @@
 """Models that blocks would change."""
 
-import itertools
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support.onnx_models import ModelWriter, assert_close, noise, onnx_runtime, poisoned_call
+from support.onnx_models import ModelWriter, assert_close, by_hand, noise, onnx_runtime, poisoned_call
 from support.torch_models import in_pytorch
 
 from hpcwino import Network
+from hpcwino.operations.network.arrays import blocks_over
+from hpcwino.operations.network.patches import PatchPlan
+from hpcwino.operations.recent import Recent
 
 OBSTACLES = {
     "InstanceNorm": lambda model: model.InstanceNormalization("x", np.ones(2), np.zeros(2)),
@@ -21,19 +25,6 @@ OBSTACLES = {
 def model_with(obstacle):
     OBSTACLES[obstacle](model := ModelWriter(2, [None, None]))
     return model
-
-
-def by_hand(apply, x, block, halo, scale=1):
-    """Patches as a user would cut them. `block` and `halo` count input values."""
-    result, patch = None, block + 2 * halo
-    for starts in itertools.product(*(range(0, size, block) for size in x.shape[2:])):
-        corner = [max(min(start - halo, size - patch), 0) for start, size in zip(starts, x.shape[2:], strict=True)]
-        y = apply(x[..., *(slice(first, first + patch) for first in corner)])
-        if result is None:
-            result = np.empty((*y.shape[:2], *(size * scale for size in x.shape[2:])))
-        kept = y[..., *(slice(skip * scale, (skip + block) * scale) for skip in np.subtract(starts, corner))]
-        result[..., *(slice(start * scale, (start + block) * scale) for start in starts)] = kept
-    return result
 
 
 @pytest.mark.parametrize("sizes", [{}, {"block": 8}, {"halo": 4}])
@@ -75,3 +66,39 @@ def test_halo_that_would_leave_seams_is_refused(exported):
     with pytest.raises(ValueError, match=r"seams: this model needs \[5, 5\]"):
         Network(path, block=16, halo=4)
     assert_close(Network(path, block=16, halo=5)(x := noise(shape)), in_pytorch(model, x))
+
+
+@pytest.mark.parametrize("side", [64, 65, 98, 482])
+def test_border_patches_move_inward_to_keep_the_full_size(side):
+    content, x = model_with("InstanceNorm").content(), noise((1, 2, side, 50))
+    network = Network(content, block=48, halo=8)
+    plan = network.plan(x.shape)
+    for region in blocks_over((range(side), range(50)), (48, 48)):
+        assert [len(part) for (part,) in plan.needs(region)] == [64, 50]
+    assert_close(network(x), by_hand(lambda patch: onnx_runtime(content, patch), x, 48, 8))
+
+
+def test_patch_survives_a_reader_that_drops_its_graph(monkeypatch):
+    content, x = model_with("InstanceNorm").content(), noise((1, 2, 30, 43))
+    expected, piece = Network(content, block=12, halo=3)(x), PatchPlan._piece
+
+    def piece_and_drop(plan, region):
+        made = piece(plan, region)
+        for other in range(10):
+            plan._graphs.get(other, object)
+        return made
+
+    monkeypatch.setattr(PatchPlan, "_piece", piece_and_drop)
+    np.testing.assert_array_equal(Network(content, block=12, halo=3)(x), expected)
+
+
+def test_threads_that_make_one_value_at_once_share_it():
+    recent, both_inside = Recent(2), threading.Barrier(2)
+
+    def make():
+        both_inside.wait(30)
+        return object()
+
+    with ThreadPoolExecutor(2) as pool:
+        one, other = pool.map(recent.get, ["key"] * 2, [make] * 2)
+    assert one is other is recent.get("key", object)

@@ -1,5 +1,7 @@
 """Small ONNX models, written node by node, and ONNX Runtime as the judge of what they mean."""
 
+import itertools
+
 import numpy as np
 import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
@@ -65,6 +67,19 @@ def poisoned_call(network, x):
     out = network(np.full_like(x, np.nan))
     out[...] = np.nan
     return network(x, out=out)
+
+
+def by_hand(apply, x, block, halo, scale=1):
+    """Patches as a user would cut them. `block` and `halo` count input values."""
+    result, patch = None, block + 2 * halo
+    for starts in itertools.product(*(range(0, size, block) for size in x.shape[2:])):
+        corner = [max(min(start - halo, size - patch), 0) for start, size in zip(starts, x.shape[2:], strict=True)]
+        y = apply(x[..., *(slice(first, first + patch) for first in corner)])
+        if result is None:
+            result = np.empty((*y.shape[:2], *(size * scale for size in x.shape[2:])))
+        kept = y[..., *(slice(skip * scale, (skip + block) * scale) for skip in np.subtract(starts, corner))]
+        result[..., *(slice(start * scale, (start + block) * scale) for start in starts)] = kept
+    return result
 
 
 def reference_of(network, x, region=None):

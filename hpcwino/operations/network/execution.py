@@ -1,6 +1,7 @@
 """Runs a fused graph's layers on the engine, for one region."""
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -30,11 +31,14 @@ from hpcwino.operations.post import STEP_NAMES, Step, step_codes
 from hpcwino.operations.protocol import Array, Counts, Region
 from hpcwino.operations.threads import threads_for
 from hpcwino.planning.machine import Machine
+from hpcwino.planning.pieces import piece_extents, pieces_of
 
 # In the order of the engine's TermCode.
 TERM_NAMES = ("add", "sub", "mul", "div", "sub_from", "div_into", "leaky", "elu", "sigmoid", "tanh", "post")
 MEAN, VARIANCE, LARGEST = range(3)  # the engine's Moments
 CYCLES_PER_VALUE = 2
+# Python notices Ctrl-C only between calls of the engine, so each takes at most this many steps or taps in all.
+STEPS_AT_ONCE = 2**26
 
 # Takes the boxes that a layer needs, its result's box and the operation's threads.
 Action = Callable[[list[Array], Array, int | None], Counts | None]
@@ -59,16 +63,28 @@ class Program:
 
     def _prepare(self, layer: Layer, box: Region) -> Action:
         kinds: dict[type, Callable[[Any, Region], Action]] = {
-            Concat: self._concat,
             Convolution: self._convolution,
             GlobalPool: self._global_pool,
-            Interleave: self._interleave,
             Normalise: self._pointwise,
             Pointwise: self._pointwise,
+        }
+        return kinds.get(type(layer), self._in_pieces)(layer, box)
+
+    def _in_pieces(self, layer: Layer, box: Region) -> Action:
+        kinds: dict[type, Callable[[Any, Region], Action]] = {
+            Concat: self._concat,
+            Interleave: self._interleave,
             Resample: self._resample,
             Softmax: self._softmax,
         }
-        return kinds[type(layer)](layer, box)
+        parts = [(piece, layer.needs(piece), kinds[type(layer)](layer, piece)) for piece in _pieces(layer, box)]
+        held = layer.needs(box)
+
+        def run(inputs: list[Array], out: Array, threads: int | None) -> None:
+            for piece, needs, action in parts:
+                action(list(map(cut, inputs, held, needs)), cut(out, box, piece), threads)
+
+        return run if len(parts) > 1 else parts[0][2]
 
     def _convolution(self, layer: Convolution, box: Region) -> Action:
         conv, whole = self._plans.conv(layer), tuple(map(range, extents_of(box)))
@@ -82,13 +98,22 @@ class Program:
     def _pointwise(self, layer: Pointwise, box: Region) -> Action:
         steps = [self._term(step, len(box)) for step in layer.steps]
 
+        pieces = _pieces(layer, box)
+
         def combine(inputs: list[Array], out: Array, threads: int | None) -> Counts:
             x, others = inputs[0], iter(inputs[1:])
             terms = [(code, next(others) if isinstance(operand, Tensor) else operand) for code, operand in steps]
             if isinstance(layer, Normalise):
                 terms = self._standardising_terms(layer, x, threads) + terms
                 x = cut(x, layer.source.whole, box)
-            return Counts(spoiled_by_log=self._engine.combine_terms(x, terms, out, _threads(threads, out)))
+            count = _threads(threads, out)
+            if len(pieces) == 1:
+                return Counts(spoiled_by_log=self._engine.combine_terms(x, terms, out, count))
+            spoiled = 0
+            for piece in pieces:
+                own = [(code, cut(each, box, piece) if _spans(each, out) else each) for code, each in terms]
+                spoiled += self._engine.combine_terms(cut(x, box, piece), own, cut(out, box, piece), count)
+            return Counts(spoiled_by_log=spoiled)
 
         return combine
 
@@ -115,9 +140,13 @@ class Program:
         ]
 
     def _moments(self, x: Array, threads: int | None) -> Array:
-        moments = np.empty((*x.shape[:2], 3))
-        self._engine.channel_moments(x, moments, _threads(threads, x))
-        return moments
+        count, parts = _threads(threads, x), []
+        together = count * max(1, STEPS_AT_ONCE // x[:, 0].size // count)  # each thread takes whole channels
+        for first in range(0, x.shape[1], together):
+            channels = x[:, first : first + together]
+            parts.append(np.empty((*channels.shape[:2], 3)))
+            self._engine.channel_moments(channels, parts[-1], count)
+        return np.concatenate(parts, 1)
 
     def _global_pool(self, layer: GlobalPool, box: Region) -> Action:
         def pool(inputs: list[Array], out: Array, threads: int | None) -> None:
@@ -179,6 +208,19 @@ class Program:
                 self._engine.resample_by_tables(inputs[0], tables, layer.takes_maximum, target, count)
 
         return resample
+
+
+def _pieces(layer: Layer, box: Region) -> list[Region]:
+    steps = len(layer.steps) if isinstance(layer, Pointwise) else 0
+    if isinstance(layer, Resample):
+        steps = math.prod(sampler.taps for sampler in layer.samplers)
+    positions = STEPS_AT_ONCE / layer.result.channels / (1 + steps)
+    _, *extents = piece_extents((1, *extents_of(box)), positions, [0] * len(box), [1] * len(box))
+    return list(pieces_of(box, extents))
+
+
+def _spans(operand: Any, out: Array) -> bool:
+    return isinstance(operand, np.ndarray) and operand.shape[2:] == out.shape[2:]
 
 
 def _threads(threads: int | None, array: Array) -> int:

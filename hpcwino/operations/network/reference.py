@@ -57,7 +57,7 @@ def seconds(graph: Graph, region: Region) -> float:
             taps, products = math.prod(layer.filters.shape[2:]), math.prod(layer.filters.shape[:2])
             box = boxes[layer.source] if isinstance(layer, Transposed) else box
         elif isinstance(layer, Resample):
-            taps = sum(sampler.table(np.arange(1)).indices.size for sampler in layer.samplers)
+            taps = sum(sampler.taps for sampler in layer.samplers)
         per_position = max(2 * products * FLOP_SECONDS, (layer.source.channels + layer.result.channels) * VALUE_SECONDS)
         total += LAYER_SECONDS + taps * (TAP_SECONDS + volume(box) * per_position)
     return total
@@ -163,7 +163,7 @@ def _resample(layer: Resample, x: Array, held: Region, box: Region) -> Array:
         absent = -np.inf if layer.takes_maximum else layer.fill if isinstance(sampler, Border) else 0
         rows, parts = np.moveaxis(x, axis, -1), []
         # A table has an entry for each tap of each output, so long windows get short ones.
-        step = max(1, GATHERED_VALUES // (rows[..., 0].size * sampler.table(np.arange(1)).indices.size))
+        step = max(1, GATHERED_VALUES // (rows[..., 0].size * sampler.taps))
         for first in range(0, len(outputs), step):
             indices, weights = sampler.table(np.array(outputs[first : first + step]))
             taps = rows[..., np.maximum(indices - inputs.start, 0)]

@@ -61,6 +61,10 @@ class Sampler:
         """Beyond this many outputs from either end, later outputs read later inputs."""
         return 0
 
+    @property
+    def taps(self) -> int:
+        return self.table(np.arange(1)).indices.size
+
     def table(self, outputs: Array) -> Table:
         raise NotImplementedError
 
