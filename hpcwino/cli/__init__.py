@@ -29,20 +29,20 @@ COMMANDS = {
     "measure": "make one run of a scaling study, as its jobs do",
     "report": "tabulate and draw a scaling study",
 }
+LISTS = ("pre", "post", "nodata")
 FAILED, BAD_INPUT, INTERRUPTED, CUT_OFF = 1, 2, 130, 141
 
 
 class Parser(argparse.ArgumentParser):
-    """Refuses an option that is given twice, unless it collects its values. argparse would keep the last."""
+    """A later option overrides an earlier one. A second list would be meant to add to the first, and is refused."""
 
     def parse_known_args(self, *args: Any, **kwargs: Any) -> Any:
         self._given: set[argparse.Action] = set()
         return super().parse_known_args(*args, **kwargs)
 
     def _get_values(self, action: argparse.Action, arg_strings: list[str]) -> Any:
-        if action in self._given and not isinstance(action, argparse._AppendAction):
-            hint = ", with its steps joined by commas" if action.metavar == "STEPS" else ""
-            self.error(f"{' or '.join(action.option_strings)} is given twice. Give it once{hint}")
+        if action in self._given and action.dest in LISTS:
+            self.error(f"{action.option_strings[0]} is given twice. Give it once, with its values joined by commas")
         self._given.add(action)
         return super()._get_values(action, arg_strings)
 
