@@ -4,6 +4,7 @@ import argparse
 
 from hpcwino.cli.operation import add_beyond_filters, add_choice, add_how, build_operation, weight_files
 from hpcwino.driver.clock import Clock
+from hpcwino.driver.farm import check_one_job
 from hpcwino.driver.options import OPTION_NAMES
 from hpcwino.driver.ranks import connect
 from hpcwino.driver.run import run_on
@@ -53,6 +54,7 @@ def main(arguments: argparse.Namespace) -> int:
     clock = Clock()
     options = {name: getattr(arguments, name, None) for name in OPTION_NAMES}
     with StopRequest(ends_process=True) as stop, connect() as ranks:
+        check_one_job(ranks, vars(arguments))  # before rank 0 reads the weights for all
         operation = build_operation(arguments, ranks)
         options["inputs"] = weight_files(arguments)
         run_on(ranks, arguments.source, arguments.target, operation, options, stop, clock)

@@ -33,6 +33,7 @@ def check_one_job(ranks: Ranks, arguments: Mapping[str, Any]) -> None:
                 ours, theirs = _located(name, ours, folder[0]), _located(name, theirs, leaders_folder[0])
             if ours != theirs and repr(ours) != repr(theirs):  # NaN differs from itself
                 label = name if name in ("source", "target") else f"--{name.replace('_', '-')}"
+                ours, theirs = ("nothing" if value is None else value for value in (ours, theirs))
                 raise ValueError(f"rank {ranks.rank} was given {ours} as {label}, but rank 0 {theirs}. {REMEDY}")
 
     ranks.everywhere(compare)

@@ -1,4 +1,4 @@
-"""From a source, a target and an operation to a job that is known to be sound. No file is made here."""
+"""From a source, a target and an operation to a job that is known to be sound. Only a lease is made here."""
 
 import os
 from dataclasses import dataclass, replace
@@ -6,7 +6,7 @@ from typing import Any
 
 from hpcwino.driver.axes import resolve_axes
 from hpcwino.driver.footprint import Footprint
-from hpcwino.driver.grid import Grid
+from hpcwino.driver.grid import Grid, Share, share_out
 from hpcwino.driver.identity import Fingerprint, fingerprint
 from hpcwino.driver.network_sizing import network_extents
 from hpcwino.driver.options import Options
@@ -21,7 +21,8 @@ from hpcwino.operations.precision import compute_dtype
 from hpcwino.operations.protocol import Operation, Shape
 from hpcwino.storage.address import Address
 from hpcwino.storage.files import check_folder
-from hpcwino.storage.result import MAX_CHUNK_BYTES, Layout, check_names
+from hpcwino.storage.ledger import remaining
+from hpcwino.storage.result import MAX_CHUNK_BYTES, Layout, check_names, check_type, unlimited_axes
 from hpcwino.storage.source import Source, Stamp
 from hpcwino.storage.workspace import Workspace
 from hpcwino.version import VERSION
@@ -29,6 +30,7 @@ from hpcwino.version import VERSION
 DEFAULT_NAME = "/data"
 WASTEFUL_HALOS = 0.6
 BEST_COMPRESSION = 1000
+LLIO_MAX_NODES, LLIO_MAX_RANKS = 7000, 28000
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,9 @@ class Job:
     schedule: Schedule
     sectors: Sectors = OFF
 
+    def shares(self, ranks: int) -> list[Share]:
+        return share_out(self.task.effort(self.schedule.grid), self.schedule.remaining, ranks)
+
     def record(self) -> dict[str, Any]:
         """The provenance, as JSON values."""
         task, layout, recipe = self.task, self.schedule.layout, self.operation.recipe()
@@ -71,6 +76,7 @@ class Job:
                 "dtype": self.source.dtype.name,
                 "axes": task.source_axes.letters,
                 "files": [stamp._asdict() for stamp in self.files],
+                **({} if self.source.nodata is None else {"nodata": self.source.nodata}),
             },
             "output": {
                 "dataset": layout.name,
@@ -116,20 +122,43 @@ def prepare(
     ranks.everywhere(lambda: _check_agreement(own, shared, ranks.rank))
 
     def decide() -> Schedule:
-        check_folder(target.file)
-        outputs = [target.file, workspace.partial, *filter(None, [options.report])]
+        check_folder(workspace.target)
+        outputs = [workspace.target, workspace.partial, *filter(None, [options.report])]
         check_not_input(outputs, [*(stamp.path for stamp in files), *options.inputs])
         if not options.dry_run:
-            workspace.lock_if_begun()
+            workspace.claim(threaded=options.io_threads)
         found = inspect(workspace, name, own, options.overwrite)
+        if not found.record:
+            check_type(source.address, target.file, options.out_dtype or task.plan.dtype)
+        if source.doubt and not (options.dry_run or found.finished):
+            raise ValueError(source.doubt)
         schedule = _schedule(_footprint(task, source, options), operation, name, options, resources, found)
-        if found.record:
-            left = [] if found.finished else workspace.ledger.remaining(schedule.grid.blocks)
-            schedule = replace(schedule, remaining=left)
+        if found.finished:
+            return replace(schedule, remaining=[])
+        schedule = replace(
+            schedule,
+            remaining=remaining(found.saved.checkpoints if found.saved else [], schedule.grid.blocks),
+            warnings=(
+                *schedule.warnings,
+                *found.warnings,
+                *filter(None, [source.doubt, _crowding(options, resources)]),
+            ),
+        )
         return _with_space_checked(schedule, workspace, copied_bytes, options.dry_run)
 
     schedule = ranks.from_leader(decide)
     return Job(source, files, Address(target.file, name), operation, task, options, resources, own, schedule)
+
+
+def _crowding(options: Options, resources: Resources) -> str | None:
+    """All ranks share the source and the result. Too many would slow LLIO down, or stop its servers."""
+    ranks = options.ranks or resources.ranks
+    if ranks <= LLIO_MAX_RANKS and resources.nodes <= LLIO_MAX_NODES:
+        return None
+    limit = f"Fugaku lets at most {LLIO_MAX_NODES:,} nodes and {LLIO_MAX_RANKS:,} ranks share a file. Use fewer."
+    if "PJM_LLIO_GFSCACHE" in os.environ and not options.dry_run:
+        raise ValueError(limit)
+    return limit if options.machine or "PJM_LLIO_GFSCACHE" in os.environ else None
 
 
 def _check_agreement(own: Fingerprint, leader: Fingerprint, rank: int) -> None:
@@ -165,14 +194,15 @@ def _schedule(
             extents = network_extents(footprint, operation, options.memory, resources.memory)
         else:
             extents = choose_extents(footprint, resources.memory, ranks, resources.most_threads)
-        chunks = choose_chunks(footprint, extents)
+        needs_chunks = footprint.is_compressed or bool(unlimited_axes(footprint.source.address, task.origins))
+        chunks = choose_chunks(replace(footprint, is_compressed=needs_chunks), extents)
     layout = Layout(name, task.shape, footprint.out_dtype, chunks, options.compress)
     if layout.chunk_bytes > MAX_CHUNK_BYTES:
         raise ValueError(f"--chunks gives chunks of {format_bytes(layout.chunk_bytes)}; the limit is 4 GiB.")
     if not found.finished:
         check_memory(footprint, extents, resources.memory, reason)
-    grid, memory = Grid(task.shape, extents), footprint.memory(extents)
-    cache = max(0, min(footprint.cache_bytes(extents), resources.memory - memory))
+    grid, memory = Grid(task.shape, extents), footprint.memory(extents) - footprint.needed_cache(extents)
+    cache = footprint.cache_within(extents, resources.memory)
     warnings = _halo_warnings(task, extents)
     if task.plan.grid_changes_bits and grid.blocks < ranks:
         warnings += (f"{ranks} ranks share {counted(grid.blocks, 'block')}. A smaller --block gives work to all.",)
@@ -188,8 +218,6 @@ def _halo_warnings(task: Task, extents: Shape) -> tuple[str, ...]:
 
 
 def _with_space_checked(schedule: Schedule, workspace: Workspace, copied_bytes: int, dry_run: bool) -> Schedule:
-    if schedule.found.finished:
-        return schedule
     layout, is_begun = schedule.layout, schedule.found.record is not None
     free = workspace.free_bytes(with_partial=not dry_run or is_begun)
     needed = layout.raw_bytes + copied_bytes

@@ -1,20 +1,21 @@
 """The ranks of a job, and the few messages between them. The only importer of mpi4py."""
 
+import contextlib
 import os
 import sys
 import time
-from collections.abc import Callable, Sequence
-from typing import Any, Self, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hpcwino.driver.errors import RunFailed
-from hpcwino.driver.launcher import expected_ranks, is_launched, unreachable
+from hpcwino.driver.errors import RunFailed, Stopped, describe
+from hpcwino.driver.launcher import expected_ranks, is_alone, is_launched, unreachable
 
 T = TypeVar("T")
 
-FAILURE_TAG = 1
+FAILURE_TAG, NOTE_TAG, EXCHANGE_TAG = 1, 2, 3
 PATIENCE_SECONDS = 5.0
 
 
@@ -23,6 +24,9 @@ class Ranks:
 
     rank, size = 0, 1
     library: str | None = None
+
+    def __init__(self) -> None:
+        self.meanwhile: Callable[[], None] = lambda: None  # is called now and then while this rank waits
 
     def __enter__(self) -> Self:
         return self
@@ -45,6 +49,17 @@ class Ranks:
         """The minimum, sum and maximum over the ranks, as rows."""
         return np.array([values] * 3, np.float64)
 
+    def exchange(self, outgoing: Mapping[int, T]) -> list[T]:
+        """Send values to some ranks. Returns those that were sent here, in the order of their senders."""
+        return list(outgoing.values())
+
+    def send_note(self, note: object) -> None:
+        """To rank 0, from another. It does not wait; all notes have arrived after `settle`."""
+
+    def take_notes(self) -> list[Any]:
+        """Those that have arrived since the last call."""
+        return []
+
     def is_halted(self) -> bool:
         """Whether another rank is known to have failed. It does not wait."""
         return False
@@ -60,7 +75,12 @@ class MpiRanks(Ranks):
         from mpi4py import MPI
         from mpi4py.util import pkl5
 
+        super().__init__()
         self._comm = comm.Dup()  # apart from the caller's messages
+        self._door = comm.Dup()  # for leaving, since the others may be in any collective
+        self._shared_errors: set[BaseException | None] = set()
+        self._notes: list[Any] = []
+        self._notes_sent = self._notes_received = 0
         self._large = pkl5.Intracomm(self._comm)  # sends arrays uncopied, and beyond 2 GiB
         self._mpi = MPI
         self.rank, self.size = comm.Get_rank(), comm.Get_size()
@@ -69,8 +89,22 @@ class MpiRanks(Ranks):
         self._halted_at, self._heard = 0.0, 0
         self._sent: list[Any] = []
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, *exception: Any) -> None:
+        """Ranks leave together. One that has an error of its own ends the job if the others do not follow."""
+        error, start = exception[1], time.monotonic()
+        is_shared = error is None or isinstance(error, Stopped) or {error, error.__cause__} & self._shared_errors
+
+        def abort_if_alone() -> None:
+            if not is_shared and time.monotonic() - start > self._patience():
+                self._abort(f"rank {self.rank}: {describe(error)}")
+
+        self._wait(self._door.Ibarrier(), abort_if_alone)
         self._comm.Free()
+        self._door.Free()
+
+    def _raise_on_all(self, error: BaseException) -> NoReturn:
+        self._shared_errors.add(error)
+        raise error
 
     def from_leader(self, action: Callable[[], T]) -> T:
         outcome = _attempt(action) if self.rank == 0 else None
@@ -80,14 +114,15 @@ class MpiRanks(Ranks):
             self._abort(f"rank {self.rank} failed in a broadcast: {lost!r}")
         result, error = outcome or shared or (None, None)
         if error is not None:
-            raise error
+            self._raise_on_all(error)
         return result  # type: ignore[return-value]
 
     def everywhere(self, action: Callable[[], T]) -> T:
         result, error = _attempt(action)
-        first = self._comm.allreduce(self.size if error is None else self.rank, self._mpi.MIN)
-        if first < self.size:
-            raise self._comm.bcast(error, first)
+        first = np.array([self.size if error is None else self.rank], np.int64)
+        self._wait(self._comm.Iallreduce(self._mpi.IN_PLACE, first, self._mpi.MIN))
+        if first[0] < self.size:
+            self._raise_on_all(self._comm.bcast(error, int(first[0])))
         return result  # type: ignore[return-value]
 
     def on_this_node(self, value: T) -> list[T]:
@@ -101,6 +136,29 @@ class MpiRanks(Ranks):
         for row, operation in zip(rows, (self._mpi.MIN, self._mpi.SUM, self._mpi.MAX), strict=True):
             self._comm.Allreduce(self._mpi.IN_PLACE, row, operation)
         return rows
+
+    def exchange(self, outgoing: Mapping[int, T]) -> list[T]:
+        # An all-to-all would send a message for each pair of ranks.
+        addressed, expected = np.zeros(self.size, np.int32), np.zeros(1, np.int32)
+        addressed[list(outgoing)] = 1
+        self._comm.Reduce_scatter_block(addressed, expected)
+        sent = [self._comm.isend((self.rank, value), rank, EXCHANGE_TAG) for rank, value in outgoing.items()]
+        received = dict(self._comm.recv(tag=EXCHANGE_TAG) for _ in range(expected[0]))
+        self._mpi.Request.Waitall(sent)
+        return [received[rank] for rank in sorted(received)]
+
+    def send_note(self, note: object) -> None:
+        self._sent = [request for request in self._sent if not request.Test()]
+        self._sent.append(self._comm.isend(note, 0, NOTE_TAG))
+        self._notes_sent += 1
+
+    def take_notes(self) -> list[Any]:
+        for _ in range(2):  # the first probe may only make MPI look for messages
+            while message := self._comm.improbe(tag=NOTE_TAG):
+                self._notes.append(message.recv())
+                self._notes_received += 1
+        notes, self._notes = self._notes, []
+        return notes
 
     def is_halted(self) -> bool:
         # A failed rank tells rank 0, which tells all: many may fail alike, as when the disk is full.
@@ -120,32 +178,40 @@ class MpiRanks(Ranks):
             self._halt(failure)
             if self.rank != 0:
                 self._sent.append(self._comm.isend(failure, 0, FAILURE_TAG))
-        failed = np.array([failure is not None, failure is not None and self.rank != 0], np.int64)
-        self._wait(self._comm.Iallreduce(self._mpi.IN_PLACE, failed), self._abort_if_stuck)
-        if failed[0]:
-            for _ in range((failed[1] if self.rank == 0 else 1) - self._heard):
-                self._halt(self._comm.recv(tag=FAILURE_TAG))
-            self._mpi.Request.Waitall(self._sent)
-            raise RunFailed(self._failure)
+        sums = np.array([failure is not None, failure is not None and self.rank != 0, self._notes_sent], np.int64)
+        self._wait(self._comm.Iallreduce(self._mpi.IN_PLACE, sums), self._abort_if_stuck)
+        failures, messages, notes = sums.tolist()
+        while self.rank == 0 and self._notes_received < notes:
+            self._notes.append(self._comm.recv(tag=NOTE_TAG))
+            self._notes_received += 1
+        for _ in range((messages if self.rank == 0 else 1) - self._heard if failures else 0):
+            self._halt(self._comm.recv(tag=FAILURE_TAG))
+        self._mpi.Request.Waitall(self._sent)
+        if failures:
+            self._raise_on_all(RunFailed(self._failure))
 
     def _abort_if_stuck(self) -> None:
-        """A failed job must not wait for a rank that hangs. Rank 0 speaks, unless it is that one."""
-        patience = PATIENCE_SECONDS * (1 if self.rank == 0 else 2 + self.rank / self.size)
-        if self.is_halted() and time.monotonic() - self._halted_at > patience:
+        """A failed job must not wait for a rank that hangs."""
+        if self.is_halted() and time.monotonic() - self._halted_at > self._patience():
             self._abort(str(self._failure))
 
+    def _patience(self) -> float:
+        """Ranks wait in turn, so that one speaks: rank 0 if it can."""
+        return PATIENCE_SECONDS * (1 if self.rank == 0 else 2 + self.rank / self.size)
+
     def _abort(self, message: str) -> None:
-        sys.stderr.write(f"error: {message}\n")
-        sys.stderr.flush()
+        with contextlib.suppress(Exception):  # the error may be that this fails
+            sys.stderr.write(f"error: {message}\n")
+            sys.stderr.flush()
         time.sleep(0.2)  # a launcher drops the output that it has not forwarded yet
         self._mpi.COMM_WORLD.Abort(1)  # on any other communicator, MPICH waits for ranks on other hosts
 
-    @staticmethod
-    def _wait(request: Any, meanwhile: Callable[[], None] = lambda: None) -> None:
+    def _wait(self, request: Any, watch: Callable[[], None] = lambda: None) -> None:
         """MPI's own wait spins, which takes a core from the ranks that still work."""
         pause = 1e-5
         while not request.Test():
-            meanwhile()
+            self.meanwhile()
+            watch()
             time.sleep(pause)
             pause = min(1.5 * pause, 0.005)
 
@@ -173,7 +239,7 @@ def library_name() -> str | None:
 def connect(comm: Any = None) -> Ranks:
     """The ranks of `comm`, or of the whole job. Without a launcher, MPI is not even loaded."""
     loaded = sys.modules.get("mpi4py.MPI")  # by the caller, perhaps under a launcher that we do not know
-    if comm is None and not is_launched() and not (loaded and loaded.Is_initialized()):
+    if comm is None and (is_alone() or not (is_launched() or (loaded and loaded.Is_initialized()))):
         return Ranks()
     announced = expected_ranks()
     library = library_name()

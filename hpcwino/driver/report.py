@@ -4,7 +4,7 @@ import json
 import math
 import os
 import platform
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +48,7 @@ def halo_share(job: Job) -> float:
 
 
 def build_report(
-    job: Job, ranks: Ranks, status: str, computed: Sequence[range], counts: Counts, clock: Clock
+    job: Job, ranks: Ranks, status: str, computed: Sequence[range], counts: Mapping[str, int], clock: Clock
 ) -> Report:
     """A collective. `computed` is this rank's blocks; `counts` are the whole job's."""
     clock.seconds["total"] = clock.elapsed()
@@ -95,7 +95,7 @@ def build_report(
             "source_bytes": round(part * math.prod(job.source.shape) * job.source.dtype.itemsize),
             "output_bytes": totals["values"] * schedule.layout.dtype.itemsize,
         },
-        "counts": counts._asdict(),
+        "counts": {name: counts.get(name, 0) for name in (*Counts._fields, "masked")},
         "warnings": [*resources.warnings, *schedule.warnings],
     }
 

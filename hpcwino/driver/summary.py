@@ -10,7 +10,8 @@ from hpcwino.driver.units import counted, format_bytes, format_seconds, format_s
 LISTED_RANKS = 64
 STORED_FILTERS = {
     True: "the bank's stored transformed filters, used as they are",
-    False: "transformed again from the bank's originals, as the stored ones are for another plan",
+    False: "transformed again from the bank's originals, as the stored ones are for another plan "
+    "or not known to match them",
 }
 
 
@@ -64,6 +65,8 @@ def summary_text(job: Job, report: Report) -> str:
     if counts["tiles"]:
         redone = counts["redone_tiles"]
         lines.append(f"guard    redid {redone:,} of {counts['tiles']:,} tiles ({redone / counts['tiles']:.2%})")
+    if counts["masked"]:
+        lines.append(f"masked   {counted(counts['masked'], 'missing value')} of the source, read as NaN")
     lines.append(f"memory   {format_bytes(report['memory']['peak_resident']['max'])} at the peak, per rank")
     lines.append(f"seconds  {'':8}{'min':>10}{'mean':>10}{'max':>10}")
     lines += (f"{'':9}{name:8}" + "".join(f"{time:10.3f}" for time in row.values()) for name, row in phases.items())

@@ -1,26 +1,29 @@
 """A dataset of noise in [0, 1). A value depends only on its position, so any rank can make any box."""
 
 import math
+import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import closing
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from hpcwino.driver.assembly import write_together
 from hpcwino.driver.ranks import Ranks
 from hpcwino.driver.units import format_bytes
 from hpcwino.scaling.checksum import scramble
 from hpcwino.storage.address import Address
-from hpcwino.storage.boxes import CACHED_VALUES, Array, Box, Buffer, Shape, pieces, shape_of, slices, whole
-from hpcwino.storage.files import create_file, publish
+from hpcwino.storage.boxes import CACHED_VALUES, Array, Box, Buffer, Shape, pieces, run_starts, shape_of, slices, whole
+from hpcwino.storage.chunk_index import header_units
+from hpcwino.storage.files import create_file
 from hpcwino.storage.packing import Packing
 from hpcwino.storage.reader import Reader
 from hpcwino.storage.result import Layout, data_offset
+from hpcwino.storage.shared_file import Piece, SharedFile
 from hpcwino.storage.source import Source
-from hpcwino.storage.writers import InPlaceWriter
+from hpcwino.storage.writers import as_bytes
 
 NAME = "/data"
 PIECE_VALUES = 2**22
@@ -55,15 +58,20 @@ def imagined_source(shape: Shape, dtype: DTypeLike) -> Source:
 
 
 def own_pieces(ranks: Ranks, shape: Shape, chunks: Shape | None = None) -> Iterator[Box]:
-    return islice(pieces(whole(shape), PIECE_VALUES, chunks), ranks.rank, None, ranks.size)
+    """A contiguous share, so that few units lie between two ranks."""
+    count = sum(1 for _ in pieces(whole(shape), PIECE_VALUES, chunks))
+    start, stop = (count * rank // ranks.size for rank in (ranks.rank, ranks.rank + 1))
+    return islice(pieces(whole(shape), PIECE_VALUES, chunks), start, stop)
 
 
 def generate(ranks: Ranks, path: Path, shape: Shape, dtype: DTypeLike, *, with_values: bool) -> None:
     """Make the file on all ranks, unless an earlier repeat has. Without values it takes no space."""
     layout = Layout(NAME, shape, np.dtype(dtype), None, None)
-    unfinished = path.with_suffix(".partial")
 
-    def create() -> None:
+    def create() -> tuple[SharedFile, int]:
+        for abandoned in path.parent.glob(f"{path.stem}.*partial"):
+            abandoned.unlink()
+        unfinished = path.with_suffix(f".{secrets.token_hex(8)}.partial")
         needed, free = math.prod(shape) * layout.dtype.itemsize, shutil.disk_usage(path.parent).free
         if with_values and needed > free:
             raise OSError(
@@ -74,19 +82,18 @@ def generate(ranks: Ranks, path: Path, shape: Shape, dtype: DTypeLike, *, with_v
             dataset = file.create_dataset(NAME, shape, dtype)
             if with_values:
                 dataset[(-1,) * len(shape)] = 0  # sets the space aside
+        offset = data_offset(unfinished, layout) if with_values else 0
+        return SharedFile.sealed(unfinished), offset
 
-    def write(offset: int) -> None:
+    def values(offset: int) -> Iterator[Piece]:
         buffer = Buffer(dtype)
-        with closing(InPlaceWriter(unfinished, layout, offset)) as writer:
-            for box in own_pieces(ranks, shape):
-                fill(box, values := buffer.shaped(shape_of(box)))
-                writer.write(box, values)
-            writer.sync()
+        for box in own_pieces(ranks, shape):
+            fill(box, piece := buffer.shaped(shape_of(box)))
+            yield offset + next(run_starts(box, shape)) * piece.itemsize, as_bytes(piece)
 
     if ranks.from_leader(path.exists):
         return
-    ranks.from_leader(create)
+    file, offset = ranks.from_leader(create)
     if with_values:
-        offset = ranks.from_leader(lambda: data_offset(unfinished, layout))
-        ranks.everywhere(lambda: write(offset))
-    ranks.from_leader(lambda: publish(unfinished, path))
+        write_together(ranks, file, [values(offset)], header_units([offset], [layout.raw_bytes]))
+    ranks.from_leader(lambda: file.publish(path))

@@ -3,21 +3,20 @@
 import math
 import os
 import shutil
-from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from hpcwino.driver import run as driver
+from hpcwino.driver.checkpoints import Bookkeeper
 from hpcwino.driver.clock import Clock
 from hpcwino.driver.errors import Stopped
-from hpcwino.driver.grid import share_out
 from hpcwino.driver.job import Job
 from hpcwino.driver.loop import work_through
 from hpcwino.driver.ranks import Ranks
 from hpcwino.driver.report import Report, build_report
 from hpcwino.driver.signals import StopRequest
-from hpcwino.operations.protocol import Counts, Operation
+from hpcwino.operations.protocol import Operation
 from hpcwino.planning.peaks import fma_peak, memory_bandwidth
 from hpcwino.scaling.checksum import MODULUS, checksum
 from hpcwino.scaling.facts import describe_run
@@ -25,8 +24,10 @@ from hpcwino.scaling.generated import NoiseReader, generate, own_pieces
 from hpcwino.scaling.study import Run, Study
 from hpcwino.storage.address import Address, parse_address
 from hpcwino.storage.boxes import Array, Box, Buffer, shape_of
-from hpcwino.storage.ledger import Entry, Ledger
+from hpcwino.storage.caches import forget, refresh
+from hpcwino.storage.packing import Nodata
 from hpcwino.storage.reader import Reader
+from hpcwino.storage.result import Layout
 from hpcwino.storage.source import Source, describe_source
 from hpcwino.storage.writers import Writer
 
@@ -48,8 +49,8 @@ def measure(
         source, dtype = str(scratch / "input.h5"), keywords.get("dtype") or "float32"
         generate(ranks, Path(source), shape, dtype, with_values=not experiment.compute_only)
 
-    def describe(address: Address) -> Source:
-        found = describe_source(address)
+    def describe(address: Address, nodata: Nodata = None) -> Source:
+        found = describe_source(address, nodata)
         sides = enumerate(zip(shape, found.shape, strict=False))
         if len(shape) != len(found.shape) or not all(
             ours <= theirs if axis == experiment.growing_axis else ours == theirs for axis, (ours, theirs) in sides
@@ -59,7 +60,8 @@ def measure(
 
     files = ranks.from_leader(lambda: describe(parse_address(source)).files)
     is_first_on_node = ranks.on_this_node(ranks.rank)[0] == ranks.rank
-    ranks.everywhere(lambda: _forget(stamp.path for stamp in files if is_first_on_node))
+    for stamp in files if is_first_on_node else ():
+        forget(stamp.path)  # or else only the study's first run would read the disk
     target = str(Address(outputs / "out.h5", parse_address(target).name))
     keywords = keywords | {"report": None, "threads": experiment.threads}
     if experiment.compute_only:
@@ -70,7 +72,7 @@ def measure(
             report, own = _compute_only(job, ranks, stop, clock, NoiseReader if experiment.generated else Reader)
         else:
             report = driver.Run(job, ranks, workspace, stop, clock).carry_out()
-            result = ranks.from_leader(lambda: describe_source(job.target))
+            result = ranks.from_leader(lambda: describe_source(job.target, ()))
             own = ranks.everywhere(lambda: _checksum_of(result, ranks))
     ranks.from_leader(lambda: shutil.rmtree(outputs))
     return _summarise(job, ranks, report, own, experiment.compute_only)
@@ -82,54 +84,39 @@ def _empty(folder: Path) -> None:
     folder.mkdir(parents=True)
 
 
-def _forget(paths: Iterable[str]) -> None:
-    """Drop files from this node's page cache, or else only the study's first run would read the disk."""
-    for path in paths if hasattr(os, "posix_fadvise") else ():
-        with open(path, "rb") as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+class Sink(Writer):
+    """Stands in for the output, and keeps only a checksum."""
 
-
-class Sink(Writer, Ledger):
-    """Stands in for the output and for its ledger, and keeps only a checksum."""
-
-    def __init__(self) -> None:
+    def __init__(self, layout: Layout) -> None:
+        super().__init__(layout, Path(os.devnull))
         self.checksum = 0
 
-    def write(self, box: Box, values: Array) -> tuple[int, int]:
+    def write(self, box: Box, values: Array) -> None:
         self.checksum += checksum(values, box)
-        return 0, 0
-
-    def mark(self, entries: Sequence[Entry], *, done: bool = True) -> None:
-        pass
-
-    def sync(self) -> None:
-        pass
-
-    def close(self) -> None:
-        pass
 
 
 def _compute_only(job: Job, ranks: Ranks, stop: StopRequest, clock: Clock, reader: type[Reader]) -> tuple[Report, int]:
     """The job's own blocks and loop. With no I/O thread, nothing runs beside the kernels."""
-    share = share_out(job.task.effort(job.schedule.grid), job.schedule.remaining, ranks.size)[ranks.rank]
-    sink = Sink()
+    share = job.shares(ranks.size)[ranks.rank]
+    sink, books = Sink(job.schedule.layout), Bookkeeper(ranks, "", None, [], threaded=False)
 
     def work() -> None:
         # The first call transforms the filters and touches the scratch memory: that is set-up.
         for span in share[:1]:
-            list(work_through(job, [span[:1]], Sink(), sink, Clock(), reader))
-        for _ in work_through(job, share, sink, sink, clock, reader):
+            list(work_through(job, [span[:1]], Sink(job.schedule.layout), books, Clock(), reader))
+        for _ in work_through(job, share, sink, books, clock, reader):
             if stop.signal:
                 break
 
     ranks.everywhere(work)
     if signal := int(ranks.spread([stop.signal])[-1, 0]):
         raise Stopped(signal)
-    return build_report(job, ranks, "done", share, Counts(), clock), sink.checksum
+    return build_report(job, ranks, "done", share, {}, clock), sink.checksum
 
 
 def _checksum_of(result: Source, ranks: Ranks) -> int:
     total, buffer = 0, Buffer(result.dtype)
+    refresh(result.address.file.parent, result.address.file)  # the last repeat had the same names
     with Reader(result) as reader:
         for box in own_pieces(ranks, result.shape, result.chunks):
             reader.read(box, values := buffer.shaped(shape_of(box)))

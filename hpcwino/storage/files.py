@@ -1,12 +1,14 @@
 """Opening HDF5 files with clear errors, marking our own, and putting finished ones in place."""
 
 import errno
+import io
 import os
 from pathlib import Path
 
 import h5py
 
 from hpcwino.storage.boxes import PAGE
+from hpcwino.storage.caches import refresh
 from hpcwino.version import VERSION
 
 FORMAT_VERSIONS = {"bank": 1, "result": 2}
@@ -64,8 +66,8 @@ def create_file(path: PathLike) -> h5py.File:
     return h5py.File(path, "w", libver=LIBRARY_VERSIONS, locking=False, track_order=True, **alignment)
 
 
-def reopen_file(path: PathLike) -> h5py.File:
-    """A draft from `create_file`, for adding to it."""
+def reopen_file(path: PathLike | io.RawIOBase) -> h5py.File:
+    """A draft from `create_file`, by its path or as a stream, for adding to it."""
     return h5py.File(path, "r+", libver=LIBRARY_VERSIONS, locking=False)
 
 
@@ -100,6 +102,10 @@ def sync(path: PathLike) -> None:
         os.close(descriptor)
 
 
+def sync_data(descriptor: int) -> None:
+    getattr(os, "fdatasync", os.fsync)(descriptor)  # macOS has no fdatasync
+
+
 def check_folder(target: Path) -> None:
     if not target.parent.is_dir():
         raise FileNotFoundError(f"the folder of {target} does not exist.")
@@ -109,6 +115,7 @@ def check_folder(target: Path) -> None:
 
 def check_new(target: Path) -> None:
     check_folder(target)
+    refresh(target)
     if os.path.lexists(target):
         raise FileExistsError(f"{target} exists, and hpcwino never modifies a file. Choose another name.")
 

@@ -1,60 +1,75 @@
-"""Which blocks are safely on the disk: one fixed entry each, written by the block's owner."""
+"""Which blocks are safely on the disk. Rank 0 alone writes it: lines of JSON, each after its CRC-32."""
 
+import json
 import os
-from collections.abc import Iterator, Sequence
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any, NamedTuple
 
-import numpy as np
+from hpcwino.storage.caches import drop_pages
+from hpcwino.storage.files import sync_data, write_at
 
-from hpcwino.storage.boxes import Array
-from hpcwino.storage.files import write_at
 
-# 64 bytes, so that no entry lies across two of the disk's sectors.
-ENTRY = np.dtype([("done", "<i8"), ("counts", "<i8", 3), ("spool", "<i8"), ("offset", "<i8"), ("", "V16")])
-SLAB_ENTRIES = 2**16
+class Checkpoint(NamedTuple):
+    """All that one rank has synced in one attempt. It replaces that rank's earlier checkpoints."""
 
-Entry = tuple[int, Sequence[int], tuple[int, int]]  # the block, the kernels' counts, its spool and offset
+    spool: str  # a path within the workspace, which also names the attempt and the rank
+    length: int  # of the spool
+    blocks: list[tuple[int, int]]  # starts and stops
+    counts: dict[str, int]
+
+
+def remaining(checkpoints: Iterable[Checkpoint], blocks: int) -> list[range]:
+    done = sorted(span for checkpoint in checkpoints for span in checkpoint.blocks)
+    gaps = map(range, (0, *(stop for _, stop in done)), (*(start for start, _ in done), blocks))
+    return [gap for gap in gaps if gap]
 
 
 class Ledger:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    """Of one attempt. It begins with a heading, and with what the attempt takes over from earlier ones."""
 
-    def mark(self, entries: Sequence[Entry], *, done: bool = True) -> None:
-        rows = np.zeros(len(entries), ENTRY)
-        blocks = [block for block, _, _ in entries]
-        rows["done"] = done
-        rows["counts"] = [counts for _, counts, _ in entries]
-        rows["spool"], rows["offset"] = zip(*(place for _, _, place in entries), strict=True)
-        starts = [0, *(np.flatnonzero(np.diff(blocks) != 1) + 1)]
-        # O_DSYNC also keeps an NFS client from widening a write to the page that other ranks share.
-        descriptor = os.open(self.path, os.O_WRONLY | os.O_DSYNC)
+    def __init__(self, path: Path, heading: dict[str, Any], inherited: Iterable[Checkpoint]) -> None:
+        self._descriptor, self._length = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666), 0
         try:
-            for start, run in zip(starts, np.split(rows, starts[1:]), strict=True):
-                write_at(descriptor, run.tobytes(), blocks[start] * ENTRY.itemsize)
-        finally:
-            os.close(descriptor)
+            self.append([heading, *inherited])
+        except OSError:
+            self.close()
+            raise
+        self._first_length = self._length
 
-    def slabs(self) -> Iterator[tuple[int, Array]]:
-        """The entries, some at a time, each lot with the number of its first block."""
-        with open(self.path, "rb") as stream:
-            first = 0
-            while data := stream.read(SLAB_ENTRIES * ENTRY.itemsize):
-                yield first, np.frombuffer(data, ENTRY, len(data) // ENTRY.itemsize)
-                first += SLAB_ENTRIES
+    def append(self, entries: Iterable[object]) -> None:
+        texts = (json.dumps(entry).encode() for entry in entries)
+        data = b"".join(b"%08x %s\n" % (zlib.crc32(text), text) for text in texts)
+        write_at(self._descriptor, data, self._length)
+        sync_data(self._descriptor)
+        self._length += len(data)
 
-    def remaining(self, blocks: int) -> list[range]:
-        spans, start = [], 0
-        for first, rows in self.slabs() if self.path.exists() else ():
-            edges = first + np.flatnonzero(np.diff(rows["done"] == 1, prepend=False, append=False))
-            for done_start, done_stop in edges.reshape(-1, 2).tolist():
-                spans.append(range(start, done_start))
-                start = done_stop
-        return [span for span in (*spans, range(start, blocks)) if span]
+    def revoke(self) -> None:
+        """Forget this attempt's blocks."""
+        os.ftruncate(self._descriptor, self._first_length)
+        os.fsync(self._descriptor)
+        self._length = self._first_length
 
-    def counts(self) -> list[int]:
-        """The sums over all finished blocks, also those of earlier runs."""
-        total = np.zeros(ENTRY["counts"].shape, np.int64)
-        for _, rows in self.slabs():
-            total += rows["counts"].sum(axis=0)
-        return [int(count) for count in total]
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+
+def read_ledger(path: Path, sound: Mapping[str, int]) -> tuple[dict[str, Any] | None, list[Checkpoint]]:
+    """The heading, and each rank's last checkpoint; for a spool in `sound`, the last within that length."""
+    heading, latest = None, {}
+    for entry in _entries(path):
+        if isinstance(entry, dict):
+            heading = entry
+        elif (checkpoint := Checkpoint(*entry)).length <= sound.get(checkpoint.spool, checkpoint.length):
+            latest[checkpoint.spool] = checkpoint
+    return heading, list(latest.values())
+
+
+def _entries(path: Path) -> Iterator[Any]:
+    if path.is_file():
+        with open(path, "rb") as stream:
+            drop_pages(stream.fileno())
+            for line in stream:
+                if (text := line[9:-1]) and line[:9] == b"%08x " % zlib.crc32(text):
+                    yield json.loads(text)

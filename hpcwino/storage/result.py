@@ -55,9 +55,6 @@ class Layout:
         return number
 
 
-Heritage = SourceMetadata
-
-
 def filter_options(compression: str | None) -> dict[str, Any]:
     """Keywords for `create_dataset`."""
     if compression == "zstd":

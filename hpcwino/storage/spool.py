@@ -1,105 +1,102 @@
-"""Compressed results. HDF5's chunk index does not survive a kill, so chunks wait in a file per rank."""
+"""A rank's own file, for bytes that cannot go into the result yet: compressed chunks, and fragments of units."""
 
 import os
-import secrets
-import shutil
 import struct
 import zlib
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from itertools import groupby
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
-import h5py
-import numpy as np
+from hpcwino.storage.caches import drop_pages, open_new
+from hpcwino.storage.files import sync_data, write_at
+from hpcwino.storage.shared_file import Bytes
 
-from hpcwino.storage.boxes import Array, Box, cut
-from hpcwino.storage.files import reopen_file, sync, write_at
-from hpcwino.storage.ledger import Ledger
-from hpcwino.storage.result import GZIP_LEVEL, Layout, filter_options
-from hpcwino.storage.writers import Writer
-
-HEADER = struct.Struct("<QQII")  # the chunk's number, its bytes, HDF5's filter mask, CRC-32
+HEADER = struct.Struct("<QQII")  # a record's address, size and mask, and the CRC-32 of those and of its bytes
+BATCH_BYTES = 2**20
 
 
-def _spool_path(folder: Path, spool: int) -> Path:
-    return folder / f"{spool:016x}.spool"
+class Record(NamedTuple):
+    address: int  # a chunk's number, or a fragment's offset in the result
+    size: int
+    mask: int  # the filters that HDF5 skipped for a chunk
+    position: int  # in the spool
 
 
-def _gzip(chunk: Array) -> tuple[int, bytes]:
-    """Shuffle and deflate as HDF5 does, but outside its lock, so that threads can share the work."""
-    shuffled = np.ascontiguousarray(chunk.reshape(-1, 1).view(np.uint8).T)
-    return 0, zlib.compress(shuffled.data, GZIP_LEVEL)
+def _header(address: int, mask: int, data: Bytes) -> bytes:
+    fields = address, len(data), mask
+    return HEADER.pack(*fields, zlib.crc32(data, zlib.crc32(HEADER.pack(*fields, 0))))
 
 
-class SpoolWriter(Writer):
-    def __init__(self, folder: Path, layout: Layout, threads: int) -> None:
-        self._spool, self._end = secrets.randbits(63), 0
-        super().__init__(_spool_path(folder, self._spool), layout, os.O_CREAT | os.O_EXCL)
-        sync(folder)
-        self._pool = ThreadPoolExecutor(threads) if threads > 1 and layout.compression == "gzip" else None
+class Spool:
+    """The file is made when it is first needed."""
 
-    def write(self, box: Box, values: Array) -> tuple[int, int]:
-        start, layout = self._end, self._layout
-        chunks = (chunk for _, chunk in self._chunks(box, values))
-        encode = _gzip if layout.compression == "gzip" else self._encode_with_hdf5
-        encoded = self._pool.map(encode, chunks) if self._pool else map(encode, chunks)
-        for part, (mask, data) in zip(cut(box, layout.chunks or ()), encoded, strict=True):
-            number = layout.chunk_number([span.start for span in part])
-            header = HEADER.pack(number, len(data), mask, zlib.crc32(data, mask))
-            write_at(self._descriptor, header + data, self._end)
-            self._end += HEADER.size + len(data)
-        self._release(start, self._end)
-        return self._spool, start
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._descriptor: int | None = None
+        self.length = self._synced = 0
 
-    def _encode_with_hdf5(self, chunk: Array) -> tuple[int, bytes]:
-        options = filter_options(self._layout.compression)
-        with h5py.File(f"{self._spool:x}", "w", driver="core", backing_store=False, rdcc_nbytes=0) as file:
-            dataset = file.create_dataset("chunk", data=chunk, chunks=chunk.shape, **options)
-            mask, data = dataset.id.read_direct_chunk((0,) * chunk.ndim)
-        return mask, data
+    def append(self, records: Iterable[tuple[int, int, Bytes]]) -> None:
+        """Takes each record's address, mask and bytes."""
+        batch = bytearray()
+        for address, mask, data in records:
+            batch += _header(address, mask, data)
+            batch += data
+            if len(batch) >= BATCH_BYTES:
+                self._write(batch)
+                batch = bytearray()
+        if batch:
+            self._write(batch)
+
+    def _write(self, batch: bytearray) -> None:
+        if self._descriptor is None:
+            self._descriptor = open_new(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
+        write_at(self._descriptor, memoryview(batch), self.length)
+        drop_pages(self._descriptor, self.length, len(batch))
+        self.length += len(batch)
+
+    def sync(self) -> None:
+        """Another thread may append meanwhile."""
+        if self._descriptor is not None and self._synced < self.length:
+            self._synced = self.length
+            sync_data(self._descriptor)
 
     def close(self) -> None:
-        if self._pool:
-            self._pool.shutdown()
-        super().close()
+        if self._descriptor is not None:
+            os.close(self._descriptor)
 
 
-def assemble(empty: Path, draft: Path, layout: Layout, ledger: Ledger, box_of: Callable[[int], Box]) -> Iterator[int]:
-    """Store every spooled chunk in a copy of the empty result. Yields after each block, to allow a stop."""
-    filter_options(layout.compression)  # loads the plugin, if a run has nothing left but this
-    shutil.copyfile(empty, draft)
-    damaged = []
-    with reopen_file(draft) as file:
-        dataset = file[layout.name].id
-        for spool, entries in groupby(_places(ledger), key=lambda entry: entry[1]):
-            path = _spool_path(draft.parent, spool)
-            with open(path if path.exists() else os.devnull, "rb") as stream:
-                for block, _, offset in entries:
-                    stream.seek(offset)
-                    if not _store_block(stream, dataset, layout, box_of(block)):
-                        damaged.append(block)
-                    yield block
-    if damaged:
-        ledger.mark([(block, (0, 0, 0), (0, 0)) for block in damaged], done=False)
-        raise OSError(f"{len(damaged)} compressed blocks in {draft.parent} are damaged, and must be redone.")
+def records(stream: BinaryIO, length: int) -> Iterator[Record]:
+    """Those in the first `length` bytes, by their headers alone."""
+    position = 0
+    while position < length:
+        stream.seek(position)
+        address, size, mask, _ = HEADER.unpack(stream.read(HEADER.size).ljust(HEADER.size, b"\0"))
+        if not 0 < size <= length - position - HEADER.size:
+            raise _damaged(stream)
+        yield Record(address, size, mask, position)
+        position += HEADER.size + size
 
 
-def _places(ledger: Ledger) -> Iterator[tuple[int, int, int]]:
-    for first, rows in ledger.slabs():
-        blocks = range(first, first + len(rows))
-        yield from zip(blocks, rows["spool"].tolist(), rows["offset"].tolist(), strict=True)
+def read(stream: BinaryIO, record: Record) -> bytes:
+    stream.seek(record.position)
+    header, data = stream.read(HEADER.size), stream.read(record.size)
+    if header != _header(record.address, record.mask, data):
+        raise _damaged(stream)
+    return data
 
 
-def _store_block(stream: BinaryIO, dataset: h5py.h5d.DatasetID, layout: Layout, box: Box) -> bool:
-    for part in cut(box, layout.chunks or ()):
-        corner = tuple(span.start for span in part)
-        number, size, mask, checksum = HEADER.unpack(stream.read(HEADER.size).ljust(HEADER.size, b"\0"))
-        if number != layout.chunk_number(corner) or not 0 < size <= 2 * layout.chunk_bytes + 1024:
-            return False
-        data = stream.read(size)
-        if zlib.crc32(data, mask) != checksum:
-            return False
-        dataset.write_direct_chunk(corner, data, mask)
-    return True
+def sound_length(path: Path, length: int) -> int:
+    """How many of the first `length` bytes of an earlier attempt's spool are as they were written."""
+    sound = 0
+    try:
+        with open(open_new(path, os.O_RDONLY), "rb") as stream:
+            drop_pages(stream.fileno())
+            for record in records(stream, length):
+                sound += HEADER.size + len(read(stream, record))
+    except OSError:
+        pass
+    return sound
+
+
+def _damaged(stream: BinaryIO) -> OSError:
+    return OSError(f"{stream.name} is damaged, so its blocks will be redone.")

@@ -1,110 +1,177 @@
-"""The files of a job on its way: TARGET.partial, and the folder TARGET.progress beside it."""
+"""The files of a job on its way: TARGET.partial, and the folder TARGET.progress beside it.
+
+Each attempt has a folder there under a random name, and writes only through names within it. It takes over the
+result of an earlier attempt by renaming it, which the server does for one job only.
+"""
 
 import contextlib
-import fcntl
 import os
+import re
+import secrets
 import shutil
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from hpcwino.storage.files import publish, sync
-from hpcwino.storage.ledger import Ledger
-from hpcwino.storage.result import read_record
+from hpcwino.storage.caches import refresh, refresh_by_listing
+from hpcwino.storage.files import sync
+from hpcwino.storage.lease import NAME as LEASE
+from hpcwino.storage.lease import Lease
+from hpcwino.storage.ledger import Checkpoint, Ledger, read_ledger
+from hpcwino.storage.shared_file import SharedFile
 
-OWN_FILES = ("lock", "ledger", "draft")
-LOCK_SECONDS = 2.0  # a launcher may return before the ranks that it has killed are gone
+ATTEMPT = re.compile(r"[0-9a-f]{16}")
+# What file managers leave in a folder that they have shown, and the files of format 1.
+LITTER = re.compile(r"\.DS_Store|\._.*|\.directory|Thumbs\.db|desktop\.ini|lock|ledger|draft|[0-9a-f]{16}\.spool")
+SPOOLS_PER_FOLDER = 500  # Fugaku allows 1,000 files to be made in a folder at once
 
 
-def _flock(descriptor: int) -> None:
-    deadline = time.monotonic() + LOCK_SECONDS
-    while time.monotonic() < deadline:
-        with contextlib.suppress(BlockingIOError):
-            return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        time.sleep(0.05)
-    raise BlockingIOError
+class LostClaim(OSError):
+    """This attempt's files are gone."""
+
+
+class Saved(NamedTuple):
+    """The work that earlier attempts have left."""
+
+    record: dict[str, Any]
+    result: SharedFile
+    checkpoints: list[Checkpoint]
 
 
 class Workspace:
+    """Made on rank 0. The other ranks get a copy, and use only its paths."""
+
     def __init__(self, target: Path) -> None:
+        refresh(target)
         if target.is_dir():
             raise IsADirectoryError(f"{target} is a folder; the target must be a new file, such as out.h5:/data.")
-        self.target = target
-        self.partial = target.with_name(f"{target.name}.partial")
-        self.folder = target.with_name(f"{target.name}.progress")
-        self.draft = self.folder / "draft"
-        self.ledger = Ledger(self.folder / "ledger")
-        self._lock: int | None = None
+        self.target = Path(os.path.realpath(target)) if target.is_symlink() else target
+        self.partial = self.target.with_name(f"{self.target.name}.partial")
+        self.folder = self.target.with_name(f"{self.target.name}.progress")
+        self._attempt = secrets.token_hex(8)
+        self.draft = self.folder / self._attempt / "draft"
+        self._lease: Lease | None = None
 
-    def lock_if_begun(self) -> None:
-        """Keep a second job out, without making a file for a job that may yet be refused."""
-        if os.path.lexists(self.folder):
-            if not self.folder.is_dir() or not all(map(self._is_own, self.folder.iterdir())):
-                raise FileExistsError(f"{self.folder} is in the way: hpcwino needs that name. Move it.")
-            self._take_lock()
+    def spool(self, rank: int) -> str:
+        return f"{self._attempt}/{rank // SPOOLS_PER_FOLDER}/{rank}.spool"
 
-    def lock(self) -> None:
-        if self._lock is None:
+    def claim(self, *, threaded: bool) -> None:
+        """Keep other jobs out. If nothing follows, `release` leaves all as it was."""
+        while self._lease is None:
             try:
-                self.folder.mkdir()
+                self.folder.mkdir(exist_ok=True)
             except FileExistsError:
-                raise self._busy() from None
-            self._take_lock()
+                raise self._in_the_way() from None
+            with contextlib.suppress(FileNotFoundError):  # another job has just finished, and removed the folder
+                self._lease = Lease(self.folder, self._attempt, threaded)
+        if not self._lease.is_alone():
+            raise BlockingIOError(f"another job is writing {self.target}. Wait for it, or choose another target.")
 
-    def unlock(self) -> None:
-        if self._lock is not None:
-            os.close(self._lock)
-            self._lock = None
+    def renew(self) -> None:
+        if self._lease:
+            self._lease.renew()
 
-    def _take_lock(self) -> None:
-        path = self.folder / "lock"
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-        try:
-            _flock(descriptor)
-            os.stat(path)  # the last holder may have just finished, and removed it
-        except OSError as error:
-            if isinstance(error, BlockingIOError | FileNotFoundError):
-                os.close(descriptor)
-                raise self._busy() from None
-        self._lock = descriptor
+    def check_claim(self, *, thoroughly: bool = False) -> None:
+        """`thoroughly` asks the server, and is for an attempt that has begun."""
+        result = self.draft.with_name("result")
+        if thoroughly:
+            refresh(self.folder, result.parent, result)
+        if self._lease and (self._lease.is_lost or (thoroughly and not result.exists())):
+            raise LostClaim(f"another job has taken over {self.target}, or {self.folder} was deleted.")
 
-    def _busy(self) -> OSError:
-        return BlockingIOError(f"another job is writing {self.target}. Wait for it, or choose another target.")
+    def release(self) -> None:
+        if self._lease:
+            self._lease.end()
+            self._lease = None
+            with contextlib.suppress(OSError):
+                self.folder.rmdir()
 
-    @staticmethod
-    def _is_own(path: Path) -> bool:
-        return path.name in OWN_FILES or path.suffix == ".spool" or path.name.startswith(".nfs")
+    def refresh(self) -> None:
+        refresh_by_listing(self.target, self.partial, self.folder)
+
+    def _names(self, pattern: re.Pattern[str]) -> list[Path]:
+        return [path for path in self.folder.glob("*") if pattern.fullmatch(path.name)]
+
+    def has_attempts(self) -> bool:
+        return bool(self._names(ATTEMPT)) or (self.folder / "ledger").is_file()
+
+    def check_own(self) -> None:
+        """Refuse a folder that only has our name. Others' files among ours are left alone."""
+        if os.path.lexists(self.folder) and not self.has_attempts():
+            names = os.listdir(self.folder) if self.folder.is_dir() else [self.folder.name]
+            if not all(name.startswith(".") or LITTER.fullmatch(name) or LEASE.fullmatch(name) for name in names):
+                raise self._in_the_way()
+
+    def _in_the_way(self) -> OSError:
+        return FileExistsError(f"{self.folder} is in the way: hpcwino needs that name. Move it.")
+
+    def saved(self, sound: Mapping[str, int] | None = None) -> Saved | None:
+        """`sound` is as for `read_ledger`."""
+        for folder in self._names(ATTEMPT):
+            refresh(result := folder / "result", ledger := folder / "ledger")
+            heading, checkpoints = read_ledger(ledger, sound or {}) if result.exists() else (None, [])
+            if heading:
+                return Saved(heading["record"], SharedFile(result, heading["size"], heading["seal"]), checkpoints)
+        return None
+
+    def begin(self, create: Callable[[Path], None], record: dict[str, Any], ranks: int) -> tuple[SharedFile, Ledger]:
+        """Start afresh, in a new file, into which no rank of an earlier attempt can write."""
+        self._clear()
+        self._make_folders(ranks)
+        create(self.draft)
+        return self._adopt(Saved(record, SharedFile.sealed(self.draft), []))
+
+    def resume(self, saved: Saved, ranks: int) -> tuple[SharedFile, Ledger]:
+        self._make_folders(ranks)
+        adopted = self._adopt(saved)
+        needed = {self._attempt, *(Path(one.spool).parts[0] for one in saved.checkpoints if one.length)}
+        for folder in self._names(ATTEMPT):
+            if folder.name in needed:
+                (folder / "draft").unlink(missing_ok=True)
+            else:
+                shutil.rmtree(folder, ignore_errors=True)
+        self._remove_expired()
+        return adopted
+
+    def _make_folders(self, ranks: int) -> None:
+        for rank in range(0, ranks, SPOOLS_PER_FOLDER):
+            (self.folder / self.spool(rank)).parent.mkdir(parents=True)
+
+    def _adopt(self, saved: Saved) -> tuple[SharedFile, Ledger]:
+        """The ledger comes first: the attempt that counts is the one that has the result."""
+        result = saved.result._replace(path=self.draft.with_name("result"))
+        heading = {"record": saved.record, "size": result.size, "seal": result.seal}
+        ledger = Ledger(self.draft.with_name("ledger"), heading, saved.checkpoints)
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(ledger.close)
+            os.replace(saved.result.path, result.path)
+            if not os.path.lexists(self.partial):
+                try:
+                    os.link(result.path, self.partial)
+                except OSError:  # no hard links here
+                    self.partial.touch()
+            for folder in (result.path.parent, self.folder, self.folder.parent):
+                sync(folder)
+            on_failure.pop_all()
+        return result, ledger
+
+    def _remove_expired(self) -> None:
+        for path in self._lease.expired if self._lease else ():
+            path.unlink(missing_ok=True)
 
     def _clear(self) -> None:
-        for path in self.folder.iterdir():
-            if path.name != "lock" and not path.name.startswith(".nfs"):
+        self._remove_expired()
+        self.partial.unlink(missing_ok=True)
+        for folder in self._names(ATTEMPT):
+            shutil.rmtree(folder, ignore_errors=True)  # NFS keeps a deleted file in its folder while it is open
+        for path in self._names(LITTER):
+            with contextlib.suppress(OSError):
                 path.unlink()
 
-    def begin(self, create: Callable[[Path], None]) -> None:
-        """Start afresh. The old ledger is gone from the disk before the new partial file has its name."""
-        self._clear()
-        self.partial.unlink(missing_ok=True)
-        create(self.draft)
-        self.resume()
-        publish(self.draft, self.partial)
-
-    def resume(self) -> None:
-        self.ledger.path.touch()
-        sync(self.folder)
-
     def remove(self) -> None:
-        self.partial.unlink(missing_ok=True)
-        self._clear()
-        (self.folder / "lock").unlink(missing_ok=True)
-        self.unlock()  # NFS keeps a deleted file in its folder while it is open
-        shutil.rmtree(self.folder, ignore_errors=True)
-
-    def tidy(self, fingerprint: object) -> None:
-        """Remove what a kill left behind just after this job had named its result."""
-        record = read_record(self.partial)
-        is_ours = record["fingerprint"] == fingerprint if record else not os.path.lexists(self.partial)
-        if self._lock is not None and is_ours:
-            self.remove()
+        if self._lease and not self._lease.is_lost:
+            self._clear()
+        self.release()
 
     def free_bytes(self, *, with_partial: bool) -> int:
         taken = self.partial.stat().st_blocks * 512 if with_partial and self.partial.exists() else 0

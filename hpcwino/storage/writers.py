@@ -1,14 +1,13 @@
-"""Puts blocks on the disk, from any number of ranks at once and without HDF5."""
+"""Puts one rank's blocks on the disk, without HDF5, while other ranks do the same."""
 
 import abc
-import contextlib
-import errno
-import fcntl
 import itertools
-import os
+import zlib
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import h5py
 import numpy as np
 
 from hpcwino.storage.boxes import (
@@ -25,10 +24,10 @@ from hpcwino.storage.boxes import (
     slices,
     whole,
 )
-from hpcwino.storage.files import write_at
-from hpcwino.storage.result import Layout
+from hpcwino.storage.result import GZIP_LEVEL, Layout, filter_options
+from hpcwino.storage.shared_file import SharedFile, UnitWriter
+from hpcwino.storage.spool import Spool
 
-DIRECT = getattr(os, "O_DIRECT", 0)
 DIRECT_RUN_BYTES = 2**20  # each direct write waits for the disk, so shorter ones would leave it idle
 
 
@@ -37,24 +36,25 @@ def as_bytes(array: Array) -> memoryview:
 
 
 class Writer(abc.ABC):
-    """Takes blocks that consist of whole chunks."""
+    """Takes blocks that consist of whole chunks. What cannot go to its place yet goes to the rank's spool."""
 
-    def __init__(self, path: Path, layout: Layout, flags: int = 0) -> None:
-        self._layout = layout
+    def __init__(self, layout: Layout, spool: Path) -> None:
+        self._layout, self._spool = layout, Spool(spool)
         self._converted = Buffer(layout.dtype)
-        self._descriptor = os.open(path, os.O_WRONLY | flags, 0o666)
-        # An NFS client writes a cached page back whole, with stale zeros where other nodes have written.
-        self._release(0, 0)  # the whole file
 
     @abc.abstractmethod
-    def write(self, box: Box, values: Array) -> tuple[int, int]:
-        """Returns what the ledger needs to find the block again."""
+    def write(self, box: Box, values: Array) -> None: ...
+
+    def flush(self) -> int:
+        """Hand all blocks so far to the system. Returns the spool's length."""
+        return self._spool.length
 
     def sync(self) -> None:
-        getattr(os, "fdatasync", os.fsync)(self._descriptor)  # macOS has no fdatasync
+        """Make safe what was flushed. Another thread may write meanwhile."""
+        self._spool.sync()
 
     def close(self) -> None:
-        os.close(self._descriptor)
+        self._spool.close()
 
     def _stored(self, values: Array) -> Array:
         dtype = self._layout.dtype
@@ -83,11 +83,6 @@ class Writer(abc.ABC):
                 chunk[slices(whole(shape_of(part)))] = stored[slices(part, box)]
             yield part, np.ascontiguousarray(chunk)
 
-    def _release(self, start: int, stop: int) -> None:
-        """Drop clean pages, and start writing dirty ones back, so that a sync has little to wait for."""
-        if hasattr(os, "posix_fadvise"):
-            os.posix_fadvise(self._descriptor, start, stop - start, os.POSIX_FADV_DONTNEED)
-
 
 def fills_pages(layout: Layout, offset: int, block: Shape) -> bool:
     """Whether every block of a grid with this shape is written in long runs of whole pages."""
@@ -100,38 +95,36 @@ def fills_pages(layout: Layout, offset: int, block: Shape) -> bool:
 
 
 class InPlaceWriter(Writer):
-    """Writes straight into the space that the result's file has set aside."""
+    """Writes whole units straight into the space that the result's file has set aside.
 
-    def __init__(self, path: Path, layout: Layout, offset: int) -> None:
-        super().__init__(path, layout)
-        self._offset = offset
-        self._is_direct = False
+    A run of values may begin and end within a unit. Those fragments wait in `room` bytes of memory, as the next
+    block often brings the rest.
+    """
 
-    def bypass_cache(self) -> None:
-        """Where the file system can. Only for a grid that `fills_pages`, so that no page is written both ways."""
-        with contextlib.suppress(OSError):
-            self._set_direct(True)
+    def __init__(self, layout: Layout, spool: Path, result: SharedFile, offset: int, room: int, direct: bool) -> None:
+        super().__init__(layout, spool)
+        self._units, self._offset, self._room = UnitWriter(result), offset, room
+        if direct:
+            self._units.bypass_cache()
 
-    def _set_direct(self, is_direct: bool) -> None:
-        fcntl.fcntl(self._descriptor, fcntl.F_SETFL, DIRECT if is_direct else 0)
-        self._is_direct = is_direct
-
-    def write(self, box: Box, values: Array) -> tuple[int, int]:
-        start = stop = 0
+    def write(self, box: Box, values: Array) -> None:
         for data, at in self._runs(box, values):
-            self._write_run(data, self._offset + at)
-            start, stop = start or self._offset + at, self._offset + at + len(data)
-        self._release(start, stop)
-        return 0, 0
+            self._units.write(self._offset + at, data)
+            if self._units.held_bytes > self._room:
+                self.flush()
+        self._units.release()
 
-    def _write_run(self, data: memoryview, offset: int) -> None:
-        try:
-            write_at(self._descriptor, data, offset)
-        except OSError as error:
-            if not self._is_direct or error.errno != errno.EINVAL:
-                raise
-            self._set_direct(False)  # this file system wants more than whole pages
-            write_at(self._descriptor, data, offset)
+    def flush(self) -> int:
+        self._spool.append((offset, 0, data) for offset, data in self._units.take_fragments())
+        return super().flush()
+
+    def sync(self) -> None:
+        self._units.sync()
+        super().sync()
+
+    def close(self) -> None:
+        self._units.close()
+        super().close()
 
     def _runs(self, box: Box, values: Array) -> Iterator[tuple[memoryview, int]]:
         """The block's bytes, each run with its place among the dataset's, in rising order."""
@@ -144,3 +137,37 @@ class InPlaceWriter(Writer):
             run = run_values(values.shape, layout.shape) * size
             for index, start in enumerate(run_starts(box, layout.shape)):
                 yield data[index * run : (index + 1) * run], start * size
+
+
+def _gzip(chunk: Array) -> tuple[int, bytes]:
+    """Shuffle and deflate as HDF5 does, but outside its lock, so that threads can share the work."""
+    shuffled = np.ascontiguousarray(chunk.reshape(-1, 1).view(np.uint8).T)
+    return 0, zlib.compress(shuffled.data, GZIP_LEVEL)
+
+
+class CompressingWriter(Writer):
+    """Spools every chunk, since its place depends on the sizes of all others."""
+
+    def __init__(self, layout: Layout, spool: Path, threads: int) -> None:
+        super().__init__(layout, spool)
+        self._pool = ThreadPoolExecutor(threads) if threads > 1 and layout.compression == "gzip" else None
+
+    def write(self, box: Box, values: Array) -> None:
+        layout = self._layout
+        numbers = (layout.chunk_number([span.start for span in part]) for part in cut(box, layout.chunks or ()))
+        chunks = (chunk for _, chunk in self._chunks(box, values))
+        encode = _gzip if layout.compression == "gzip" else self._encode_with_hdf5
+        encoded = self._pool.map(encode, chunks) if self._pool else map(encode, chunks)
+        self._spool.append((number, mask, data) for number, (mask, data) in zip(numbers, encoded, strict=True))
+
+    def _encode_with_hdf5(self, chunk: Array) -> tuple[int, bytes]:
+        options = filter_options(self._layout.compression)
+        with h5py.File(f"{id(self):x}", "w", driver="core", backing_store=False, rdcc_nbytes=0) as file:
+            dataset = file.create_dataset("chunk", data=chunk, chunks=chunk.shape, **options)
+            mask, data = dataset.id.read_direct_chunk((0,) * chunk.ndim)
+        return mask, data
+
+    def close(self) -> None:
+        if self._pool:
+            self._pool.shutdown()
+        super().close()

@@ -151,6 +151,12 @@ except ValueError as error:
     assert "other weights" in str(error)
 else:
     raise SystemExit("ranks with different weights were accepted")
+try:
+    hpcwino.run("in.h5", f"mixed{world.rank}.h5", hpcwino.Kernel("box:3"))
+except ValueError as error:
+    assert "MPI.COMM_SELF" in str(error)
+else:
+    raise SystemExit("ranks with different targets were accepted")
 team = world.rank // 2
 report = hpcwino.run("in.h5", f"{team}.h5", hpcwino.Kernel("box:3"), comm=world.Split(team), quiet=True)
 assert report["ranks"] == 2 - team
@@ -161,3 +167,48 @@ def test_python_runs_on_any_communicator():
     assert launch(3, program=["-c", SCRIPT]).out == ""
     assert_same_bits(read("0.h5"), read("1.h5"))
     assert not list(Path().glob("mixed*"))
+
+
+def test_an_error_on_one_rank_between_the_steps_ends_the_job():
+    outcome = finish(start(3, "stray", *JOB, program=[FAULTY]), seconds=60)
+    [error] = outcome.errors
+    assert outcome.status != 0 and "rank 1: ZeroDivisionError" in error
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_a_print_that_fails_ends_the_job():
+    warned = "run", "in.h5", "out.h5", "--kernel", "box:3", "--threads", os.cpu_count() + 11
+    assert finish(start(2, "mute", *warned, program=[FAULTY]), seconds=60).status != 0
+
+
+FARM = """
+import os, sys
+from hpcwino.cli import main
+task = os.environ.get("PMI_RANK") or os.environ["OMPI_COMM_WORLD_RANK"]
+for command in sys.argv[1:]:
+    folder, *words = command.format(task, kind=["kernel box:3", "filters w.npy"][int(task)]).split()
+    os.chdir(folder)
+    print(f"status {main(['run', *words])}", flush=True)
+"""
+
+
+def test_a_task_farm_is_refused_and_told_how_to_farm():
+    for task in (0, 1):
+        write(f"in{task}.h5", X[task])
+        Path(str(task)).mkdir()
+    commands = {
+        "source": ". in{0}.h5 out{0}.h5 --kernel box:3",
+        "target": ". in0.h5 out{0}.h5 --kernel box:3",
+        "--kernel": ". in0.h5 out.h5 --kernel gaussian:1.{0}",
+        "--report": ". in0.h5 out.h5 --kernel box:3 --report {0}.json",
+        "nothing as --kernel": ". in0.h5 out.h5 --{kind}",
+        "1/out.h5 as target": "{0} ../in0.h5 out.h5 --kernel box:3",
+    }
+    before = sorted(Path().rglob("*"))
+    outcome = launch(2, *commands.values(), program=["-c", FARM])
+    assert outcome.out.count("status 2") == 2 * len(commands) and sorted(Path().rglob("*")) == before
+    for name, error in zip(commands, outcome.errors, strict=True):
+        assert name in error and "HPCWINO_MPI=off" in error
+    assert launch(2, commands["source"], program=["-c", FARM], HPCWINO_MPI="off").out.count("status 0") == 2
+    for task in (0, 1):
+        assert_same_bits(read(f"out{task}.h5"), hpcwino.Kernel("box:3")(X[task]))

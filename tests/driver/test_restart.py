@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import fcntl
 import itertools
 import os
 import random
@@ -30,11 +29,13 @@ from support.jobs import (
 )
 
 import hpcwino
-from hpcwino.driver import identity, loop
+from hpcwino.driver import checkpoints, identity
 from hpcwino.operations.window_plan import WindowPlan
+from hpcwino.storage import lease
+from hpcwino.storage.lease import Lease
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
-X = noise(12, 100, 110)
+X = noise(24, 100, 110)
 JOB = ("run", "in.h5", "out.h5", "--kernel", "box:3", "--memory", "800K", "--threads", "1")
 BOX = hpcwino.Kernel("box:3", threads=1)
 
@@ -104,9 +105,9 @@ def die_at_file_operation(number, options):
     def deadly(function):
         return lambda *a, **k: os._exit(9) if next(calls) == number else function(*a, **k)
 
-    for name in ("pwrite", "fsync", "fdatasync", "replace", "unlink", "mkdir", "rmdir"):
+    for name in ("pwrite", "fsync", "fdatasync", "replace", "link", "unlink", "mkdir", "rmdir"):
         setattr(os, name, deadly(getattr(os, name)))
-    loop.SYNC_SECONDS = (0, 0)
+    checkpoints.SYNC_SECONDS = (0, 0)
     hpcwino.run("small.h5", "out.h5", BOX, **options)
     os._exit(0)
 
@@ -150,24 +151,145 @@ def test_a_block_is_not_marked_before_it_is_synced(monkeypatch):
     calls = itertools.count()
 
     def failing_once(descriptor):
-        if next(calls) == 0:
+        if next(calls) == 1:  # the first is for the new ledger
             raise OSError(errno.EIO, "Input/output error")
 
     monkeypatch.setattr(os, "fdatasync", failing_once)
     assert cli(*JOB).status == 1
-    assert Path("out.h5.progress/ledger").read_bytes() == b""
+    assert "earlier runs" not in succeed(*JOB).out
 
 
-def test_a_damaged_spool_is_redone():
-    stop_early("--compress", "gzip")
-    [spool] = Path("out.h5.progress").glob("*.spool")
-    data = bytearray(spool.read_bytes())
-    data[100] ^= 1
-    spool.write_bytes(data)
-    outcome = cli(*JOB, "--compress", "gzip")
-    assert outcome.status == 1 and "damaged" in outcome.err and not Path("out.h5").exists()
-    succeed(*JOB, "--compress", "gzip")
+def work_file(pattern):
+    [path] = Path("out.h5.progress").rglob(pattern)
+    return path
+
+
+def flip(path, at):
+    with open(path, "r+b") as stream:
+        at %= stream.seek(0, os.SEEK_END)
+        os.pwrite(stream.fileno(), bytes([os.pread(stream.fileno(), 1, at)[0] ^ 1]), at)
+
+
+def cut_and_regrow(path):
+    size = os.path.getsize(path)
+    os.truncate(path, min(size // 2, 70000))
+    os.truncate(path, size)
+
+
+# Each with the blocks that are still reused, of the four that were done.
+DAMAGE = {
+    "empty partial": (lambda: os.truncate("out.h5.partial", 0), 0),
+    "short partial": (lambda: os.truncate("out.h5.partial", os.path.getsize("out.h5.partial") // 2), 0),
+    "regrown partial": (lambda: cut_and_regrow("out.h5.partial"), 0),
+    "garbled header": (lambda: flip("out.h5.partial", 30), 0),
+    "garbled ledger": (lambda: work_file("ledger").write_bytes(random.Random(0).randbytes(5000)), 0),
+    "ledger of ones": (lambda: work_file("ledger").write_bytes(b"\1" * 5000), 0),
+    "no ledger": (lambda: work_file("ledger").unlink(), 0),
+    "last entry": (lambda: flip(work_file("ledger"), -30), 3),
+    "start of spool": (lambda: flip(work_file("*.spool"), 100), 0),
+    "end of spool": (lambda: flip(work_file("*.spool"), -1), 3),
+    "short spool": (lambda: os.truncate(work_file("*.spool"), work_file("*.spool").stat().st_size - 1), 3),
+    "no spool": (lambda: work_file("*.spool").unlink(), 0),
+    "litter": (lambda: Path("out.h5.progress/.DS_Store").write_text("icons"), 4),
+}
+
+
+@pytest.mark.parametrize("compress", [None, "gzip"])
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_what_is_in_doubt_is_redone(damage, compress, monkeypatch):
+    monkeypatch.setattr(checkpoints, "SYNC_SECONDS", (0, 0))
+    options = {"memory": "800K" if compress else "400K", "compress": compress, "quiet": True, "io_threads": False}
+    with counted_blocks(stop_after=4), pytest.raises(hpcwino.Stopped):
+        hpcwino.run("in.h5", "out.h5", BOX, **options)
+    spoil, reused = DAMAGE[damage]
+    spoil()
+    assert hpcwino.run("in.h5", "out.h5", BOX, **options)["blocks"]["reused"] == reused
     assert_same_bits(read("out.h5"), BOX(X))
+    assert sorted(os.listdir()) == ["in.h5", "out.h5"]
+
+
+@contextlib.contextmanager
+def at_blocks(actions):
+    """Each action runs just before the block of its number is computed."""
+    calls, apply = itertools.count(), WindowPlan.apply
+
+    def acting(*arguments):
+        actions.get(next(calls), lambda: None)()
+        return apply(*arguments)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(WindowPlan, "apply", acting)
+        yield
+
+
+@pytest.mark.parametrize("extra", [[], ["--compress", "gzip"]])
+@pytest.mark.parametrize("damage", ["short partial", "regrown partial", "start of spool"])
+def test_work_that_is_damaged_during_the_run_is_not_published(damage, extra, monkeypatch):
+    monkeypatch.setattr(checkpoints, "SYNC_SECONDS", (0, 0))
+    with at_blocks({5: DAMAGE[damage][0]}):
+        outcome = cli(*JOB, "--no-io-threads", *extra)
+    assert outcome.status == 1 and "will be redone" in outcome.err and not Path("out.h5").exists()
+    succeed(*JOB, *extra)
+    assert_same_bits(read("out.h5"), BOX(X))
+
+
+@pytest.mark.parametrize("restored_at", [4, None])
+def test_blocks_of_a_source_that_was_cut_short_are_never_reused(restored_at, monkeypatch):
+    """With its restoring, this is what `cp -p` does."""
+    monkeypatch.setattr(checkpoints, "SYNC_SECONDS", (0, 0) if restored_at is None else (60, 60))
+    shutil.copy2("in.h5", "backup.h5")
+    with at_blocks({2: lambda: os.truncate("in.h5", 4096), restored_at: lambda: shutil.copy2("backup.h5", "in.h5")}):
+        outcome = cli(*JOB, "--no-io-threads")
+    assert outcome.status == 1 and "changed while the job ran" in outcome.err
+    shutil.copy2("backup.h5", "in.h5")
+    assert "earlier runs" not in succeed(*JOB, "--overwrite").out
+    assert_same_bits(read("out.h5"), BOX(X))
+
+
+def test_anothers_file_among_the_work_stays():
+    stop_early()
+    Path("out.h5.progress/notes.txt").write_text("mine")
+    assert "earlier runs" in succeed(*JOB).out
+    assert os.listdir("out.h5.progress") == ["notes.txt"]
+
+
+@pytest.mark.parametrize("exists", [True, False])
+def test_a_link_as_target_stays_and_the_file_behind_it_is_written(exists):
+    Path("disk").mkdir()
+    if exists:
+        succeed(*JOB[:2], "disk/real.h5", *JOB[3:], "--post", "abs")
+    os.symlink("disk/real.h5", "out.h5")
+    stop_early("--overwrite")
+    assert sorted(os.listdir()) == ["disk", "in.h5", "out.h5"]  # the work is on the result's own disk
+    succeed(*JOB, "--overwrite")
+    assert os.readlink("out.h5") == "disk/real.h5" and os.listdir("disk") == ["real.h5"]
+    assert_same_bits(read("disk/real.h5"), BOX(X))
+
+
+@pytest.mark.parametrize("extra", [[], ["--overwrite"]])
+def test_a_file_that_takes_the_targets_name_during_the_run_is_kept(extra):
+    with at_blocks({2: lambda: Path("out.h5").write_text("mine")}):
+        assert cli(*JOB, *extra).status == 1
+    assert Path("out.h5").read_text() == "mine"
+    os.remove("out.h5")
+    with counted_blocks() as rest:
+        succeed(*JOB, *extra)
+    assert not rest
+    assert_same_bits(read("out.h5"), BOX(X))
+
+
+@pytest.mark.parametrize("compress", [[], ["--compress", "gzip"]])
+@pytest.mark.parametrize("other", [[], ["--post", "abs", "--overwrite"]])
+@pytest.mark.parametrize("finishes", [False, True])
+def test_a_job_that_is_taken_for_dead_publishes_nothing(finishes, other, compress, monkeypatch):
+    monkeypatch.setattr(Lease, "_is_alive", lambda *_: False)
+    second = (lambda *extra: succeed(*JOB, *extra)) if finishes else stop_early
+    with at_blocks({3: lambda: second(*other, *compress)}):
+        outcome = cli(*JOB, "--no-io-threads", *compress)
+    assert outcome.status == 1 and "another job has taken over out.h5" in outcome.err
+    assert Path("out.h5").exists() == finishes
+    succeed(*JOB, *other, *compress)
+    assert_same_bits(read("out.h5"), np.abs(BOX(X)) if other else BOX(X))
 
 
 def test_other_work_is_never_reused(monkeypatch):
@@ -234,31 +356,35 @@ def test_other_files_in_the_way_are_kept(name):
     assert name.split("/")[0] in refusal(*JOB, "--overwrite", "--report", "run.json")
 
 
-def test_a_restart_waits_for_a_dying_jobs_lock():
+def test_a_restart_waits_for_a_dying_job(monkeypatch):
     stop_early()
-    with open("out.h5.progress/lock") as lock, pytest.MonkeyPatch.context() as patch:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        patch.setattr(time, "sleep", lambda _: lock.close())
-        assert "earlier runs" in succeed(*JOB).out
+    dying = Lease(Path("out.h5.progress"), "0" * 16, threaded=False)
+    monkeypatch.setattr(time, "sleep", lambda _: dying.end())
+    assert "earlier runs" in succeed(*JOB).out
 
 
-def test_a_file_system_without_locks(monkeypatch):
-    open_file = h5py.File.__init__
+def test_a_job_on_another_node_is_known_by_its_renewals(monkeypatch):
+    stop_early()
+    monkeypatch.setattr(lease, "_host", lambda: None)
+    monkeypatch.setattr(lease, "RENEWAL_SECONDS", 0.02)
+    monkeypatch.setattr(lease, "EXIT_SECONDS", 0.1)
+    running = Lease(Path("out.h5.progress"), "0" * 16, threaded=True)
+    assert "another job is writing out.h5" in cli(*JOB).err
+    running.end()
+    monkeypatch.setattr(lease, "SILENCE_SECONDS", {True: 0.2, False: 0.2})
+    Lease(Path("out.h5.progress"), "0" * 16, threaded=False)  # of a job that was killed
+    assert "earlier runs" in succeed(*JOB).out
+    assert sorted(os.listdir()) == ["in.h5", "out.h5"]
 
-    def no_locks(*_):
-        raise OSError(errno.ENOLCK, "No locks available")
 
-    def without_locks(file, name, *arguments, locking=None, **options):
-        if locking is None and isinstance(name, str | Path):
-            no_locks()
-        open_file(file, name, *arguments, locking=locking, **options)
+def test_a_file_system_without_hard_links(monkeypatch):
+    def refuse(*_):
+        raise PermissionError(errno.EPERM, "Operation not permitted")
 
-    with monkeypatch.context() as patch:
-        patch.setattr(fcntl, "flock", no_locks)
-        patch.setattr(h5py.File, "__init__", without_locks)
-        stop_early()
-        assert "other options" in refusal(*JOB, "--post", "abs")
-        succeed(*JOB)
+    monkeypatch.setattr(os, "link", refuse)
+    stop_early()
+    assert "other options" in refusal(*JOB, "--post", "abs")
+    assert "earlier runs" in succeed(*JOB).out
     assert_same_bits(read("out.h5"), BOX(X))
 
 

@@ -9,7 +9,7 @@ import pytest
 from support.jobs import FAULTY, assert_same_bits, finish, launch, noise, read, start, succeed, write
 
 import hpcwino
-from hpcwino.storage import writers
+from hpcwino.storage import shared_file, writers
 from hpcwino.storage.boxes import PAGE, cut, run_starts, run_values, shape_of, whole
 from hpcwino.storage.result import Layout
 
@@ -35,14 +35,15 @@ def test_a_grid_fills_pages_only_if_every_run_does(monkeypatch):
 
 def direct_flags_of_a_job(monkeypatch, x, *extra, refuses=False):
     """Whether each write asked to be direct. The flag is only recorded, so that any file system will do."""
-    flags, is_direct, write_at = [], False, writers.write_at
+    flags, is_direct, write_at = [], False, shared_file.write_at
 
     def set_flags(_descriptor, _command, value):
         nonlocal is_direct
         is_direct = value == os.O_DIRECT
 
     def recorded(descriptor, data, offset):
-        flags.append(is_direct)
+        if len(data) >= PAGE:  # not the seal
+            flags.append(is_direct)
         if is_direct:
             assert offset % PAGE == len(data) % PAGE == np.frombuffer(data, np.uint8).ctypes.data % PAGE == 0
             if refuses:
@@ -52,7 +53,7 @@ def direct_flags_of_a_job(monkeypatch, x, *extra, refuses=False):
     write("in.h5", x)
     with monkeypatch.context() as patch:
         patch.setattr(fcntl, "fcntl", set_flags)
-        patch.setattr(writers, "write_at", recorded)
+        patch.setattr(shared_file, "write_at", recorded)
         succeed("run", "in.h5", "out.h5", "--kernel", "box:3", *extra)
     assert_same_bits(read("out.h5"), hpcwino.Kernel("box:3")(x))
     return flags

@@ -42,6 +42,15 @@ if mishap == "deaf" and rank == 1:
     from mpi4py.util import pkl5
 
     pkl5.Intracomm.bcast = lambda *_: 1 / 0
+if mishap == "stray" and rank == 1:
+    from hpcwino.driver import ranks
+    from hpcwino.driver.job import Job
+
+    ranks.PATIENCE_SECONDS = 0.1
+    Job.shares = lambda *_: 1 / 0
+if mishap == "mute" and rank == 0:
+    os.dup2(os.open("/dev/full", os.O_WRONLY), 1)
+    os.dup2(1, 2)
 if mishap == "brisk":
     import hpcwino.cli.run  # noqa: F401  (so that kills fall into the job, not into its imports)
 

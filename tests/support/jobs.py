@@ -63,10 +63,10 @@ def snapshot():
     return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
 
 
-def start(ranks, *words, program=("-m", "hpcwino"), **variables):
+def start(ranks, *words, program=("-m", "hpcwino"), wrapper=(), **variables):
     """Python on so many ranks or, for 0, without a launcher."""
     launcher = [shutil.which("mpiexec") or Path(sys.executable).with_name("mpiexec"), "-n", ranks]
-    command = list(map(str, [*(launcher if ranks else []), sys.executable, *program, *words]))
+    command = list(map(str, [*(launcher if ranks else []), *wrapper, sys.executable, *program, *words]))
     settings = {**os.environ, "OMP_NUM_THREADS": "1", **LAUNCHER_SETTINGS, **variables}
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     return subprocess.Popen(command, env=settings, text=True, **pipes)

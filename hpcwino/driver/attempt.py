@@ -1,0 +1,249 @@
+"""One attempt at a job, on all ranks: take over what is saved, compute the rest, and publish the result."""
+
+import errno
+import os
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from hpcwino.driver.assembly import Spooled, join_fragments, store_chunks
+from hpcwino.driver.checkpoints import Bookkeeper
+from hpcwino.driver.clock import Clock
+from hpcwino.driver.errors import RunFailed, describe
+from hpcwino.driver.grid import Share
+from hpcwino.driver.job import Job
+from hpcwino.driver.loop import work_through
+from hpcwino.driver.progress import Progress
+from hpcwino.driver.ranks import Ranks
+from hpcwino.driver.signals import StopRequest
+from hpcwino.driver.target import check_replaceable
+from hpcwino.storage.caches import forget, refresh
+from hpcwino.storage.changes import SourceChanged
+from hpcwino.storage.ledger import Checkpoint, Ledger, remaining
+from hpcwino.storage.result import SourceMetadata, create_result, data_offset, drop_range, valid_range
+from hpcwino.storage.shared_file import SharedFile
+from hpcwino.storage.spool import sound_length
+from hpcwino.storage.workspace import LostClaim, Saved, Workspace
+from hpcwino.storage.writers import CompressingWriter, InPlaceWriter, Writer, fills_pages
+
+# For fragments of units: what the blocks leave of the memory limit, within these bounds.
+FRAGMENT_BYTES = (2**23, 2**28)
+FRAGMENT_COPIES = 4  # that exist of each while ranks exchange them
+
+
+class Output(NamedTuple):
+    """What rank 0 tells the others of the result."""
+
+    file: SharedFile
+    offset: int  # of uncompressed values
+    limits: tuple[float, float] | None  # the range that its attributes claim
+
+
+class Attempt:
+    def __init__(self, job: Job, ranks: Ranks, workspace: Workspace, stop: StopRequest, clock: Clock) -> None:
+        self.job, self._ranks, self._workspace, self._stop, self._clock = job, ranks, workspace, stop, clock
+        self._is_talkative = ranks.rank == 0 and not job.options.quiet
+        self._ledger: Ledger | None = None
+        self.computed: Share = []  # by this rank
+        self.counts: Counter[str] = Counter()  # of the whole job
+        spare = job.resources.memory - job.schedule.block_memory - job.schedule.cache_bytes
+        self._room = min(max(spare, FRAGMENT_BYTES[0]), FRAGMENT_BYTES[1])
+
+    def carry_out(self) -> int:
+        """Returns the signal that stopped it, or 0."""
+        ranks, clock, workspace = self._ranks, self._clock, self._workspace
+        saved = self._sound_work()
+        inherited = saved.checkpoints if saved else []
+        try:
+            output = ranks.from_leader(lambda: self._begin(saved))
+            books = Bookkeeper(ranks, workspace.spool(ranks.rank), self._ledger, inherited, self.job.options.io_threads)
+            share = self.job.shares(ranks.size)[ranks.rank]
+            clock.seconds["setup"] = clock.elapsed()
+            self._compute(share, output, books)
+            left = sum(map(len, share)) - sum(map(len, self.computed))
+            most_left, signal = map(int, ranks.spread([left, self._stop.signal])[-1])
+            with clock.phase("finish"):
+                self.counts = ranks.from_leader(lambda: self._close_books(books))
+                if most_left or (signal and self.job.schedule.layout.compression):
+                    return signal
+                return self._finish(output, [*self._own_part(inherited), *filter(None, [books.own])])
+        finally:
+            if self._ledger:
+                self._ledger.close()
+
+    def _own_part(self, checkpoints: list[Checkpoint]) -> list[Checkpoint]:
+        """Those of earlier attempts whose spools this rank checks, and in the end stores."""
+        return [checkpoint for checkpoint in checkpoints if checkpoint.length][self._ranks.rank :: self._ranks.size]
+
+    def _sound_work(self) -> Saved | None:
+        """The saved work, less the blocks in damaged spools, which join the job's remaining ones."""
+        ranks, schedule, folder = self._ranks, self.job.schedule, self._workspace.folder
+        if not (saved := schedule.found.saved):
+            return None
+
+        def damaged(checkpoints: list[Checkpoint]) -> dict[str, int]:
+            lengths = ((one, sound_length(folder / one.spool, one.length)) for one in self._own_part(checkpoints))
+            return {one.spool: length for one, length in lengths if length < one.length}
+
+        def without(findings: list[dict[str, int]]) -> Saved | None:
+            sound = {spool: length for finding in findings for spool, length in finding.items()}
+            return self._workspace.saved(sound) if sound else None
+
+        while True:  # with fewer spools, a rank gets others, which it must check for itself
+            findings = ranks.exchange({0: ranks.everywhere(partial(damaged, saved.checkpoints))})
+            if not (lessened := ranks.from_leader(partial(without, findings))):
+                break
+            saved = lessened
+        left = remaining(saved.checkpoints, schedule.grid.blocks)
+        self.job = replace(self.job, schedule=replace(schedule, remaining=left))
+        return saved
+
+    def _begin(self, saved: Saved | None) -> Output:
+        job, workspace, layout = self.job, self._workspace, self.job.schedule.layout
+
+        def create(path: Path) -> None:
+            metadata = SourceMetadata(job.source.address, job.task.origins, job.operation.keeps_units, job.options.copy)
+            create_result(path, layout, metadata, job.record(), job.operation.recipe().arrays)
+
+        if saved:
+            result, self._ledger = workspace.resume(saved, self._ranks.size)
+        else:
+            with ExitStack() as on_failure:
+                on_failure.callback(workspace.remove)
+                result, self._ledger = workspace.begin(create, job.record(), self._ranks.size)
+                on_failure.pop_all()
+        offset = 0 if layout.compression else data_offset(result.path, layout)
+        output = Output(result, offset, valid_range(result.path, layout))
+        forget(result.path)  # what was read ahead is for other nodes to write
+        return output
+
+    def _compute(self, share: Share, output: Output, books: Bookkeeper) -> None:
+        """Until the share ends, a signal comes or a rank fails."""
+        job, ranks, workspace = self.job, self._ranks, self._workspace
+        before = 1 - sum(map(len, job.schedule.remaining)) / job.schedule.grid.blocks
+        progress = Progress("computing", sum(map(len, share)), shown=self._is_talkative, done_before=before)
+
+        def keep_up() -> None:
+            workspace.renew()
+            books.exchange()
+
+        failure = None
+        try:
+            if share and not self._stop.signal:
+                with (
+                    closing(progress),
+                    closing(self._writer(output, workspace.folder / books.spool)) as writer,
+                    closing(work_through(job, share, writer, books, self._clock, limits=output.limits)) as blocks,
+                ):
+                    for _ in blocks:
+                        progress.advance()
+                        keep_up()
+                        books.check()
+                        workspace.check_claim()
+                        if self._stop.signal or ranks.is_halted():
+                            break
+        except Exception as error:
+            if isinstance(error, SourceChanged):
+                books.revoke()
+            failure = f"{f'rank {ranks.rank}: ' if ranks.size > 1 else ''}{explain(error, workspace)}"
+        self.computed = [range(*span) for span in books.own.blocks] if books.own else []
+        with self._clock.phase("idle"):
+            keep_up()
+            ranks.meanwhile = keep_up
+            try:
+                ranks.settle(failure)
+            except RunFailed:
+                ranks.from_leader(lambda: workspace.check_claim(thoroughly=True))  # if so, that is the cause
+                raise
+            finally:
+                ranks.meanwhile = workspace.renew
+                books.flush()
+
+    def _writer(self, output: Output, spool: Path) -> Writer:
+        job, layout = self.job, self.job.schedule.layout
+        if layout.compression:
+            return CompressingWriter(layout, spool, job.resources.threads if job.options.io_threads else 1)
+        # That saves a copy, but the wait needs a thread of its own.
+        is_direct = job.options.io_threads and fills_pages(layout, output.offset, job.schedule.grid.extents)
+        return InPlaceWriter(layout, spool, output.file, output.offset, self._room, is_direct)
+
+    def _close_books(self, books: Bookkeeper) -> Counter[str]:
+        """Returns the counts of all finished blocks, also those of earlier attempts."""
+        books.check()
+        self._workspace.check_claim(thoroughly=True)
+        try:
+            self.job.source.check_unchanged()
+            for stamp in self.job.files:
+                if not stamp.holds():
+                    raise SourceChanged(f"{stamp.path} changed while the job ran.")
+        except SourceChanged:
+            if self._ledger:
+                self._ledger.revoke()
+            raise
+        counts: Counter[str] = Counter()
+        for checkpoint in books.checkpoints:
+            counts.update(checkpoint.counts)
+        return counts
+
+    def _finish(self, output: Output, checkpoints: Iterable[Checkpoint]) -> int:
+        """Give the result its name. Returns the signal that prevented this, or 0."""
+        ranks, workspace, layout = self._ranks, self._workspace, self.job.schedule.layout
+        result, offset, _ = output
+        spools = {workspace.folder / one.spool: one.length for one in checkpoints if one.length}
+        spooled = ranks.everywhere(lambda: Spooled(spools))
+        progress = Progress("storing chunks", len(spooled.rows), shown=self._is_talkative)
+
+        def goes_on() -> bool:
+            progress.advance()
+            workspace.renew()
+            return not self._stop.signal
+
+        try:
+            if not layout.compression:
+                values = range(offset, offset + layout.raw_bytes)
+                join_fragments(ranks, result, values, spooled, self._room // FRAGMENT_COPIES)
+            elif filled := store_chunks(ranks, result, workspace.draft, layout, spooled, goes_on):
+                result = filled
+            else:
+                return int(ranks.spread([self._stop.signal])[-1, 0])
+            ranks.from_leader(lambda: self._publish(result))
+        finally:
+            progress.close()
+            if ranks.rank == 0:
+                workspace.draft.unlink(missing_ok=True)  # it may be what has filled the disk
+        ranks.everywhere(lambda: _remove(spools))
+        ranks.from_leader(workspace.remove)
+        refresh(workspace.folder)  # with those names, a node forgets its own idea of the result's size and time
+        return 0
+
+    def _publish(self, result: SharedFile) -> None:
+        workspace, overwrite = self._workspace, self.job.options.overwrite
+        workspace.check_claim(thoroughly=True)
+        if self.counts["blocks_out_of_range"]:
+            drop_range(result.unsealed(), self.job.schedule.layout)
+            result = SharedFile.sealed(result.path)
+        if overwrite:  # the name may mean another file by now
+            refresh(workspace.target)
+            check_replaceable(workspace.target, self.job.schedule.layout.name)
+        result.publish(workspace.target, replace=overwrite)
+
+
+def _remove(paths: Iterable[Path]) -> None:
+    for path in paths:
+        path.unlink(missing_ok=True)
+
+
+def explain(error: Exception, workspace: Workspace) -> str:
+    """Why an attempt failed, and what to do."""
+    reason = describe(error)
+    if isinstance(error, OverflowError | LostClaim):
+        return reason
+    if isinstance(error, SourceChanged):
+        return f"{reason} This run's blocks are discarded. Once the source is at rest, run it again with --overwrite."
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        reason = f"cannot write {workspace.partial}: {os.strerror(error.errno)}"
+    return f"{reason.rstrip('.')}. Sound blocks are kept: once this is put right, run the same command."
