@@ -8,7 +8,7 @@ from hpcwino.driver.axes import resolve_axes
 from hpcwino.driver.footprint import Footprint
 from hpcwino.driver.grid import Grid, Share, share_out
 from hpcwino.driver.identity import Fingerprint, fingerprint
-from hpcwino.driver.network_sizing import network_extents
+from hpcwino.driver.network_sizing import fitted_to, network_extents
 from hpcwino.driver.options import Options
 from hpcwino.driver.ranks import Ranks
 from hpcwino.driver.resources import Resources
@@ -147,6 +147,7 @@ def prepare(
         return _with_space_checked(schedule, workspace, copied_bytes, options.dry_run)
 
     schedule = ranks.from_leader(decide)
+    task = ranks.everywhere(lambda: fitted_to(task, schedule.grid.extents))
     return Job(source, files, Address(target.file, name), operation, task, options, resources, own, schedule)
 
 
@@ -196,6 +197,7 @@ def _schedule(
             extents = choose_extents(footprint, resources.memory, ranks, resources.most_threads)
         needs_chunks = footprint.is_compressed or bool(unlimited_axes(footprint.source.address, task.origins))
         chunks = choose_chunks(replace(footprint, is_compressed=needs_chunks), extents)
+    footprint = replace(footprint, task=fitted_to(task, extents))
     layout = Layout(name, task.shape, footprint.out_dtype, chunks, options.compress)
     if layout.chunk_bytes > MAX_CHUNK_BYTES:
         raise ValueError(f"--chunks gives chunks of {format_bytes(layout.chunk_bytes)}; the limit is 4 GiB.")
