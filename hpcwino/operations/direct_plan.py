@@ -82,7 +82,7 @@ class DirectPlan(WindowPlan):
         layer = self.layer
         counts = [ceil_div(batch, staging.images), *map(ceil_div, map(len, region), staging.block)]
         tasks = ceil_div(layer.groups, bundle) * math.prod(counts)
-        output_bytes = batch * self.output_shape[1] * math.prod(map(len, region)) * layer.itemsize
+        output_bytes = self._passing_positions(batch, region) * self.output_shape[1] * layer.itemsize
         axes = [axis.engine_values(outputs) for axis, outputs in zip(layer.axes, region, strict=True)]
         return {
             "staging": {**staging.engine_values(), "axes": axes},

@@ -206,6 +206,12 @@ class WindowPlan(PiecewisePlan):
         threads = min(threads, program.tasks)
         return Counts(*program.run(x, out, scratch(threads * program.scratch_bytes), threads, *operands))
 
+    def _passing_positions(self, batch: int, region: Region) -> int:
+        """The outputs per channel that pass through the cache with this region: for a piece, the whole call's."""
+        positions = batch * math.prod(map(len, region))
+        is_piece = 3 * positions * self.output_shape[1] > self._uncut_values
+        return max(positions, self.layer.batch * math.prod(self._outputs) * is_piece)
+
     def _threads(self, values: int) -> int:
         return threads_for(self._thread_limit.threads, values * self._cycles_per_value)
 
