@@ -1,4 +1,4 @@
-"""What the guard costs on data where every tile trips it, against algorithm="direct"."""
+"""What the guard costs on data that trips it, against algorithm="direct"."""
 
 import timing  # isort: skip
 
@@ -9,25 +9,38 @@ import shapes
 
 from hpcwino import Conv
 
-LAYERS = [*shapes.NINE[::2], shapes.NINE[3], shapes.VOLUMES[1], shapes.FIVE_TAPS[1], shapes.DOUBLES[1]]
+LAYERS = [shapes.square(1, channels, 400, filters=32) for channels in (4, 8, 12, 16, 24)]
+LAYERS += [shapes.square(1, channels, 300, filters=32, taps=taps) for channels in (2, 8, 16) for taps in (5, 7)]
+LAYERS += [shapes.square(1, 16, 400), shapes.square(1, 8, 48, 3, filters=16), shapes.square(4, 48, 16000, 1)]
+LAYERS += [*shapes.NINE[:7:2], shapes.NINE[3], shapes.VOLUMES[1], shapes.FIVE_TAPS[1], shapes.DOUBLES[1]]
+# The active values in a window, from where most tiles are blank to where most pass. The worst is where half fail.
+ACTIVE = (0.01, 0.05, 0.3, 3, 8, 14, 20, 28, 40, 60)
+MOST_SLOWDOWN = 1.25
 
 
 def measure(shape: shapes.Shape) -> float:
-    x, filters, bias = shape.arrays()
-    x[:, 0, *[slice(None, None, 3)] * len(shape.space)] = np.inf
+    dense, filters, bias = shape.arrays()
     auto, direct = (Conv(filters, bias, algorithm=name, threads=1) for name in ("auto", "direct"))
-    out = auto(x)
-    counts = auto.plan(x.shape, x.dtype).apply(x, tuple(map(range, shape.space)), out)
-    assert counts.redone_tiles == counts.tiles > 0
-    times = timing.race({"auto": lambda: auto(x, out=out), "direct": lambda: direct(x, out=out)})
-    print(f"| {shape} | {1e3 * times['auto']:.0f} | {1e3 * times['direct']:.0f} |", flush=True)
-    return times["auto"] / times["direct"]
+    out, plan = auto(dense), auto.plan(dense.shape, dense.dtype)
+    if plan.facts()["algorithm"] == "direct":
+        print(f"| {shape} | direct | | | |", flush=True)
+        return 1
+    chances, rows = np.random.default_rng(1).random(dense.shape, np.float32) * filters[0].size, []
+    for x in (dense, *((dense + 0.3) * (chances < active) for active in ACTIVE)):
+        counts = plan.apply(x, tuple(map(range, shape.space)), out)
+        calls = {"auto": lambda x=x: auto(x, out=out), "direct": lambda x=x: direct(x, out=out)}
+        times = timing.race(calls, rounds=2, turn=0.02)
+        rows.append((times["auto"] / times["direct"], counts.redone_tiles / counts.tiles))
+    worst, redone = max(rows)
+    tile = "×".join(map(str, plan.facts()["tile"]))
+    print(f"| {shape} | {tile} | {rows[0][0]:.2f} | {worst:.2f} | {redone:.0%} |", flush=True)
+    return worst
 
 
 def main() -> int:
-    print("| Layer | Every tile redone, ms | Direct, ms |\n|---|---|---|")
+    print(f"| Layer | Tile | Time over direct: dense | Worst sparse | Tiles redone there |\n{'|---' * 5}|")
     worst = max(map(measure, LAYERS))
-    return 0 if timing.verdict("\nworst speed relative to the direct sum", 1 / worst, 0.8) else 1
+    return 0 if timing.verdict("\nworst speed relative to the direct sum", 1 / worst, 1 / MOST_SLOWDOWN) else 1
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ import shapes
 
 from hpcwino import Conv
 from hpcwino.operations.winograd_plan import WinogradPlan
-from hpcwino.planning import algorithm
+from hpcwino.planning import algorithm, guard
 from hpcwino.planning.groups import Groups
 from hpcwino.planning.machine import this_machine
 
@@ -39,7 +39,7 @@ def search(shape: shapes.Shape) -> float:
 
     layer = setting.layer
     tiles = algorithm.tiles_worth_trying(layer, machine)
-    safe = [tile for tile in tiles if algorithm.first_safe_tile([tile], layer, forms.profile, forced=False)]
+    safe = [tile for tile in tiles if guard.first_safe_tile([tile], forms.profile, forced=False)]
     tile, _ = fastest([(tile, "auto") for tile in safe[:TILES_TRIED]])
     groups = WinogradPlan(setting, tile, "auto", forms, None).layout.groups
     panel = machine.panel_vectors * machine.lanes(layer.itemsize)

@@ -47,5 +47,11 @@ cdef real *values_of(array) except? NULL:
     return <real *> address_of(array)
 
 
+cdef double *doubles_of(array) except? NULL:
+    if array.itemsize != sizeof(double):
+        raise TypeError("this array must be float64")
+    return <double *> address_of(array)
+
+
 cdef inline ptrdiff_t ceil_div(ptrdiff_t count, ptrdiff_t size) noexcept nogil:
     return (count + size - 1) // size

@@ -16,6 +16,10 @@ cdef struct Axis:
     ptrdiff_t origin  # the input index of the first value at hand
 
 
+cdef inline ptrdiff_t taps_of(const Axis *axes) noexcept nogil:
+    return axes[0].taps * axes[1].taps * axes[2].taps
+
+
 cdef inline ptrdiff_t positions_end(const Axis *axis) noexcept nogil:
     """The first padded position past those that the outputs read."""
     return (axis.stop - 1) * axis.stride + (axis.taps - 1) * axis.dilation + 1

@@ -5,12 +5,24 @@ cdef inline ptrdiff_t tiles_in(const WinogradPlan *plan, ptrdiff_t q) noexcept n
     return min(plan.layout.group_tiles, plan.tiles - q * plan.layout.group_tiles)
 
 
-cdef void transform_panel(TileWorker *worker, ptrdiff_t q, ptrdiff_t panel) noexcept nogil:
+cdef struct QGroup:
+    Place *tiles
+    ptrdiff_t count
+    ptrdiff_t next_tile  # the number of the first that the thread will read after them
+
+
+cdef inline QGroup q_group_at(TileWorker *worker, ptrdiff_t q) noexcept nogil:
+    """Its tiles are not listed yet."""
+    cdef const WinogradPlan *plan = worker.job.plan
+    return QGroup(worker.members, tiles_in(plan, q), (q + 1) * plan.layout.group_tiles)
+
+
+cdef void transform_panel(TileWorker *worker, const QGroup *q_group, ptrdiff_t panel) noexcept nogil:
     """A short Q group may lack that panel."""
     cdef const WinogradPlan *plan = worker.job.plan
     cdef const Layout *layout = &plan.layout
     cdef Tables *tables = worker.tables
-    cdef ptrdiff_t count = tiles_in(plan, q), vector = 0
+    cdef ptrdiff_t count = q_group.count, vector = 0
     cdef ptrdiff_t v, i, c, channel, first
     for i in range(panel):
         vector += panel_width(ceil_div(count, LANES) - vector)
@@ -21,8 +33,7 @@ cdef void transform_panel(TileWorker *worker, ptrdiff_t q, ptrdiff_t panel) noex
     if width == 0:
         return
     first = vector * LANES
-    list_places(&plan.grid, q * layout.group_tiles + first, min(width * LANES, count - first), worker.members + first)
-    start_reading(worker, worker.members + first, width, count - first)
+    start_reading(worker, q_group.tiles + first, width, count - first)
     for c in range(layout.channel_groups):
         target = worker.tiles + c * layout.tile_block + vector * LANES * layout.group_channels
         for channel in range(c * layout.group_channels, min((c + 1) * layout.group_channels, layout.channels)):
@@ -33,11 +44,11 @@ cdef void transform_panel(TileWorker *worker, ptrdiff_t q, ptrdiff_t panel) noex
                 transform_tiles(&plan.grid, pixels, at_once, target, layout.tile_point)
                 target += at_once * LANES
                 v += at_once
-    judge_panel(worker, worker.members + first, width, count - first)
+    judge_panel(worker, q_group.tiles + first, width, count - first)
 
 
 cdef void restore_panel(
-    TileWorker *worker, ptrdiff_t vector, ptrdiff_t width, ptrdiff_t count, ptrdiff_t p
+    TileWorker *worker, const QGroup *q_group, ptrdiff_t vector, ptrdiff_t width, ptrdiff_t p
 ) noexcept nogil:
     cdef const WinogradJob *job = worker.job
     cdef const Grid *grid = &job.plan.grid
@@ -47,7 +58,7 @@ cdef void restore_panel(
     cdef ptrdiff_t first = vector * LANES, at_once = min(width, vectors_at_once(grid))
     cdef real *values
     cdef ptrdiff_t v, filter
-    aim_panel(worker, worker.members + first, width, count - first, at_once)
+    aim_panel(worker, q_group.tiles + first, width, q_group.count - first, at_once, FAILED)
     for filter in range(p * layout.group_filters, p * layout.group_filters + filters_in(layout, p)):
         v = 0
         while v < width:
@@ -57,18 +68,15 @@ cdef void restore_panel(
             v += at_once
 
 
-cdef void multiply_and_restore(TileWorker *worker, ptrdiff_t q, ptrdiff_t p, Trace *trace) noexcept nogil:
+cdef void multiply_and_restore(TileWorker *worker, const QGroup *q_group, ptrdiff_t p, Trace *trace) noexcept nogil:
     """While the pair is multiplied, its outputs are fetched and, after the last pair's, the next Q group's inputs."""
     cdef const WinogradJob *job = worker.job
     cdef const WinogradPlan *plan = job.plan
     cdef const Layout *layout = &plan.layout
     cdef const real *filters = job.transformed + filter_block_at(layout, worker.group * layout.p_groups, 0)
-    cdef ptrdiff_t count = tiles_in(plan, q), vectors = ceil_div(count, LANES)
-    cdef ptrdiff_t width, vector = 0, upcoming = 0
-    if plan.fetches and plan.parts == 1 and p == layout.p_groups - 1:
-        upcoming = tiles_in(plan, q + 1)
-        list_places(&plan.grid, (q + 1) * layout.group_tiles, upcoming, worker.members + count)
-    cdef Errand inputs = input_errand(worker, worker.members + count, upcoming)
+    cdef ptrdiff_t width, vector = 0, vectors = ceil_div(q_group.count, LANES)
+    cdef bint looks_ahead = plan.fetches and plan.parts == 1 and p == layout.p_groups - 1
+    cdef Errand inputs = upcoming_errand(worker, q_group.next_tile, layout.group_tiles * looks_ahead)
     cdef Errand outputs = errand_for(
         &worker.tables.outputs, &job.out, worker.group * layout.filters + p * layout.group_filters,
         filters_in(layout, p),
@@ -77,24 +85,16 @@ cdef void multiply_and_restore(TileWorker *worker, ptrdiff_t q, ptrdiff_t p, Tra
     accumulate_pair(layout, worker.tiles, filters, worker.sums, vectors, p, &outputs, trace)
     while vector < vectors:
         width = panel_width(vectors - vector)
-        restore_panel(worker, vector, width, count, p)
+        restore_panel(worker, q_group, vector, width, p)
         vector += width
 
 
-cdef ptrdiff_t count_failures(const Place *members, ptrdiff_t count) noexcept nogil:
-    cdef ptrdiff_t i, failures = 0
-    for i in range(count):
-        failures += members[i].failed
-    return failures
-
-
-cdef void multiply_q_group(TileWorker *worker, ptrdiff_t q, Trace *trace) noexcept nogil:
+cdef void multiply_q_group(TileWorker *worker, const QGroup *q_group, Trace *trace) noexcept nogil:
     """By the worker's part of the P groups."""
     cdef const WinogradPlan *plan = worker.job.plan
-    cdef ptrdiff_t p, count = tiles_in(plan, q)
-    if count_failures(worker.members, count) == count:
+    cdef ptrdiff_t p
+    if count_tiles(q_group.tiles, q_group.count, FAILED) == q_group.count:
         return
-    find_lines(&plan.grid, &worker.job.out, True, worker.members, count * plan.fetches, &worker.tables.outputs)
-    trace.q = q
+    find_lines(&plan.grid, &worker.job.out, True, q_group.tiles, q_group.count * plan.fetches, &worker.tables.outputs)
     for p in range(first_p_group(plan, worker.part), first_p_group(plan, worker.part + 1)):
-        multiply_and_restore(worker, q, p, trace)
+        multiply_and_restore(worker, q_group, p, trace)

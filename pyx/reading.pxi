@@ -8,8 +8,7 @@ cdef struct Reading:
     const Sources *sources
     bint gathers  # the tiles are not regular, or whole loads would leave the array
     Evidence *evidence
-    const real *shares  # for support and for energy
-    const real *strains  # [row][ring]
+    const real *shares  # for the support and for the error
     real *pixels
     ptrdiff_t step  # between them
 
@@ -24,17 +23,16 @@ cdef inline vec gather_pixel(const real *channel, const ptrdiff_t *rows, const p
 
 cdef inline void read_rows_by(int columns, bint gathers, bint padded, const Reading *job) noexcept nogil:
     cdef vec x[MAX_POINTS + PIECE]
-    cdef vec squares[RINGS]
-    cdef vec energy = vsplat(0), share = vsplat(job.shares[0])
+    cdef vec support_share = vsplat(job.shares[0]), error_share = vsplat(job.shares[1])
+    cdef vec weighted
     cdef const Sources *sources = job.sources
     cdef const SourceRow *row = &sources.rows[0]
     cdef const SourceRow *stop = row + job.grid.points[0] * job.grid.points[1]
     cdef const real *corners[LANES]
-    cdef const real *strains = job.strains
-    cdef real *magnitudes = <real *> job.evidence.magnitudes
+    cdef Evidence *evidence = job.evidence
     cdef real *pixels = job.pixels
     cdef ptrdiff_t step = job.step, channel_step = job.channel_step
-    cdef int piece, i, ring
+    cdef int piece, i
     for i in range(0 if gathers else LANES):
         corners[i] = opaque(job.channel + sources.corners[i])
     while row != stop:
@@ -44,8 +42,6 @@ cdef inline void read_rows_by(int columns, bint gathers, bint padded, const Read
                     (job.channel + row.starts[i] + sources.columns[columns // 2][i] if gathers
                      else corners[i] + row.offset + PIECE) + channel_step
                 )
-        for ring in range(RINGS):
-            squares[ring] = vsplat(0)
         for piece in range(ceil_div(columns, PIECE)):
             if not gathers:
                 for i in range(PIECE):
@@ -58,17 +54,12 @@ cdef inline void read_rows_by(int columns, bint gathers, bint padded, const Read
                     x[i] = vand(x[i], vand(row.mask, sources.column_masks[piece * PIECE + i]))
                 vstore(pixels, x[i])
                 pixels = opaque(pixels + step)
-                vstore(magnitudes, vfma(vabs(x[i]), share, vload(magnitudes)))
-                magnitudes += LANES
-                ring = ring_of(piece * PIECE + i, columns)
-                squares[ring] = vfma(x[i], x[i], squares[ring])
-        for ring in range(RINGS):
-            energy = vfma(squares[ring], vsplat(strains[ring]), energy)
-        magnitudes = opaque(magnitudes)
-        strains += RINGS
+                weighted = vmul(x[i], error_share)
+                evidence.magnitude = vfma(vabs(x[i]), support_share, evidence.magnitude)
+                evidence.energy = vfma(weighted, weighted, evidence.energy)
+                evidence += 1
+        evidence = <Evidence *> opaque(<real *> evidence)
         row += 1
-    share = vsplat(job.shares[1])
-    job.evidence.energy = vfma(vmul(energy, share), share, job.evidence.energy)
 
 
 cdef inline void read_columns(int columns, const Reading *job) noexcept nogil:

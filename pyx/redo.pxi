@@ -61,8 +61,9 @@ cdef void read_raw_panel(TileWorker *worker, const Place *tiles, ptrdiff_t width
 
 
 cdef void sum_raw_panel(
-    TileWorker *worker, const Place *tiles, ptrdiff_t width, ptrdiff_t count, ptrdiff_t upcoming
+    TileWorker *worker, const Place *tiles, ptrdiff_t width, ptrdiff_t count, Errand inputs
 ) noexcept nogil:
+    """Stores all tiles but those that passed."""
     cdef const WinogradJob *job = worker.job
     cdef const WinogradPlan *plan = job.plan
     cdef const Grid *grid = &plan.grid
@@ -75,12 +76,11 @@ cdef void sum_raw_panel(
     cdef ptrdiff_t v, i, z, y, x, filter, start = first - first % PANEL_FILTERS
     cdef DirectFilters filters
     cdef Errand outputs
-    cdef Errand inputs = input_errand(worker, tiles + here, min(count - here + upcoming, <ptrdiff_t> PANEL))
     needed[0] = needed[1] = needed[2] = 0
     for i in range(here):
         for v in range(3):
             needed[v] = max(needed[v], tiles[i].outputs[v])
-    aim_panel(worker, tiles, width, count, 1)
+    aim_panel(worker, tiles, width, count, 1, PASSED)
     filters.terms = plan.layout.channels * taps_of(grid.axes)
     find_lines(grid, &job.out, True, tiles, here, &tables.outputs)
     outputs = errand_for(&tables.outputs, &job.out, worker.group * plan.layout.filters + first, stop - first)
@@ -109,48 +109,65 @@ cdef void sum_raw_panel(
         start += REDO_FILTERS
 
 
-cdef void queue_failures(TileWorker *worker, const Place *members, ptrdiff_t count) noexcept nogil:
-    cdef ptrdiff_t i
-    for i in range(count):
-        if members[i].failed:
-            worker.waiting[worker.waiting_count] = members[i]
-            worker.waiting[worker.waiting_count].failed = False
-            worker.waiting_count += 1
-            worker.redone += worker.part == 0
-
-
-cdef void redo_waiting_tiles(TileWorker *worker, ptrdiff_t next_tile) noexcept nogil:
+cdef void redo_failed_tiles(TileWorker *worker, ptrdiff_t next_tile) noexcept nogil:
     """The last panel fetches the inputs from `next_tile` on, if there is such a tile."""
     cdef const WinogradPlan *plan = worker.job.plan
-    cdef ptrdiff_t upcoming = max(0, min(plan.tiles - next_tile, <ptrdiff_t> PANEL))
-    cdef ptrdiff_t count = worker.waiting_count
-    cdef ptrdiff_t width, done = 0
+    cdef Place *tiles = worker.failed.tiles
+    cdef ptrdiff_t width, here, count = worker.failed.count
     if count == 0:
         return
+    worker.redone += count if worker.part == 0 else 0
+    worker.failed.count = 0
     if count <= FEW_TILES:
-        count = split_into_rows(&plan.grid, worker.waiting, count)
-    sort_by_shape(&plan.grid, worker.waiting, count)
-    list_places(&plan.grid, next_tile, upcoming, worker.waiting + count)
+        count = split_into_rows(&plan.grid, tiles, count)
+    sort_by_shape(&plan.grid, tiles, count)
     list_terms(plan, worker.offsets)
-    while done < count:
-        width = panel_width(ceil_div(count - done, LANES))
-        read_raw_panel(worker, worker.waiting + done, width, count - done)
-        sum_raw_panel(worker, worker.waiting + done, width, count - done, upcoming)
-        done += width * LANES
-    worker.waiting_count = 0
+    while count > 0:
+        width = panel_width(ceil_div(count, LANES))
+        here = min(width * LANES, count)
+        read_raw_panel(worker, tiles, width, here)
+        if here < count:
+            sum_raw_panel(worker, tiles, width, here, input_errand(worker, tiles + here, min(count - here, PANEL)))
+        else:
+            sum_raw_panel(worker, tiles, width, here, upcoming_errand(worker, next_tile, PANEL))
+        tiles += here
+        count -= here
 
 
-cdef bint redo_if_all_fail(TileWorker *worker, ptrdiff_t q) noexcept nogil:
-    """For a Q group of one panel. Judging its raw tiles saves transforming them and reading them again."""
+cdef inline double cost_of_sorting(const WinogradPlan *plan, const Place *tiles, ptrdiff_t count) noexcept nogil:
+    """Of reading judged tiles again, each for its own route."""
+    cdef ptrdiff_t failed = count_tiles(tiles, count, FAILED)
+    return count * plan.screening_cost + failed + (count - failed) * plan.winograd_cost
+
+
+cdef inline double cost_of_summing(const WinogradPlan *plan, const Place *tiles, ptrdiff_t count) noexcept nogil:
+    """Of summing them all directly as they lie, and then those that passed by Winograd."""
+    return count + count_tiles(tiles, count, PASSED) * plan.winograd_cost
+
+
+cdef bint screening_pays(const WinogradPlan *plan, const Place *tiles, ptrdiff_t count) noexcept nogil:
+    """Whether it would have for these tiles, which is the best guess for the next."""
+    cdef double unscreened = count * plan.winograd_cost + count_tiles(tiles, count, FAILED)
+    return min(cost_of_sorting(plan, tiles, count), cost_of_summing(plan, tiles, count)) < unscreened
+
+
+cdef void screen_tiles(TileWorker *worker, const QGroup *q_group) noexcept nogil:
+    """Judge tiles before they are transformed, which is wasted where many fail. Each is stored or joins a queue."""
     cdef const WinogradPlan *plan = worker.job.plan
-    cdef ptrdiff_t upcoming = min(plan.tiles - (q + 1) * PANEL, <ptrdiff_t> PANEL)
-    list_places(&plan.grid, q * PANEL, PANEL, worker.members)
-    read_raw_panel(worker, worker.members, PANEL_VECTORS, PANEL)
-    judge_panel(worker, worker.members, PANEL_VECTORS, PANEL)
-    if count_failures(worker.members, PANEL) < PANEL:
-        return False
-    list_places(&plan.grid, q * PANEL, PANEL + upcoming, worker.members)
+    cdef Place *tiles = q_group.tiles
+    cdef ptrdiff_t width, here, count = q_group.count
     list_terms(plan, worker.offsets)
-    sum_raw_panel(worker, worker.members, PANEL_VECTORS, PANEL, upcoming)
-    worker.redone += PANEL
-    return True
+    while count > 0:
+        width = panel_width(ceil_div(count, LANES))
+        here = min(width * LANES, count)
+        read_raw_panel(worker, tiles, width, here)
+        judge_panel(worker, tiles, width, here)
+        queue_tiles(&worker.passed, tiles, here, PASSED)
+        if cost_of_summing(plan, tiles, here) <= cost_of_sorting(plan, tiles, here):
+            sum_raw_panel(worker, tiles, width, here, upcoming_errand(worker, q_group.next_tile - count + here, PANEL))
+            worker.redone += count_tiles(tiles, here, FAILED)
+        else:
+            queue_tiles(&worker.passed, tiles, here, BLANK)
+            queue_tiles(&worker.failed, tiles, here, FAILED)
+        tiles += here
+        count -= here

@@ -15,11 +15,17 @@ cdef struct Grid:
     ptrdiff_t counts[3]  # tiles along each axis of one image
 
 
+cdef enum Verdict:  # the guard's
+    PASSED
+    FAILED
+    BLANK  # all zero, for which both routes give the same bits
+
+
 cdef struct Place:
     ptrdiff_t image
     ptrdiff_t first[3]  # the first output, counted in the whole array
     ptrdiff_t outputs[3]  # how many of its outputs exist
-    bint failed  # the guard's verdict
+    Verdict verdict
 
 
 cdef inline void place_along(const Grid *grid, int a, ptrdiff_t index, Place *place) noexcept nogil:
@@ -38,7 +44,7 @@ cdef void list_places(const Grid *grid, ptrdiff_t first, ptrdiff_t count, Place 
     """Of so many tiles, numbered along x, y, z and the batch."""
     cdef ptrdiff_t i, row, column = first % grid.counts[2]
     cdef Place place
-    place.failed = False
+    place.verdict = PASSED
     for i in range(count):
         if i == 0 or column == 0:
             row = (first + i) // grid.counts[2]

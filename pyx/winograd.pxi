@@ -10,47 +10,79 @@ cdef inline ptrdiff_t panels_of(const WinogradPlan *plan) noexcept nogil:
     return ceil_div(plan.layout.group_tiles, PANEL)
 
 
+cdef void convolve_q_group(TileWorker *worker, const QGroup *q_group, Trace *trace) noexcept nogil:
+    cdef ptrdiff_t panel
+    for panel in range(panels_of(worker.job.plan)):
+        transform_panel(worker, q_group, panel)
+    queue_tiles(&worker.failed, q_group.tiles, q_group.count, FAILED)
+    multiply_q_group(worker, q_group, trace)
+
+
+cdef void serve_queues(TileWorker *worker, ptrdiff_t next_tile, bint empties) noexcept nogil:
+    """Tiles wait until they fill a Q group or a batch of panels."""
+    cdef ptrdiff_t size = worker.job.plan.layout.group_tiles
+    cdef Queue *passed = &worker.passed
+    cdef Trace trace = Trace(NULL, 0)
+    cdef QGroup q_group
+    while passed.count >= (1 if empties else size):
+        q_group.count, q_group.next_tile = min(size, passed.count), next_tile
+        passed.count -= q_group.count
+        q_group.tiles = passed.tiles + passed.count
+        convolve_q_group(worker, &q_group, &trace)
+    if empties or worker.failed.count >= REDO_BATCH:
+        redo_failed_tiles(worker, next_tile)
+
+
 cdef void convolve_q_groups(void *shared, int thread) noexcept nogil:
     cdef WinogradJob *job = <WinogradJob *> shared
     cdef const WinogradPlan *plan = job.plan
-    cdef ptrdiff_t panel, q, group, count, failures = 0
+    cdef bint screens = False
+    cdef QGroup q_group
     cdef Share share = Share(0, 0)
     cdef Trace trace = Trace(job.trace, 0)
     cdef TileWorker worker = tile_worker(job, thread)
     while next_task(&job.tasks, &share):
-        group, q = share.task // q_groups_of(plan), share.task % q_groups_of(plan)
-        if group != worker.group:
-            redo_waiting_tiles(&worker, plan.tiles)
-        worker.group, count = group, tiles_in(plan, q)
-        # Where a whole Q group has failed, the next is likely to.
-        if failures == count == PANEL == plan.layout.group_tiles and redo_if_all_fail(&worker, q):
-            continue
-        for panel in range(panels_of(plan)):
-            transform_panel(&worker, q, panel)
-        failures = count_failures(worker.members, count)
-        queue_failures(&worker, worker.members, count)
-        multiply_q_group(&worker, q, &trace)
-        # A whole panel of failures need not wait, and its inputs are still in cache.
-        if worker.waiting_count >= REDO_BATCH or worker.waiting_count == count == PANEL:
-            redo_waiting_tiles(&worker, (q + 1) * plan.layout.group_tiles)
-    redo_waiting_tiles(&worker, plan.tiles)
+        if share.task // q_groups_of(plan) != worker.group:
+            serve_queues(&worker, plan.tiles, True)
+        worker.group, trace.q = share.task // q_groups_of(plan), share.task % q_groups_of(plan)
+        q_group = q_group_at(&worker, trace.q)
+        list_places(&plan.grid, trace.q * plan.layout.group_tiles, q_group.count, q_group.tiles)
+        if screens:
+            screen_tiles(&worker, &q_group)
+        else:
+            convolve_q_group(&worker, &q_group, &trace)
+        screens = screening_pays(plan, q_group.tiles, q_group.count)
+        serve_queues(&worker, q_group.next_tile, False)
+    serve_queues(&worker, plan.tiles, True)
     report_counts(&worker)
 
 
-cdef inline ptrdiff_t visit(TileWorker *worker, ptrdiff_t home) noexcept nogil:
-    """Turn to a shared Q group, which lies in the scratch of the thread of the same number. Returns its q."""
+cdef inline QGroup visit(TileWorker *worker, ptrdiff_t home) noexcept nogil:
+    """Turn to a shared Q group, which lies in the scratch of the thread of the same number."""
     cdef TileWorker host = tile_worker(worker.job, home)
     worker.tiles, worker.members = host.tiles, host.members
     worker.group = home // q_groups_of(worker.job.plan)
-    return home % q_groups_of(worker.job.plan)
+    return q_group_at(worker, home % q_groups_of(worker.job.plan))
+
+
+cdef void list_shared(WinogradJob *job) noexcept nogil:
+    cdef const WinogradPlan *plan = job.plan
+    cdef TileWorker worker = tile_worker(job, 0)
+    cdef QGroup q_group
+    cdef ptrdiff_t home
+    for home in range(plan.groups * q_groups_of(plan)):
+        q_group = visit(&worker, home)
+        list_places(&plan.grid, q_group.next_tile - plan.layout.group_tiles, q_group.count, q_group.tiles)
 
 
 cdef void transform_shared(void *shared, int thread) noexcept nogil:
     cdef WinogradJob *job = <WinogradJob *> shared
     cdef Share share = Share(0, 0)
     cdef TileWorker worker = tile_worker(job, thread)
+    cdef QGroup q_group
     while next_task(&job.tasks, &share):
-        transform_panel(&worker, visit(&worker, share.task // panels_of(job.plan)), share.task % panels_of(job.plan))
+        q_group = visit(&worker, share.task // panels_of(job.plan))
+        transform_panel(&worker, &q_group, share.task % panels_of(job.plan))
 
 
 cdef void multiply_shared(void *shared, int thread) noexcept nogil:
@@ -58,9 +90,10 @@ cdef void multiply_shared(void *shared, int thread) noexcept nogil:
     cdef Share share = Share(0, 0)
     cdef Trace trace = Trace(NULL, 0)
     cdef TileWorker worker = tile_worker(job, thread)
+    cdef QGroup q_group
     while next_task(&job.tasks, &share):
-        worker.part = share.task % job.plan.parts
-        multiply_q_group(&worker, visit(&worker, share.task // job.plan.parts), &trace)
+        worker.part, q_group = share.task % job.plan.parts, visit(&worker, share.task // job.plan.parts)
+        multiply_q_group(&worker, &q_group, &trace)
     report_counts(&worker)
 
 
@@ -69,12 +102,12 @@ cdef void redo_shared(void *shared, int thread) noexcept nogil:
     cdef Share share = Share(0, 0)
     cdef TileWorker worker = tile_worker(job, thread)
     cdef real *own_tiles = worker.tiles
-    cdef ptrdiff_t q
+    cdef QGroup q_group
     while next_task(&job.tasks, &share):
-        q = visit(&worker, share.task // job.plan.parts)
+        q_group = visit(&worker, share.task // job.plan.parts)
         worker.part, worker.tiles = share.task % job.plan.parts, own_tiles
-        queue_failures(&worker, worker.members, tiles_in(job.plan, q))
-        redo_waiting_tiles(&worker, job.plan.tiles)
+        queue_tiles(&worker.failed, q_group.tiles, q_group.count, FAILED)
+        redo_failed_tiles(&worker, job.plan.tiles)
     report_counts(&worker)
 
 
@@ -97,7 +130,7 @@ cdef class WinogradProgram:
         self.scratch_bytes = equip_tile_worker(&self.plan, NULL, &worker)
         self.tasks = plan.groups * plan.parts * q_groups_of(&plan)
 
-    def run(self, x, out, scratch, int threads, transformed, weights, bias, shares, strains, trace=None):
+    def run(self, x, out, scratch, int threads, transformed, weights, bias, guard, trace=None):
         """Returns the tiles, those redone, and the values spoiled by a log. A trace needs one thread."""
         cdef WinogradJob job
         job.plan, job.post = &self.plan, &self.post
@@ -106,7 +139,7 @@ cdef class WinogradProgram:
         job.transformed = values_of(transformed)
         job.weights = values_of(weights)
         job.bias = values_of(bias)
-        job.shares, job.strains = values_of(shares), values_of(strains)
+        job.guard = guard_of(guard[0], guard[1], guard[2], guard[3])
         job.scratch, job.scratch_bytes = <char *> address_of(scratch), self.scratch_bytes
         job.trace = NULL if trace is None else <ptrdiff_t *> address_of(trace)
         job.redone = job.spoiled = 0
@@ -116,6 +149,7 @@ cdef class WinogradProgram:
             if self.plan.parts == 1:
                 run_phase(convolve_q_groups, &job, 1, threads)
             else:
+                list_shared(&job)
                 run_phase(transform_shared, &job, panels_of(&self.plan), threads)
                 run_phase(multiply_shared, &job, self.plan.parts, threads)
                 run_phase(redo_shared, &job, self.plan.parts, threads)

@@ -23,10 +23,10 @@ cdef struct Targets:
 
 
 cdef void find_targets(
-    const Grid *grid, const View *out, const Place *places, ptrdiff_t count, ptrdiff_t step, Targets *targets,
-    real *kept,
+    const Grid *grid, const View *out, const Place *places, ptrdiff_t count, ptrdiff_t step, Verdict skipped,
+    Targets *targets, real *kept,
 ) noexcept nogil:
-    """For outputs that lie `step` values apart. Lanes past `count`, and failed tiles, store nothing."""
+    """For outputs that lie `step` values apart. Lanes past `count`, and skipped tiles, store nothing."""
     cdef int width = grid.outputs[2]
     cdef ptrdiff_t steps[3]
     cdef ptrdiff_t lane, start, offset, index, present, covered, column
@@ -40,7 +40,7 @@ cdef void find_targets(
     targets.whole = True
     for lane in range(LANES):
         place = places[min(lane, count - 1)]
-        if lane >= count or place.failed:
+        if lane >= count or place.verdict == skipped:
             place.outputs[0] = 0
         start, index, piece = place.image * out.strides[0], 0, targets.pieces
         for a in range(3):

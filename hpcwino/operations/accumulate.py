@@ -15,6 +15,7 @@ from hpcwino.operations.window_plan import Setting
 from hpcwino.operations.winograd_plan import TiledPlan
 from hpcwino.planning.geometry import Axis, Layer
 from hpcwino.planning.groups import Blocking
+from hpcwino.planning.guard import Guard
 from hpcwino.planning.machine import this_machine
 from hpcwino.planning.transforms import copy_of
 
@@ -33,12 +34,12 @@ class ProductPlan(TiledPlan):
         tile = (copy_of(1), copy_of(rows), copy_of(columns))
         super().__init__(Setting(ThreadLimit(threads), layer, 2, dtype, this_machine(), ()), tile, blocking)
 
-    def _operands(self) -> tuple[Array, ...]:
+    def _operands(self) -> tuple[Any, ...]:
         weights = np.ascontiguousarray(self.filters, self.dtype)[None]
         matrices = [transform.points for transform in self.tile]
         placed = place_filters(self.engine, weights, matrices, self.layout, self._thread_limit.threads)
         zeros = np.zeros(max(self.layer.filters, 2 * self.layer.channels), self.dtype)
-        return placed, zeros, zeros, zeros, self.strains  # with no guard, there is no direct sum, bias or share
+        return placed, zeros, zeros, Guard(zeros)  # with no guard, there is no direct sum, bias or share
 
     def _weight_bytes(self) -> int:
         return 2 * self.layout.filter_values * self.layer.itemsize

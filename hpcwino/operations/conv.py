@@ -15,8 +15,9 @@ from hpcwino.operations.protocol import Array, Recipe, Shape
 from hpcwino.operations.recent import Recent
 from hpcwino.operations.window_plan import Setting, WindowPlan, space_axes
 from hpcwino.operations.winograd_plan import StoredFilters, WinogradPlan
-from hpcwino.planning.algorithm import first_safe_tile, named_tile, tiles_worth_trying, uses_sweeps
+from hpcwino.planning.algorithm import named_tile, tiles_worth_trying, uses_sweeps
 from hpcwino.planning.geometry import Axis, Layer
+from hpcwino.planning.guard import first_safe_tile
 from hpcwino.planning.machine import Machine, this_machine
 from hpcwino.planning.sweeps import whole_sweep
 from hpcwino.planning.transforms import Tile
@@ -169,8 +170,8 @@ class Conv(BaseOperation):
         else:
             tiles = [self._tile] if self._tile and layer.taps > 1 else []
         forced = self._tile is not None
-        if tile := tiles and first_safe_tile(tiles, layer, forms.profile, forced, self.accuracy_margin):
-            return WinogradPlan(setting, tile, self._options["blocking"], forms, self._stored)
+        if tile := tiles and first_safe_tile(tiles, forms.profile, forced, self.accuracy_margin):
+            return WinogradPlan(setting, tile, self._options["blocking"], forms, self._stored, self.accuracy_margin)
         plan: DirectPlan
         if uses_sweeps(layer, machine):
             sweep = whole_sweep(layer)

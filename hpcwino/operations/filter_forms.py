@@ -10,10 +10,10 @@ from hpcwino.operations.protocol import Array
 from hpcwino.operations.recent import Recent
 from hpcwino.operations.scratch import scratch
 from hpcwino.operations.threads import threads_for
+from hpcwino.planning.bank_profile import BankProfile, profile_bank
 from hpcwino.planning.geometry import round_up
 from hpcwino.planning.groups import Groups
 from hpcwino.planning.layout import Layout
-from hpcwino.planning.risk import BankProfile, profile_bank
 from hpcwino.planning.transforms import Tile
 
 # Cycles to place one value.
@@ -41,7 +41,8 @@ class FilterForms:
         count, channels, *taps = filters.shape
         with np.errstate(over="ignore"):
             self.weights = np.ascontiguousarray(filters, dtype).reshape(groups, -1, channels, math.prod(taps))
-            self.bias = np.zeros(count, dtype) if bias is None else bias.astype(dtype)
+            # Adding zero turns −0 into 0, so that all routes give a blank tile the same bits.
+            self.bias = np.zeros(count, dtype) if bias is None else bias.astype(dtype) + 0
         self._profile: BankProfile | None = None
         self._panels: Recent[tuple[Array, Array]] = Recent(1)
         self._transformed: Recent[Array] = Recent(4)

@@ -6,8 +6,8 @@ from typing import Any
 from hpcwino.operations.filter_forms import FilterForms
 from hpcwino.operations.protocol import Array, Region, Shape, Work
 from hpcwino.operations.window_plan import Setting, WindowPlan
-from hpcwino.planning import risk
-from hpcwino.planning.algorithm import tile_count, tiles_along, winograd_cycles
+from hpcwino.planning import guard
+from hpcwino.planning.algorithm import route_costs, tile_count, tiles_along, winograd_cycles
 from hpcwino.planning.geometry import ceil_div
 from hpcwino.planning.groups import Blocking, choose_groups, q_group_parts, share_tiles
 from hpcwino.planning.layout import Layout, layout_on
@@ -19,13 +19,11 @@ StoredFilters = tuple[dict[str, Any], Array | None]  # a bank's placement and it
 class TiledPlan(WindowPlan):
     """Tiles in Q groups against filters in P groups, whatever the transforms and the filters are."""
 
-    tolerance = -1.0  # the guard's; negative for none
-
     def __init__(self, setting: Setting, tile: Tile, blocking: Blocking) -> None:
         layer = setting.layer
         super().__init__(setting, winograd_cycles(layer, tile, setting.machine))
+        self._costs = route_costs(layer, tile, setting.machine)
         self.tile, self._blocking = tile, blocking
-        self.strains = risk.strains(tile).astype(self.dtype)
         self._own_tile = tile[-self._space_axes :]
         self.alignment = tuple(t.outputs * axis.dilation for t, axis in zip(self._own_tile, self._axes, strict=True))
         sizes = (
@@ -104,7 +102,7 @@ class TiledPlan(WindowPlan):
             "parts": q_group_parts(layer.groups * ceil_div(tiles, layout.groups.tiles), layout.p_groups, threads),
             # Else prefetching one channel ahead is early enough, and cheaper.
             "fetches": values * layer.itemsize > 4 * self.machine.l3 or self.tile[1].points == 1,
-            "tolerance": self.tolerance,
+            **self._costs._asdict(),
         }
         return self.engine.WinogradProgram(plan, self._steps)
 
@@ -117,10 +115,11 @@ class WinogradPlan(TiledPlan):
         blocking: Blocking,
         forms: FilterForms,
         stored: StoredFilters | None,
+        margin: float = 1,
     ) -> None:
         super().__init__(setting, tile, blocking)
         self._forms = forms
-        self.tolerance = risk.tolerance(tile, self.layer.itemsize, forms.profile)
+        self._guard = guard.guard_for(tile, forms.profile, margin)
         self._has_bank = stored is not None
         self._stored = stored[1] if stored is not None and stored[0] == self.placement else None
         if self._stored is not None and (
@@ -149,13 +148,12 @@ class WinogradPlan(TiledPlan):
     def facts(self) -> dict[str, Any]:
         return {**super().facts(), "stored_filters": self._stored is not None if self._has_bank else None}
 
-    def _operands(self) -> tuple[Array, ...]:
+    def _operands(self) -> tuple[Any, ...]:
         forms = self._forms
         return (
             self.transformed_filters(),
             *forms.panels(self.engine, self._thread_limit.threads),
-            forms.profile.shares,
-            self.strains,
+            self._guard,
         )
 
     def _weight_bytes(self) -> int:

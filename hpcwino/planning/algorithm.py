@@ -4,7 +4,6 @@ The choice decides the result's bits, so it depends on the whole layer and the I
 caches or regions.
 """
 
-import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -12,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hpcwino.planning import risk
 from hpcwino.planning.geometry import Axis, Layer, ceil_div, round_up
 from hpcwino.planning.machine import MIB, Machine
 from hpcwino.planning.transforms import Tile, Transform, transforms_for
@@ -41,6 +39,21 @@ class Side(NamedTuple):
     points: Any
     outputs: Any
     tiles: Any
+
+
+class TileCycles(NamedTuple):
+    """Were all of a layer's tiles to take one route."""
+
+    winograd: Any
+    screening: Any  # reading and judging them only
+    redoing: Any  # the direct sum, tile by tile
+
+
+class RouteCosts(NamedTuple):
+    """Over that of redoing a tile."""
+
+    winograd_cost: float
+    screening_cost: float
 
 
 def tiles_along(axis: Axis, transform: Transform, outputs: int) -> int:
@@ -85,18 +98,10 @@ def tiles_worth_trying(layer: Layer, machine: Machine) -> list[Tile]:
         Side(*np.array([side_of(axis, transform) for transform in transforms], float).T.reshape(3, *shape))
         for axis, transforms, shape in zip(layer.axes, choices, ((-1, 1, 1), (-1, 1), (-1,)), strict=True)
     ]
-    costs = _tile_cycles(layer, sides, machine).ravel()
+    costs = _tile_cycles(layer, sides, machine).winograd.ravel()
     tiles = list(itertools.product(*choices))
     cheaper = np.count_nonzero(costs < direct_cycles(layer, machine))
     return [tiles[index] for index in np.argsort(costs, kind="stable")[:cheaper].tolist()]
-
-
-def first_safe_tile(
-    tiles: list[Tile], layer: Layer, profile: risk.BankProfile, forced: bool, margin: float = 1
-) -> Tile | None:
-    """A tile that the user asked for is kept unless even a flat image would fail the guard."""
-    is_safe = risk.can_pass if forced else functools.partial(risk.has_room, margin=margin)
-    return next((tile for tile in tiles if is_safe(tile, layer.itemsize, profile)), None)
 
 
 def uses_sweeps(layer: Layer, machine: Machine) -> bool:
@@ -118,10 +123,15 @@ def direct_cycles(layer: Layer, machine: Machine) -> float:
 
 
 def winograd_cycles(layer: Layer, tile: Tile, machine: Machine) -> float:
-    return float(_tile_cycles(layer, list(map(side_of, layer.axes, tile)), machine))
+    return float(_tile_cycles(layer, list(map(side_of, layer.axes, tile)), machine).winograd)
 
 
-def _tile_cycles(layer: Layer, sides: Sequence[Side], machine: Machine) -> Any:
+def route_costs(layer: Layer, tile: Tile, machine: Machine) -> RouteCosts:
+    cycles = _tile_cycles(layer, list(map(side_of, layer.axes, tile)), machine)
+    return RouteCosts(float(cycles.winograd / cycles.redoing), float(cycles.screening / cycles.redoing))
+
+
+def _tile_cycles(layer: Layer, sides: Sequence[Side], machine: Machine) -> TileCycles:
     lanes, piece = machine.lanes(layer.itemsize), 16 // layer.itemsize
     z, y, x = sides
     rows, output_rows = z.points * y.points, z.outputs * y.outputs
@@ -131,15 +141,21 @@ def _tile_cycles(layer: Layer, sides: Sequence[Side], machine: Machine) -> Any:
 
     z_pass, y_pass, x_pass = (LINE_PASS * np.maximum(6, side.points) * (side.points > 1) for side in sides)
     load = rows * (ceil_div(x.points, piece) * ROW_LOAD + x.points * (gathers * lanes * SINGLE_MOVE))
-    load = load + points * np.maximum(z_pass + y_pass, x_pass)
     singly = gathers | (x.outputs < piece)
-    row_store = np.where(singly, x.outputs * (lanes * SINGLE_MOVE), ceil_div(x.outputs, piece) * ROW_STORE)
-    store = (
-        points * z_pass + (z.outputs * y.points * y_pass + output_rows * x_pass) * x.points + output_rows * row_store
+    store = output_rows * np.where(singly, x.outputs * (lanes * SINGLE_MOVE), ceil_div(x.outputs, piece) * ROW_STORE)
+    reading, storing = layer.channels * (load + CALLS), layer.filters * (store + CALLS)
+    tables = (rows + 1) * (lanes * TABLES)
+    transforms = layer.channels * points * np.maximum(z_pass + y_pass, x_pass) + layer.filters * (
+        points * z_pass + (z.outputs * y.points * y_pass + output_rows * x_pass) * x.points
     )
-    transforms = layer.channels * (load + CALLS) + layer.filters * (store + CALLS) + (rows + 1) * (lanes * TABLES)
 
-    pairs = points * (layer.channels * round_up(layer.filters, machine.panel_filters))
-    multiply = pairs * ((1 + EMPTY_TERMS / layer.channels) * MULTIPLY_ADD) * np.maximum(vectors, 2)
-    streamed = pairs * (pairs > CACHED_FILTERS / (layer.groups * layer.itemsize)) * (layer.itemsize / MEMORY_PACE)
-    return layer.groups * (vectors * transforms + np.sqrt(multiply * multiply + streamed * streamed))
+    pairs = layer.channels * round_up(layer.filters, machine.panel_filters)
+    multiply = points * pairs * ((1 + EMPTY_TERMS / layer.channels) * MULTIPLY_ADD) * np.maximum(vectors, 2)
+    filter_bytes = points * pairs * layer.itemsize
+    streamed = filter_bytes * (filter_bytes > CACHED_FILTERS / layer.groups) / MEMORY_PACE
+    moving = reading + storing + tables
+    return TileCycles(
+        winograd=layer.groups * (vectors * (moving + transforms) + np.sqrt(multiply * multiply + streamed * streamed)),
+        screening=layer.groups * vectors * (reading + tables / 2),
+        redoing=layer.groups * vectors * (moving + output_rows * x.outputs * pairs * layer.taps * PANEL_MULTIPLY_ADD),
+    )

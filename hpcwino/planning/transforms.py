@@ -30,7 +30,7 @@ class Transform(NamedTuple):
 
     @property
     def amplifications(self) -> NDArray[np.float64]:
-        """For each input, the most that it disturbs one output when rounded at each point, per unit weight."""
+        """(output, input): the variance that an input of 1 adds, under taps of 1, by a relative error of 1 a point."""
         return _amplifications(self.kind)
 
 
@@ -73,4 +73,4 @@ def _matrices(kind: int) -> list[NDArray[np.float64]]:
 @functools.cache
 def _amplifications(kind: int) -> NDArray[np.float64]:
     tiles, filters, restore = _matrices(kind)
-    return np.asarray(np.sqrt((restore**2 * (filters**2).sum(axis=1)) @ tiles**2).max(axis=0))
+    return np.asarray((restore**2 * (filters**2).sum(axis=1)) @ tiles**2)

@@ -29,7 +29,7 @@ def test_spikes_over_many_channels(bank, rng, isa):
 
 
 def test_the_sweep_would_catch_a_missing_guard(rng, monkeypatch):
-    monkeypatch.setattr("hpcwino.planning.risk.BUDGET", {4: 1e6})
+    monkeypatch.setattr("hpcwino.planning.guard.PEAK_ERROR", 1e-3)
     assert strained_error(rng, (3, 3), 6, 32, np.float32, "gaussian", 100)[0] > 10
 
 
