@@ -15,7 +15,7 @@ from hpcwino.operations.network import Network
 from hpcwino.operations.protocol import Array, Operation
 from hpcwino.storage.address import parse_address
 from hpcwino.storage.bank import Bank, is_bank, read_bank
-from hpcwino.storage.source import read_array
+from hpcwino.storage.weights import read_array
 
 # For each option that names what to apply, the options that go with it.
 APPLICABLE = {

@@ -1,6 +1,7 @@
 """`hpcwino run`."""
 
 import argparse
+import re
 
 from hpcwino.cli.operation import add_beyond_filters, add_choice, add_how, build_operation, weight_files
 from hpcwino.driver.clock import Clock
@@ -14,6 +15,8 @@ AXES_HELP = "a letter per axis: n batch (may repeat), c channel, z y x space; su
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    # Or argparse takes the value in `--nodata -1,-2` or `--nodata -1e30` for an option.
+    parser._negative_number_matcher = re.compile(r"-(\.?\d|inf$)")
     parser.add_argument("source", help="file.h5:/path, or a file with one dataset")
     parser.add_argument("target", help="a new file, as file.h5:/path; the path defaults to /data")
     add_choice(parser)

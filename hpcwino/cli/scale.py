@@ -8,7 +8,8 @@ from pathlib import Path
 from hpcwino.cli import FAILED
 from hpcwino.cli.batch import add_site_options, count, counts, parse_run, run_keywords, site_for
 from hpcwino.cli.operation import build_operation
-from hpcwino.driver.options import parse_options
+from hpcwino.cli.preflight import check_run
+from hpcwino.driver.options import MAX_RANKS, parse_count, parse_options
 from hpcwino.driver.ranks import Ranks
 from hpcwino.driver.units import counted
 from hpcwino.scaling import tables
@@ -34,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     if arguments.repeats > MOST_REPEATS:
         raise ValueError(f"--repeats is {arguments.repeats}, but the limit is {MOST_REPEATS}.")
+    parse_count(max(arguments.ranks), "--ranks", most=MAX_RANKS)
     job = parse_run(arguments.run_arguments, generated=bool(arguments.shape))
     request = Request(
         path=arguments.study,
@@ -47,6 +49,8 @@ def main(arguments: argparse.Namespace) -> int:
     )
     operation, options = build_operation(job, Ranks()), parse_options(run_keywords(job))
     study = define_study(request, job.source, job.target, operation, options)
+    if not arguments.shape:
+        check_run(job, request.site)
     if arguments.submit:
         require_submitter(study.site)
     write_study(study)

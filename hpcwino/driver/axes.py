@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from hpcwino.operations.protocol import Array, Shape
+from hpcwino.storage.labels import Labels
 
 T = TypeVar("T")
 
@@ -71,11 +72,11 @@ def count_space_axes(letters: str) -> int:
 
 
 def resolve_axes(
-    label: str, shape: Shape, letters: str | None, space_axes: int, channels: int | None
+    label: str, shape: Shape, letters: str | None, space_axes: int, channels: int | None, labels: Labels
 ) -> tuple[Axes, Axes]:
     """The axes of the source and of the output, for an operation that takes `channels`."""
     if letters is None:
-        letters = _usual_letters(label, shape, space_axes, channels)
+        letters = _default_letters(label, shape, space_axes, channels, labels)
     else:
         _check_letters(label, shape, letters, space_axes)
     if channels is None:
@@ -99,12 +100,47 @@ def resolve_axes(
     return axes, axes.with_channel()
 
 
-def _usual_letters(label: str, shape: Shape, space_axes: int, channels: int | None) -> str:
+def _default_letters(label: str, shape: Shape, space_axes: int, channels: int | None, labels: Labels) -> str:
     space = SPACE_LETTERS[-space_axes:]
     if len(shape) < space_axes:
         raise ValueError(f"{label} has the shape {shape}, but the operation needs {space_axes} space axes.")
-    has_channel = channels is not None and len(shape) > space_axes + (channels == 1)
-    letters = ("c" * has_channel + space).rjust(len(shape), "n")
+    named = labels.letters
+    # A line of taps may as well be meant for the time of (x, time).
+    if set(space) <= set(named) and (labels.are_tags or space_axes > 1):
+        return _labelled_letters(labels, space, channels)
+    letters = _with_channel(space.rjust(len(shape), "n"), channels)
+    if "c" in named[-space_axes:]:
+        raise ValueError(f"{label} labels its axis {named.index('c')} as channels. Name its space axes with --axes.")
+    if "c" in named and "c" in letters:
+        letters = _with_channel(letters.replace("c", "n"), channels, named.index("c"))
+    _check_guess(label, shape, letters, channels)
+    return letters
+
+
+def _labelled_letters(labels: Labels, space: str, channels: int | None) -> str:
+    # Names say which axes are space, but taps keep the stored order, as they do in SciPy.
+    in_order = iter(space)
+    letters = "".join(
+        (letter if labels.are_tags else next(in_order)) if letter in space else "n" for letter in labels.letters
+    )
+    if "c" not in labels.letters:
+        return letters if labels.are_tags and channels == 1 else _with_channel(letters, channels)
+    if channels == 1 and letters.count("n") == 1 and letters[0] == "n" and not labels.are_tags:
+        return letters  # planes, as without labels
+    return _with_channel(letters, channels, labels.letters.index("c"))
+
+
+def _with_channel(letters: str, channels: int | None, at: int | None = None) -> str:
+    """By default the channel is the last axis that is not space, unless it may as well be the only batch axis."""
+    if channels is None or (at is None and letters.count("n") <= (channels == 1)):
+        return letters
+    at = letters.rindex("n") if at is None else at
+    return f"{letters[:at]}c{letters[at + 1 :]}"
+
+
+def _check_guess(label: str, shape: Shape, letters: str, channels: int | None) -> None:
+    axes = Axes(letters)
+    space = letters[-len(axes.space) :]
     if len(shape) >= 3 and shape[-1] in (3, 4):
         colour = (space + "c").rjust(len(shape), "n")
         either = f"--axes {colour} if it is, or " if len(colour) == len(shape) else ""
@@ -112,7 +148,21 @@ def _usual_letters(label: str, shape: Shape, space_axes: int, channels: int | No
             f"the last axis of {label} has length {shape[-1]}, so it may be colour. "
             f"Pass {either}--axes {letters} if it is space."
         )
-    return letters
+    # Several channels that match are evidence enough.
+    if channels in (None, 1) and max(axes.of_batch(shape), default=1) > 1:
+        short = [axis for axis in axes.space if shape[axis] == 1 or (axis == len(shape) - 1 >= 2 and shape[axis] == 2)]
+        if short:
+            raise ValueError(
+                f"axis {short[-1]} of {label}, whose shape is {shape}, has length {shape[short[-1]]}, so it may not be "
+                f"space. Pass --axes {_longest_as_space(shape, space)}, or --axes {letters} if it is."
+            )
+
+
+def _longest_as_space(shape: Shape, space: str) -> str:
+    """The last axes that are long enough."""
+    chosen = sorted(range(len(shape)), key=lambda axis: (min(shape[axis], 3), axis))[-len(space) :]
+    in_order = iter(space)
+    return "".join(next(in_order) if axis in chosen else "n" for axis in range(len(shape)))
 
 
 def _check_letters(label: str, shape: Shape, letters: str, space_axes: int) -> None:

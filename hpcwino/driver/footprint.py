@@ -10,10 +10,14 @@ from hpcwino.driver.grid import Grid, Tally
 from hpcwino.driver.task import Task
 from hpcwino.operations.protocol import Shape
 from hpcwino.storage.boxes import round_up, run_values
-from hpcwino.storage.reader import cache_count, reading_bytes
+from hpcwino.storage.reader import reading_bytes
 from hpcwino.storage.source import Source
 
 MAX_CACHE_BYTES = 2**31
+FEW_CHUNKS = 4  # a cache of so many costs little beside decoding one
+MOST_DECODINGS = 16  # of each chunk, where there is no room for a cache
+# Beside a huge chunk, room for blocks that are large enough to be fast costs little too.
+BLOCK_ROOM_SHARE, BLOCK_ROOM_BYTES = 8, 2**24
 # Rough rates. Only their ratios matter: they decide along which axis a block is cut.
 FLOP_SECONDS = 2e-11
 COPIED_BYTE_SECONDS = 3e-10
@@ -44,7 +48,7 @@ class Footprint:
         return (math.prod(self.input_extents(extents)) + math.prod(extents)) * self.task.plan.dtype.itemsize
 
     def memory(self, extents: Shape) -> int:
-        """All that a rank holds, short of the chunk cache. One block is computed while another moves."""
+        """All that a rank holds, short of the optional cache. One block is computed while another moves."""
         task, axes = self.task, self.task.axes
         # A ragged block may be staged another way, in more scratch.
         last = tuple(length % side or side for length, side in zip(task.shape, extents, strict=True))
@@ -52,12 +56,14 @@ class Footprint:
         in_order = (*axes.batch, *axes.channel, *axes.space) == tuple(range(len(extents)))
         copies = (self.out_dtype != task.plan.dtype or not in_order) + 3 * self.is_compressed
         writing = copies * math.prod(extents) + math.prod(self.chunks or ())
-        return (
+        blocks = (
             2 * self.data_bytes(extents)
             + max(task.plan.scratch_bytes(batch, tuple(space)) for batch, _, *space in shapes)
             + reading_bytes(self.source, math.prod(self.input_extents(extents)))
             + writing * self.out_dtype.itemsize
         )
+        least = reading_bytes(self.source, 0) + min(self.source.chunk_bytes // BLOCK_ROOM_SHARE, BLOCK_ROOM_BYTES)
+        return max(blocks, least) + self.needed_cache(extents)
 
     def source_chunks(self) -> Shape:
         """The source's chunks, in values of the output."""
@@ -82,22 +88,42 @@ class Footprint:
         return sides, shared
 
     def needed_cache(self, extents: Shape) -> int:
-        return 0
+        """The chunk cache without which decoding the same chunks again and again would take nearly all the time."""
+        source, full = self.source, self._full_cache(extents)
+        if full <= FEW_CHUNKS * source.chunk_bytes:
+            return full
+        read, chunks = self.input_extents(extents), source.chunks or ()
+        repeats = math.prod(chunks) / math.prod(map(min, read, chunks))
+        excess = (repeats - MOST_DECODINGS) * math.prod(read) * source.dtype.itemsize * DECODED_BYTE_SECONDS
+        if excess > 0 and excess > self.task.work(extents).executed_flops * FLOP_SECONDS:
+            return full
+        return self._least_cache(extents)
+
+    def cache_bytes(self, extents: Shape) -> int:
+        """What is worth adding to the needed cache."""
+        return self._full_cache(extents) - self.needed_cache(extents)
 
     def cache_within(self, extents: Shape, limit: int) -> int:
         """The chunk cache that a rank gets under a memory limit."""
         return self.needed_cache(extents) + max(0, min(self.cache_bytes(extents), limit - self.memory(extents)))
 
-    def cache_bytes(self, extents: Shape) -> int:
+    def _least_cache(self, extents: Shape) -> int:
+        source = self.source
+        of_block = math.prod(self._decoded(extents)[0]) * source.dtype.itemsize if source.rereads_chunks else 0
+        return max(source.chunk_bytes, of_block)
+
+    def _full_cache(self, extents: Shape) -> int:
         """A chunk cache that keeps each chunk until the last block that needs it."""
-        if not self.source.is_compressed:
+        source = self.source
+        if not source.is_compressed:
             return 0
         sides, shared = self._decoded(extents)
         if shared is None:
-            return 0
-        inner = list(map(round_up, self.source.shape, self.source.chunks or ()))[shared + 1 :]
-        values = math.prod([*sides[: shared + 1], *inner]) * cache_count(self.source)
-        return min(values * self.source.dtype.itemsize, MAX_CACHE_BYTES)
+            return self._least_cache(extents)
+        inner = list(map(round_up, source.shape, source.chunks or ()))[shared + 1 :]
+        # The sources of a virtual dataset give up their chunks only all at once.
+        values = math.prod([*sides[: shared + 1], *inner]) * min(len(source.stored), 2)
+        return max(min(values * source.dtype.itemsize, MAX_CACHE_BYTES), self._least_cache(extents))
 
     def flops_per_value(self, extents: Shape) -> float:
         """Over the whole grid, since a cut may only move ragged tiles into the last block."""

@@ -96,7 +96,7 @@ class Job:
 
 def lay_out(source: Source, operation: Operation, options: Options) -> Task:
     source_axes, axes = resolve_axes(
-        str(source.address), source.shape, options.axes, operation.space_axes, operation.channels
+        str(source.address), source.shape, options.axes, operation.space_axes, operation.channels, source.labels
     )
     shape, dtype = source_axes.operation_shape(source.shape), options.dtype or compute_dtype(source.dtype)
     plan = operation.plan(shape, dtype, options.machine)

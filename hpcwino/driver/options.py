@@ -10,10 +10,14 @@ import numpy as np
 
 from hpcwino.driver.units import parse_bytes
 from hpcwino.kernels.sectors import SECTOR_MODES
+from hpcwino.operations.arguments import MAX_THREADS
 from hpcwino.planning.machine import MACHINES, Machine
 from hpcwino.storage.address import absolute_name
 from hpcwino.storage.packing import Nodata
 from hpcwino.storage.result import COMPRESSIONS
+
+MAX_RANKS = 2**20  # Fugaku has 635,904 core groups
+MAX_COUNT = 2**48
 
 
 @dataclass(frozen=True)
@@ -82,8 +86,10 @@ def _parse(name: str, value: Any) -> Any:
         case "copy":
             names: Sequence[str] = [value] if isinstance(value, str) else value
             return tuple(sorted(set(map(absolute_name, names))))
-        case "threads" | "ranks":
-            return parse_count(value, option)
+        case "threads":
+            return parse_count(value, option, most=MAX_THREADS)
+        case "ranks":
+            return parse_count(value, option, most=MAX_RANKS)
         case "memory":
             return parse_bytes(value, option)
         case "report":
@@ -106,9 +112,11 @@ def _parse_nodata(value: Any) -> Nodata:
     return tuple(sorted(number for number in whole if number == number))  # NaN is missing anyway
 
 
-def parse_count(value: object, option: str, least: int = 1) -> int:
-    if not str(value).strip().isdecimal() or int(str(value)) < least:
+def parse_count(value: object, option: str, least: int = 1, most: int = MAX_COUNT) -> int:
+    if not str(value).strip().isdecimal() or float(str(value)) < least:
         raise ValueError(f"{option} must be a {'positive ' * bool(least)}whole number, not {value!r}.")
+    if float(str(value)) > most:
+        raise ValueError(f"{option} is {value}, but the limit is {most:,}.")
     return int(str(value))
 
 

@@ -3,8 +3,6 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from hpcwino.driver.finished import Finished
 from hpcwino.driver.reference import Reference
 from hpcwino.operations.protocol import Shape
@@ -60,15 +58,14 @@ def cache_bytes(source: Source, extents: Sequence[int]) -> int:
 
 def _reading(source: Source, extents: Sequence[int]) -> float:
     seconds = math.prod(extents) * VALUE_SECONDS
-    if source.mappings is not None:
-        start = (np.array(source.shape) - extents) // 2
-        is_met = (source.mappings[:, 0] < start + extents) & (source.mappings[:, 1] >= start)
-        seconds += int(is_met.all(axis=1).sum()) * MAPPING_SECONDS
+    if len(source.stored) > 1:
+        middle = [range((end - side) // 2, (end + side) // 2) for end, side in zip(source.shape, extents, strict=True)]
+        seconds += len(source.mosaic.near(tuple(middle))) * MAPPING_SECONDS
     if not source.chunks:
         runs = math.prod(extents) / run_values(extents, source.shape)
         return seconds + runs * min(1, source.shape[-1] * source.dtype.itemsize / SIEVE_BYTES) * RUN_SECONDS
     # A source that the cache holds whole is decoded once, whatever is checked.
-    is_cached = source.mappings is None and (
+    is_cached = len(source.stored) == 1 and (
         _chunks_met(source, source.shape) * _chunk_bytes(source) <= max(LEAST_CACHE, _chunk_bytes(source))
     )
     per_byte = 0 if is_cached else DECODED_BYTE_SECONDS if source.is_compressed else COPIED_BYTE_SECONDS

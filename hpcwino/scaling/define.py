@@ -41,7 +41,9 @@ def define_study(request: Request, source: str, target: str, operation: Operatio
             raise ValueError("--copy has nothing to copy from a generated dataset.")
         described, scratch = imagined_source(request.shape, options.dtype or "float32"), path
     else:
-        described, output = describe_source(parse_address(source)), parse_address(target)
+        described, output = describe_source(parse_address(source), options.nodata), parse_address(target)
+        if described.doubt:
+            raise ValueError(described.doubt)
         check_names(described.address, output.name or "/data", options.copy)
         check_folder(output.file)
         scratch = output.file.absolute().parent  # the file system that the real job would write to

@@ -18,7 +18,7 @@ from hpcwino.storage.address import Address
 from hpcwino.storage.boxes import CACHED_VALUES, Array, Box, Buffer, Shape, pieces, run_starts, shape_of, slices, whole
 from hpcwino.storage.chunk_index import header_units
 from hpcwino.storage.files import create_file
-from hpcwino.storage.packing import Packing
+from hpcwino.storage.parts import Mosaic
 from hpcwino.storage.reader import Reader
 from hpcwino.storage.result import Layout, data_offset
 from hpcwino.storage.shared_file import Piece, SharedFile
@@ -54,7 +54,7 @@ class NoiseReader(Reader):
 
 def imagined_source(shape: Shape, dtype: DTypeLike) -> Source:
     """What the dataset will be like, for checks before any file is made."""
-    return Source(Address(Path("--shape"), None), shape, np.dtype(dtype), None, False, False, Packing(), (), None)
+    return Source(Address(Path("--shape"), None), shape, np.dtype(dtype), Mosaic(shape, ()))
 
 
 def own_pieces(ranks: Ranks, shape: Shape, chunks: Shape | None = None) -> Iterator[Box]:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from hpcwino.storage.address import Address
 from hpcwino.storage.files import PathLike, check_new, create_file, is_marked, mark, open_file, publish
-from hpcwino.storage.source import read_array
+from hpcwino.storage.weights import read_array
 
 ARRAYS = ("filters", "bias", "transformed")
 

@@ -31,7 +31,7 @@ def shape_of(box: Box) -> Shape:
 def slices(box: Box, within: Box | None = None) -> tuple[slice, ...]:
     """The index of a box in the whole array, or in an array that holds the box `within`."""
     origin = [span.start for span in within] if within else [0] * len(box)
-    return tuple(slice(span.start - at, span.stop - at) for span, at in zip(box, origin, strict=True))
+    return tuple(slice(span.start - at, span.stop - at, span.step) for span, at in zip(box, origin, strict=True))
 
 
 def overlap(one: range, other: range) -> range:

@@ -3,7 +3,10 @@
 import errno
 import io
 import os
+import threading
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 import h5py
 
@@ -20,6 +23,9 @@ UNIT = 2**16
 MAX_WRITE_BYTES = 2**30
 
 PathLike = str | os.PathLike[str]
+T = TypeVar("T")
+
+_without_locks = threading.Event()
 
 
 def library_versions() -> dict[str, str]:
@@ -51,12 +57,27 @@ def explain_refusal(path: PathLike, error: Exception) -> OSError:
 
 def _open_with_or_without_lock(path: PathLike) -> h5py.File:
     try:
-        return h5py.File(path, "r")
+        return h5py.File(path, "r", locking=False if _without_locks.is_set() else None)
     except OSError as error:
         # File systems say in many ways that they have no locks: Cray's DVS with 524, which has no name.
         if isinstance(error, BlockingIOError) or "lock" not in str(error).lower():
             raise
     return h5py.File(path, "r", locking=False)
+
+
+def even_without_locks(action: Callable[[], T]) -> T:
+    """HDF5 opens linked files as it opened the first, though they may lie on a file system without locks."""
+    try:
+        return action()
+    except (OSError, RuntimeError, KeyError) as error:
+        if not lacks_locks(error):
+            raise
+    _without_locks.set()
+    return action()
+
+
+def lacks_locks(error: Exception) -> bool:
+    return "unable to lock file" in str(error) and f"errno = {errno.EWOULDBLOCK}," not in str(error)
 
 
 def create_file(path: PathLike) -> h5py.File:

@@ -1,18 +1,19 @@
 """Finds a dataset in its file, and checks that all of it can be read."""
 
-import itertools
-import os
+import contextlib
 import posixpath
 from collections.abc import Iterator
-from pathlib import Path
 
 import h5py
 import numpy as np
 
-from hpcwino.storage.files import RECORD_GROUP, open_file
+from hpcwino.storage.files import RECORD_GROUP, lacks_locks
 
 LISTED_CHOICES = 20
-MAX_NESTING = 16
+# NetCDF's mark for a variable that has the name of a dimension, and for a dimension that is no variable.
+NOT_A_COORDINATE = "_nc4_non_coord_"
+BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable."
+COMPANIONS = ("coordinates", "bounds", "grid_mapping", "climatology", "cell_measures", "formula_terms")
 NAMES_OF_KINDS = {"c": "complex", "V": "compound", "S": "string", "U": "string", "O": "variable-length"}
 
 
@@ -22,6 +23,16 @@ def only_name(file: h5py.File) -> str:
     if len(choices) != 1:
         raise ValueError(f"name a dataset, as in {file.filename}:/path. {_offer(choices)}")
     return choices[0]
+
+
+def stored_name(file: h5py.File, name: str) -> str:
+    """HDF5's name for what the user calls `name`."""
+    group, base = posixpath.split(name)
+    renamed = posixpath.join(group, NOT_A_COORDINATE + base)
+    with contextlib.suppress(KeyError, RuntimeError, OSError):  # `follow` explains a broken link
+        if renamed in file:
+            return renamed
+    return name
 
 
 def find_dataset(file: h5py.File, name: str) -> h5py.Dataset:
@@ -41,6 +52,8 @@ def follow(file: h5py.File, name: str) -> list[h5py.HLObject]:
         try:
             nodes.append(nodes[-1][part])
         except (KeyError, RuntimeError, OSError) as error:
+            if lacks_locks(error):
+                raise
             if isinstance(link, h5py.HardLink):
                 raise OSError(f"{file.filename}:{name} is damaged: {error}") from None
             goal = f"{link.filename}:{link.path}" if isinstance(link, h5py.ExternalLink) else link.path
@@ -73,19 +86,29 @@ def _choices(file: h5py.File) -> list[str]:
     for name in links(file):
         try:
             node = file[name]
-        except (KeyError, RuntimeError, OSError):
+        except (KeyError, RuntimeError, OSError) as error:
+            if lacks_locks(error):
+                raise
             continue
         if isinstance(node, h5py.Dataset) and not name.startswith(f"{RECORD_GROUP}/") and not node.is_scale:
             datasets.setdefault(node, name)
-        for attribute in ("coordinates", "bounds", "grid_mapping"):
-            words = attribute_words(node, attribute)
-            coordinates.update(posixpath.join(posixpath.dirname(name), word) for word in words)
+        # NeXus names the axes on their group, and CF its coordinates on the variable.
+        is_group = isinstance(node, h5py.Group)
+        words = _nexus_axes(node) if is_group else (word for key in COMPANIONS for word in attribute_words(node, key))
+        group = name if is_group else posixpath.dirname(name)
+        coordinates.update(posixpath.normpath(posixpath.join(group, word.rstrip(":"))) for word in words)
     return [name for name in datasets.values() if name not in coordinates]
+
+
+def _nexus_axes(group: h5py.Group) -> list[str]:
+    indexed = [key.removesuffix("_indices") for key in map(str, group.attrs) if key.endswith("_indices")]
+    return [*attribute_words(group, "axes"), *indexed]
 
 
 def _offer(choices: list[str]) -> str:
     if not choices:
         return "The file holds no dataset."
+    choices = [name.replace(f"/{NOT_A_COORDINATE}", "/") for name in choices]
     more = f" and {len(choices) - LISTED_CHOICES} more" if len(choices) > LISTED_CHOICES else ""
     return f"The file holds {', '.join(choices[:LISTED_CHOICES])}{more}."
 
@@ -102,6 +125,17 @@ def check_numbers(dtype: np.dtype[np.generic], shape: tuple[int, ...] | None, la
         raise ValueError(f"{label} has the shape {shape}: axis {shape.index(0)} is empty.")
 
 
+def check_meaning(dataset: h5py.Dataset, label: str) -> None:
+    """Refuse numbers that stand for something else."""
+    if dataset.attrs.get("MATLAB_empty"):
+        raise ValueError(f"{label} is an empty MATLAB array: the file holds only its shape.")
+    kind = "".join(attribute_words(dataset, "MATLAB_class"))
+    if kind == "char" or "MATLAB_object_decode" in dataset.attrs:
+        raise TypeError(f"{label} holds MATLAB's {kind} data; expected real numbers.")
+    if " ".join(attribute_words(dataset, "NAME")).startswith(BARE_DIMENSION):
+        raise ValueError(f"{label} is a NetCDF dimension, which has no values. {_offer(_choices(dataset.file))}")
+
+
 def filters_of(dataset: h5py.Dataset) -> list[tuple[int, str]]:
     plist = dataset.id.get_create_plist()
     entries = (plist.get_filter(index) for index in range(plist.get_nfilters()))
@@ -111,7 +145,7 @@ def filters_of(dataset: h5py.Dataset) -> list[tuple[int, str]]:
 def load_filters(dataset: h5py.Dataset) -> None:
     """Make sure that HDF5 can decode the dataset's chunks."""
     for code, name in filters_of(dataset):
-        if not h5py.h5z.filter_avail(code):
+        if is_plugin(code):
             load_plugins()
         if not h5py.h5z.filter_avail(code):
             raise ValueError(
@@ -120,61 +154,13 @@ def load_filters(dataset: h5py.Dataset) -> None:
             )
 
 
+def is_plugin(code: int) -> bool:
+    return bool(code >= h5py.h5z.FILTER_RESERVED and code != h5py.h5z.FILTER_LZF)
+
+
 def load_plugins() -> None:
+    # `import netCDF4` points HDF5_PLUGIN_PATH at its own plugins, which call another copy of HDF5.
+    for index in reversed(range(h5py.h5pl.size())):
+        if h5py.h5pl.get(index).endswith(b"netCDF4/plugins"):
+            h5py.h5pl.remove(index)
     import hdf5plugin  # noqa: F401  (slow to import, and most files need none)
-
-
-def stored_parts(dataset: h5py.Dataset, depth: int = 0) -> Iterator[h5py.Dataset]:
-    """The dataset and, if it is virtual, each of its sources. HDF5 reads a missing one as fill values."""
-    load_filters(dataset)
-    yield dataset
-    if not dataset.is_virtual:
-        return
-    label = f"the virtual dataset {dataset.file.filename}:{dataset.name}"
-    if depth > MAX_NESTING:
-        raise ValueError(f"{label} is its own source.")
-    for path, name in _virtual_sources(dataset, label):
-        with open_file(path) as file:
-            try:
-                source = find_dataset(file, name)
-            except ValueError as error:
-                raise ValueError(f"{label} lacks a source: {error}") from None
-            yield from stored_parts(source, depth + 1)
-
-
-def _virtual_sources(dataset: h5py.Dataset, label: str) -> Iterator[tuple[Path, str]]:
-    plist = dataset.id.get_create_plist()
-    mappings = range(plist.get_virtual_count())
-    patterns = dict.fromkeys((plist.get_virtual_filename(i), plist.get_virtual_dsetname(i)) for i in mappings)
-    for pattern in patterns:
-        # "%b" numbers a series of sources, which ends before the first missing one.
-        is_series = any("%b" in text.replace("%%", "") for text in pattern)
-        for number in itertools.count() if is_series else [0]:
-            file_name, name = (
-                "%".join(part.replace("%b", str(number)) for part in text.split("%%")) for text in pattern
-            )
-            path = _locate(file_name, Path(dataset.file.filename))
-            if number > 0 and (path is None or not _holds(path, name)):
-                break
-            if path is None:
-                raise FileNotFoundError(f"{label} lacks its source file {file_name}.")
-            yield path, name
-
-
-def _holds(path: Path, name: str) -> bool:
-    with open_file(path) as file:
-        return name in file
-
-
-def _locate(name: str, parent: Path) -> Path | None:
-    """Where HDF5 finds a virtual source: see H5Pset_virtual."""
-    if name == ".":
-        return parent
-    path = Path(name)
-    if path.is_absolute():
-        if path.is_file():
-            return path
-        path = Path(path.name)
-    prefixes = os.environ.get("HDF5_VDS_PREFIX", "").replace("${ORIGIN}", str(parent.parent)).split(":")
-    folders = [*map(Path, filter(None, prefixes)), parent.parent, Path(), parent.resolve().parent]
-    return next((folder / path for folder in folders if (folder / path).is_file()), None)

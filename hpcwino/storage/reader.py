@@ -1,5 +1,7 @@
-"""Reads boxes of a source as floats, in bounded memory."""
+"""Reads boxes of a source as floats, in bounded memory and with few files open."""
 
+import contextlib
+import itertools
 import math
 import os
 from collections.abc import Iterator
@@ -8,135 +10,183 @@ from typing import Self
 import h5py
 import numpy as np
 
-from hpcwino.storage.boxes import Array, Box, Buffer, overlap, pieces, run_starts, run_values, shape_of, slices
+from hpcwino.storage.boxes import Array, Box, Buffer, overlap, pieces, run_starts, run_values, shape_of, slices, whole
 from hpcwino.storage.changes import Watch
-from hpcwino.storage.files import open_file
+from hpcwino.storage.files import even_without_locks, open_file
 from hpcwino.storage.lookup import load_plugins
 from hpcwino.storage.packing import Packing
+from hpcwino.storage.parts import Gap, Part, Stored
+from hpcwino.storage.selections import translate
 from hpcwino.storage.source import Source
 
 PIECE_VALUES = 2**20
 PIECE_CHUNKS = 512  # HDF5 takes a few KiB for each chunk of one read
 CACHE_SLOTS = 32003  # a prime, as HDF5 advises
-# HDF5 keeps each virtual source open, and reads fill values once it has run out of file descriptors.
-OPEN_SOURCES = 32
+LEAST_CACHE_BYTES = 2**19
+OPEN_DATASETS = 32
 SIEVE_BYTES = 4096  # HDF5 reads at least this much for each run of a contiguous dataset; its default is 64 KiB
 ADVISED_RUNS = 4096
 
 
 def reading_bytes(source: Source, values: int) -> int:
     """The memory that reading a box of so many values takes, beyond its target and the chunk cache."""
-    chunk = math.prod(source.chunks or ())
-    per_value = source.dtype.itemsize + (9 if source.packing != Packing() else 0)
+    piece = min(values, max(PIECE_VALUES, math.prod(source.chunks or ())))
     # A filter holds a chunk's stored and decoded forms, and may double its buffer as it grows.
-    decoding = 4 * chunk * source.dtype.itemsize if source.is_compressed else 0
-    return min(values, max(PIECE_VALUES, chunk)) * per_value + decoding
+    return piece * source.piece_itemsize + values * source.masks + 3 * source.chunk_bytes
 
 
-def cache_count(source: Source) -> int:
-    """Each open source of a virtual dataset has a chunk cache of its own."""
-    return 1 if source.mappings is None else min(max(len(source.mappings), 1), OPEN_SOURCES)
-
-
-class Reader:
-    def __init__(self, source: Source, cache_bytes: int = 0) -> None:
-        self._source = source
-        self._stored = Buffer(source.dtype)
-        self._open_sources: set[int] = set()
-        self._cache_bytes = max(cache_bytes // cache_count(source), 2**19)
-        if source.needs_plugins:
+class OpenDataset:
+    def __init__(self, stored: Stored, cache_bytes: int) -> None:
+        self._stored, self._cache_bytes = stored, cache_bytes
+        self._decoded: set[tuple[int, ...]] = set()
+        if stored.needs_plugins:
             load_plugins()
-        self._watch = Watch()
-        for state in source.states:
-            self._watch.add(state)
-        self._open()
-
-    def check_unchanged(self) -> None:
-        """Raise SourceChanged unless all that was read so far came from untouched files. Any thread may ask."""
-        self._watch.check()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._close()
-
-    def _open(self) -> None:
-        self._file = open_file(self._source.address.file)
-        if not self._source.chunks:
+        self._file = open_file(stored.path)
+        if not stored.chunks:
             settings = self._file.id.get_access_plist()
             settings.set_sieve_buf_size(SIEVE_BYTES)
             self._file.close()
-            self._file = h5py.File(h5py.h5f.open(os.fsencode(self._source.address.file), h5py.h5f.ACC_RDONLY, settings))
+            self._file = h5py.File(h5py.h5f.open(os.fsencode(stored.path), h5py.h5f.ACC_RDONLY, settings))
         access = h5py.h5p.create(h5py.h5p.DATASET_ACCESS)
-        access.set_chunk_cache(CACHE_SLOTS, self._cache_bytes, 0.0)
-        self._dataset = h5py.h5d.open(self._file.id, str(self._source.address.name).encode(), access)
+        access.set_chunk_cache(CACHE_SLOTS, cache_bytes, 0.0)
+        try:
+            self._dataset = h5py.h5d.open(self._file.id, stored.name.encode(), access)
+        except BaseException:
+            self._file.close()
+            raise
 
-    def _close(self) -> None:
+    def close(self) -> None:
         self._dataset.close()
         self._file.close()
 
-    def read(self, box: Box, out: Array, counted: Box | None = None) -> int:
-        """Fill `out`, which has the box's shape and any strides. Returns how many values of `counted` are missing."""
-        source, masked = self._source, 0
-        as_stored = out.dtype == source.dtype and out.flags.c_contiguous and source.packing == Packing()
-        limit = out.size if as_stored else PIECE_VALUES
-        if source.chunks:
-            limit = min(limit, PIECE_CHUNKS * math.prod(source.chunks))
-        for piece in pieces(box, limit, source.chunks):
-            if as_stored:
-                self._read_stored(piece, out, box)
-            else:
-                stored = self._stored.shaped(shape_of(piece))
-                self._read_stored(piece, stored, piece)
-                mask = source.packing.unpack(stored, out[slices(piece, box)])
-                if counted and mask is not None:
-                    masked += int(np.count_nonzero(mask[slices(tuple(map(overlap, piece, counted)), piece)]))
-        return masked
+    @property
+    def cached_bytes(self) -> int:
+        """At most."""
+        return min(len(self._decoded) * self._stored.chunk_bytes, self._cache_bytes)
 
-    def _read_stored(self, box: Box, out: Array, out_box: Box) -> None:
-        for part in self._with_few_sources(box):
-            in_file, in_memory = self._dataset.get_space(), h5py.h5s.create_simple(out.shape)
-            in_file.select_hyperslab(tuple(span.start for span in part), shape_of(part))
-            in_memory.select_hyperslab(tuple(span.start for span in slices(part, out_box)), shape_of(part))
-            try:
-                self._dataset.read(in_memory, in_file, out)
-            except OSError as error:
-                self.check_unchanged()
-                place = ", ".join(f"{span.start}:{span.stop}" for span in part)
-                raise OSError(
-                    f"{self._source.address} cannot be read within [{place}]; a chunk may be corrupt. {error}"
-                ) from None
+    def note(self, box: Box) -> None:
+        """Count the chunks of a box that is about to be read."""
+        if self._stored.chunks and self.cached_bytes < self._cache_bytes:
+            sides = zip(box, self._stored.chunks, strict=True)
+            self._decoded.update(itertools.product(*(range(s[0] // side, s[-1] // side + 1) for s, side in sides)))
 
-    def _with_few_sources(self, box: Box) -> Iterator[Box]:
-        """Parts of the box, with the file opened afresh whenever too many virtual sources would be open."""
-        mappings = self._source.mappings
-        if mappings is None or len(mappings) <= OPEN_SOURCES:
-            yield box
-            return
-        starts, stops = [span.start for span in box], [span.stop for span in box]
-        met = np.flatnonzero(((mappings[:, 0] < stops) & (mappings[:, 1] >= starts)).all(axis=1))
-        if len(met) > OPEN_SOURCES:
-            for axis, span in enumerate(box):
-                edges = np.unique(mappings[met, 0, axis])
-                if (edges := edges[edges > span.start]).size:
-                    middle = int(edges[len(edges) // 2])
-                    for half in (range(span.start, middle), range(middle, span.stop)):
-                        yield from self._with_few_sources((*box[:axis], half, *box[axis + 1 :]))
-                    return
-        if len(self._open_sources.union(met)) > OPEN_SOURCES:
-            self._close()
-            self._open()
-            self._open_sources.clear()
-        self._open_sources.update(met)
-        yield box
+    def read(self, box: Box, out: Array, place: tuple[slice, ...]) -> None:
+        """Fill `out[place]`. `out` is contiguous."""
+        if self._stored.fill is not None:  # a dataset may ask HDF5 to leave the memory as it is
+            out[place] = self._stored.fill
+        in_file, in_memory = self._dataset.get_space(), h5py.h5s.create_simple(out.shape)
+        if box:
+            in_file.select_hyperslab(tuple(s.start for s in box), shape_of(box), tuple(s.step for s in box))
+        in_memory.select_hyperslab(tuple(s.start for s in place), out[place].shape, tuple(s.step for s in place))
+        try:
+            self._dataset.read(in_memory, in_file, out)
+        except OSError as error:
+            spans = ", ".join(f"{span.start}:{span.stop}" for span in box)
+            label = f"{self._stored.path}:{self._stored.name}"
+            raise OSError(f"{label} cannot be read within [{spans}]; a chunk may be corrupt. {error}") from None
 
     def expect(self, box: Box) -> None:
-        """Let the system read a box of a contiguous dataset ahead, with no thread of ours."""
-        offset, shape, size = self._dataset.get_offset(), self._source.shape, self._source.dtype.itemsize
+        offset, shape, size = self._dataset.get_offset(), self._dataset.shape, self._stored.dtype.itemsize
         run = run_values(shape_of(box), shape)
         if offset is None or not hasattr(os, "posix_fadvise") or math.prod(shape_of(box)) > ADVISED_RUNS * run:
             return
         descriptor = h5py.h5i.get_file_id(self._dataset).get_vfd_handle()
         for start in run_starts(box, shape):
             os.posix_fadvise(descriptor, offset + start * size, run * size, os.POSIX_FADV_WILLNEED)
+
+
+class Reader:
+    """It reads the sources of a virtual dataset itself, since HDF5 takes any trouble with one for fill values."""
+
+    def __init__(self, source: Source, cache_bytes: int = 0) -> None:
+        self._source, self._watch = source, Watch()
+        self._states = {state.path: state for state in source.states}
+        self._cache_bytes = max(cache_bytes, source.chunk_bytes, LEAST_CACHE_BYTES)
+        self._open: dict[Stored, OpenDataset] = {}  # the one used last comes last
+        self._bytes, self._mask = Buffer(np.uint8), Buffer(bool)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        while self._open:
+            self._open.popitem()[1].close()
+
+    def check_unchanged(self) -> None:
+        """Raise SourceChanged unless all that was read so far came from untouched files. Any thread may ask."""
+        self._watch.check()
+
+    def read(self, box: Box, out: Array, counted: Box | None = None) -> int:
+        """Fill `out`, which has the box's shape and any strides. Returns how many values of `counted` are missing."""
+        mask = self._mask.shaped(out.shape) if counted and self._source.masks else None
+        with self._blaming_changes():
+            for part in self._source.mosaic.within(box):
+                for place, missing in self._read_part(part, out, box):
+                    if mask is not None:
+                        mask[place] = missing
+        if mask is None or not counted:
+            return 0
+        return int(np.count_nonzero(mask[slices(tuple(map(overlap, box, counted)), box)]))
+
+    def _read_part(self, part: Part, out: Array, box: Box) -> Iterator[tuple[tuple[slice, ...], Array | bool]]:
+        """Yields each place in `out` that it has filled, and which values are missing there."""
+        stored = part.content
+        if isinstance(stored, Gap):
+            out[slices(part.box, box)] = stored.value
+            yield slices(part.box, box), math.isnan(stored.value)
+            return
+        # HDF5 goes value by value between selections of different shapes.
+        in_place = out.dtype == stored.dtype and out.flags.c_contiguous and _are_alike(part.box, part.origin)
+        limit = math.inf if in_place and stored.packing == Packing() else PIECE_VALUES
+        hull = tuple(range(span[0], span[-1] + 1) for span in part.origin)
+        limit = min(limit, PIECE_CHUNKS * math.prod(stored.chunks) if stored.chunks else math.prod(shape_of(hull)))
+        for piece in pieces(hull, int(limit), stored.chunks):
+            if not all(origin := tuple(map(overlap, piece, part.origin))):
+                continue
+            place = slices(translate(origin, part.origin, part.box), box)
+            target = values = out[place]
+            if in_place:
+                self._dataset(stored, origin).read(origin, out, place)
+            else:
+                shape = shape_of(origin) or (1,)
+                values = self._bytes.shaped([target.size * stored.dtype.itemsize]).view(stored.dtype).reshape(shape)
+                self._dataset(stored, origin).read(origin, values, slices(whole(shape)))
+                values = values.reshape(target.shape)
+            missing = stored.packing.unpack(values, target)
+            yield place, False if missing is None else missing
+
+    def _dataset(self, stored: Stored, box: Box) -> OpenDataset:
+        """Ready to read a box. Others are closed, to keep within the limits on files and on cached chunks."""
+        if not (dataset := self._open.pop(stored, None)):
+            for path in stored.files:
+                self._watch.add(self._states[path])
+            cache_bytes = self._cache_bytes if stored.is_compressed else LEAST_CACHE_BYTES
+            dataset = even_without_locks(lambda: OpenDataset(stored, cache_bytes))
+        self._open[stored] = dataset
+        if len(self._source.stored) > 1 and stored.is_compressed:
+            dataset.note(box)
+        while len(self._open) > OPEN_DATASETS or sum(d.cached_bytes for d in self._open.values()) > self._cache_bytes:
+            oldest = next(iter(self._open))
+            self._open.pop(oldest).close()
+            for path in set(oldest.files).difference(*(other.files for other in self._open)):
+                self._watch.drop(path)
+        return dataset
+
+    @contextlib.contextmanager
+    def _blaming_changes(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError, KeyError, RuntimeError):
+            self.check_unchanged()
+            raise
+
+    def expect(self, box: Box) -> None:
+        """Let the system read a box of a contiguous dataset ahead, with no thread of ours."""
+        for _, stored, origin in self._source.mosaic.within(box):
+            if isinstance(stored, Stored) and stored in self._open and origin and all(s.step == 1 for s in origin):
+                self._open[stored].expect(origin)
+
+
+def _are_alike(one: Box, other: Box) -> bool:
+    """Whether they have one shape, but for leading sides of 1."""
+    return all(a == b for a, b in itertools.zip_longest(shape_of(one)[::-1], shape_of(other)[::-1], fillvalue=1))

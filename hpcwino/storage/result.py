@@ -15,13 +15,14 @@ import numpy as np
 from hpcwino.storage.address import Address
 from hpcwino.storage.boxes import Array, Shape, round_up
 from hpcwino.storage.files import LIBRARY_VERSIONS, RECORD_GROUP, UNIT, is_marked, mark, open_file, reopen_file
-from hpcwino.storage.lookup import find_dataset, follow, links, stored_parts
+from hpcwino.storage.lookup import find_dataset, follow, links
 from hpcwino.storage.metadata import SourceMetadata as SourceMetadata
 from hpcwino.storage.metadata import carry_over, is_netcdf
 from hpcwino.storage.metadata.attributes import RANGES, is_portable
 from hpcwino.storage.metadata.dimensions import Origins, is_unlimited, max_shape
 from hpcwino.storage.metadata.variables import require_group
 from hpcwino.storage.source import Stamp
+from hpcwino.storage.virtual import stored_parts
 
 COMPRESSIONS = ("gzip", "zstd")
 GZIP_LEVEL = 1  # on shuffled floats, higher levels gain little and take far longer

@@ -1,19 +1,23 @@
 """What one rank learns about a source dataset, and tells the others."""
 
+import math
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import h5py
 import numpy as np
 
 from hpcwino.storage.address import Address
-from hpcwino.storage.boxes import Array, Shape
+from hpcwino.storage.boxes import Shape
 from hpcwino.storage.changes import State, Watch
-from hpcwino.storage.files import open_file
-from hpcwino.storage.lookup import check_numbers, filters_of, find_dataset, follow, only_name, stored_parts
-from hpcwino.storage.packing import Nodata, Packing, packing_of
+from hpcwino.storage.files import even_without_locks, open_file
+from hpcwino.storage.labels import Labels, labels_of
+from hpcwino.storage.lookup import check_meaning, check_numbers, find_dataset, follow, only_name, stored_name
+from hpcwino.storage.packing import Nodata, Packing, as_value
+from hpcwino.storage.parts import Gap, Mosaic, Part, Stored
+from hpcwino.storage.tracing import Tracer
 
 
 class Stamp(NamedTuple):
@@ -37,83 +41,100 @@ class Source:
     address: Address  # as the user gave it, with the name filled in
     shape: Shape
     dtype: np.dtype[Any]
-    chunks: Shape | None  # for a virtual dataset, those of its sources
-    is_compressed: bool
-    needs_plugins: bool
-    packing: Packing
-    files: tuple[Stamp, ...]  # all that the values come from
-    mappings: Array | None  # of a virtual dataset: (mapping, first or last, axis)
+    mosaic: Mosaic
+    files: tuple[Stamp, ...] = ()  # all that the values come from
+    states: tuple[State, ...] = ()  # of its files, before they were looked at
+    labels: Labels = field(default_factory=Labels)
     nodata: Nodata = None
     doubt: str | None = None  # why a job must not take its values as they are read
-    states: tuple[State, ...] = ()  # of its files, when it was described
+
+    @cached_property
+    def stored(self) -> list[Stored]:
+        return list(dict.fromkeys(part.content for part in self.mosaic.parts if isinstance(part.content, Stored)))
+
+    @cached_property
+    def is_compressed(self) -> bool:
+        return any(stored.is_compressed for stored in self.stored)
+
+    @cached_property
+    def masks(self) -> bool:
+        return any(
+            math.isnan(content.value) if isinstance(content, Gap) else content.packing.masks
+            for _, content, _ in self.mosaic.parts
+        )
+
+    @cached_property
+    def piece_itemsize(self) -> int:
+        """The bytes for each value on its way from the file: as stored and, if packed, a float64 and two masks."""
+        sizes = (stored.dtype.itemsize + 10 * (stored.packing != Packing()) for stored in self.stored)
+        return max(sizes, default=self.dtype.itemsize)
+
+    @cached_property
+    def rereads_chunks(self) -> bool:
+        """Whether several parts come from one dataset, so that one box may meet a chunk many times."""
+        return sum(isinstance(part.content, Stored) for part in self.mosaic.parts) > len(self.stored)
+
+    @cached_property
+    def chunk_bytes(self) -> int:
+        """Of the largest chunk that must be decoded."""
+        return max((stored.chunk_bytes for stored in self.stored if stored.is_compressed), default=0)
+
+    @cached_property
+    def chunks(self) -> Shape | None:
+        """For a virtual dataset, about what the largest chunk of a source covers."""
+        chunked = (
+            (part, part.content)
+            for part in self.mosaic.parts
+            if isinstance(part.content, Stored) and part.content.chunks
+        )
+        largest = max(chunked, key=lambda found: (found[1].is_compressed, found[1].chunk_bytes), default=None)
+        return largest and _covered(largest[0], largest[1].chunks or (), self.shape)
 
     def check_unchanged(self) -> None:
         """On the node that described it, since another may see other inodes."""
         Watch(self.states).check()
 
 
+def _covered(part: Part, chunks: Shape, shape: Shape) -> Shape:
+    if part.box == part.origin:
+        return chunks
+    paired = (-(-side // span.step) for side, span in zip(chunks, part.origin, strict=True) if len(span) > 1)
+    sides = [
+        min(next(paired) * span.step, end) if len(span) > 1 else 1 for span, end in zip(part.box, shape, strict=True)
+    ]
+    for axis in reversed(range(len(shape))):  # where the source is reshaped, the rest of a chunk lies along these
+        if len(part.box[axis]) == 1:
+            sides[axis] = min(max(math.prod(chunks) // math.prod(sides), 1), shape[axis])
+    return tuple(sides)
+
+
 def describe_source(address: Address, nodata: Nodata = None) -> Source:
     try:
-        return _describe(address, nodata)
+        return even_without_locks(lambda: _describe(address, nodata))
     except (RuntimeError, KeyError) as error:  # h5py's words for a structure that it cannot follow
         raise OSError(f"{address} is damaged: {error}") from None
 
 
 def _describe(address: Address, nodata: Nodata) -> Source:
+    tracer = Tracer(nodata)
+    tracer.note(str(address.file))
+    name, dtype, labels, paths = _look_up(address)
+    address = Address(address.file, name)
+    mosaic = tracer.trace(address.file, name, {}).mosaic
+    check_numbers(dtype, mosaic.shape, str(address))
+    files = tuple(sorted({Stamp.of(path) for path in {*paths, *tracer.holders}}))
+    states = tuple(tracer.states.values())
+    source = Source(address, mosaic.shape, dtype, mosaic, files, states, labels, nodata, tracer.doubt(mosaic))
+    types = {dtype, *(each for stored in source.stored for each in (stored.dtype, stored.packing.meant or dtype))}
+    for number in nodata or ():
+        if all(as_value(number, each) is None for each in types):
+            raise ValueError(f"--nodata {number} cannot occur in {address}, whose stored values are {dtype.name}.")
+    return source
+
+
+def _look_up(address: Address) -> tuple[str, np.dtype[Any], Labels, list[str]]:
     with open_file(address.file) as file:
-        name = address.name or only_name(file)
+        name = stored_name(file, address.name) if address.name else only_name(file)
         dataset = find_dataset(file, name)
-        address = Address(address.file, name)
-        check_numbers(dataset.dtype, dataset.shape, str(address))
-        paths = [node.file.filename for node in follow(file, name)]
-        chunks, codes = None, set()
-        for part in stored_parts(dataset):
-            paths += [part.file.filename, *(entry[0] for entry in part.external or ())]
-            codes |= {code for code, _ in filters_of(part)}
-            if part.chunks and not chunks:
-                chunks = ((1,) * dataset.ndim + part.chunks)[-dataset.ndim :]
-        return Source(
-            address=address,
-            shape=dataset.shape,
-            dtype=dataset.dtype,
-            chunks=chunks,
-            is_compressed=bool(codes),
-            needs_plugins=any(code >= h5py.h5z.FILTER_RESERVED for code in codes - {h5py.h5z.FILTER_LZF}),
-            packing=packing_of(dataset, nodata),
-            files=tuple(sorted({Stamp.of(path) for path in set(paths)})),
-            mappings=_mappings(dataset) if dataset.is_virtual else None,
-            nodata=nodata,
-            states=tuple(map(State.of, set(paths))),
-        )
-
-
-def _mappings(dataset: h5py.Dataset) -> Array:
-    plist = dataset.id.get_create_plist()
-    bounds = np.zeros((plist.get_virtual_count(), 2, dataset.ndim), np.int64)
-    bounds[:, 1] = dataset.shape
-    for index in range(len(bounds)):
-        space = plist.get_virtual_vspace(index)
-        is_regular = space.get_select_type() == h5py.h5s.SEL_HYPERSLABS and space.is_regular_hyperslab()
-        is_endless = is_regular and any(h5py.h5s.UNLIMITED in part for part in space.get_regular_hyperslab())
-        if not is_endless:
-            bounds[index] = space.get_select_bounds() or 0
-    return bounds
-
-
-def read_array(address: Address) -> Array:
-    """A whole small array, such as weights, from a dataset or a .npy file."""
-    if address.file.suffix.lower() == ".npy":
-        try:
-            array: Array = np.load(address.file)
-        except (ValueError, EOFError):
-            raise ValueError(f"{address.file} is not a whole .npy file of numbers.") from None
-        check_numbers(array.dtype, array.shape, str(address))
-        return array
-    source = describe_source(address)
-    with open_file(address.file) as file:
-        array = file[source.address.name][...]
-    if source.packing == Packing():
-        return array
-    unpacked = np.empty(array.shape, np.float64)
-    source.packing.unpack(array, unpacked)
-    return unpacked
+        check_meaning(dataset, f"{address.file}:{name}")
+        return name, dataset.dtype, labels_of(dataset), [node.file.filename for node in follow(file, name)]

@@ -23,7 +23,7 @@ pytestmark = pytest.mark.usefixtures("in_tmp_path")
 )
 def test_one_large_array_stays_within_the_limit(shape, chunks, extra):
     with h5py.File("in.h5", "w") as file:
-        file.create_dataset("x", shape, "f4", chunks=chunks, compression=chunks and "lzf")[-1] = 1
+        file.create_dataset("x", shape, "f4", chunks=chunks, compression=chunks and "lzf", fillvalue=0)[-1] = 1
     np.save("w.npy", noise(32, 32, 3, 3))
     launch(0, "run", "in.h5", "out.h5", "--memory", "24M", "--report", "run.json", *extra)
     assert 24e6 < json.loads(Path("run.json").read_text())["memory"]["peak_resident"]["max"] < 24 * 2**20 + 150e6

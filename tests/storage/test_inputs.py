@@ -79,6 +79,15 @@ def test_every_rank_loads_the_plugins():
     assert_same_bits(read("ranks.h5"), read("out.h5"))
 
 
+def test_plugins_work_after_netcdf4_has_offered_its_own(monkeypatch):
+    monkeypatch.delenv("HDF5_PLUGIN_PATH", raising=False)
+    write("in.h5", X.astype("u2"), chunks=(1, 40, 50), **hdf5plugin.Blosc("zstd"))
+    script = "import netCDF4, sys; from hpcwino.cli import main; sys.exit(main())"
+    launch(0, "run", "in.h5", "other.h5", *JOB[1:], "--compress", "zstd", program=("-c", script))
+    check("in.h5")
+    assert_same_bits(read("other.h5"), read("out.h5"))
+
+
 def test_an_unknown_filter_is_named():
     with h5py.File("in.h5", "w") as file:
         file.create_dataset("x", (8, 8), "f4", compression=40123, allow_unknown_filter=True)

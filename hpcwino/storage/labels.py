@@ -1,0 +1,49 @@
+"""What a file says that the axes of a dataset are."""
+
+import contextlib
+import json
+import posixpath
+from typing import NamedTuple
+
+import h5py
+
+from hpcwino.storage.lookup import attribute_words
+from hpcwino.storage.netcdf import scales_of
+
+NAMES = {
+    "x": ("x", "lon", "longitude"),
+    "y": ("y", "lat", "latitude"),
+    "z": ("z",),
+    "c": ("c", "channel", "channels"),
+}
+LETTERS = {name: letter for letter, names in NAMES.items() for name in names}
+
+
+class Labels(NamedTuple):
+    letters: str = ""  # x, y, z or c for each axis that is named as one, else n
+    are_tags: bool = False  # `axistags` give every axis its role; the name of a dimension only suggests one
+
+
+def labels_of(dataset: h5py.Dataset) -> Labels:
+    axes = dataset.ndim
+    if len(tags := _tags(dataset)) == axes:
+        return Labels(_letters(tags), are_tags=True)
+    names = {axis: posixpath.basename(scale.name) for axis, scale in scales_of(dataset)}
+    if "DIMENSION_LABELS" in dataset.attrs:
+        with contextlib.suppress(RuntimeError, OSError, UnicodeError):
+            names |= {axis: scales.label for axis, scales in enumerate(dataset.dims) if scales.label}
+    return Labels(_letters([names.get(axis, "") for axis in range(axes)]))
+
+
+def _tags(dataset: h5py.Dataset) -> list[str]:
+    """VIGRA's JSON, which ilastik writes, or a letter for each axis."""
+    text = " ".join(attribute_words(dataset, "axistags"))
+    try:
+        return list(text) if text.isalpha() else [str(axis["key"]) for axis in json.loads(text)["axes"]]
+    except (ValueError, KeyError, TypeError):
+        return []
+
+
+def _letters(names: list[str]) -> str:
+    letters = "".join(LETTERS.get(name.lower(), "n") for name in names)
+    return "" if any(letters.count(letter) > 1 for letter in NAMES) else letters

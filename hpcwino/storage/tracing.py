@@ -1,0 +1,173 @@
+"""Follows a dataset to where each of its values is stored, and finds those that are stored nowhere."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import h5py
+import numpy as np
+
+from hpcwino.storage.boxes import Box, Shape, whole
+from hpcwino.storage.changes import State
+from hpcwino.storage.files import open_file
+from hpcwino.storage.lookup import check_numbers, filters_of, find_dataset, follow, is_plugin, load_filters
+from hpcwino.storage.netcdf import full_shape, has_own_fill
+from hpcwino.storage.packing import Declarations, Nodata, Packing, declarations_of, packing_from
+from hpcwino.storage.parts import Gap, Mosaic, Part, Stored
+from hpcwino.storage.selections import MAX_PARTS, translate
+from hpcwino.storage.virtual import Virtual, raw_files
+
+
+class Traced(NamedTuple):
+    mosaic: Mosaic
+    has_own_scaling: bool
+
+
+class Holes(NamedTuple):
+    """Of a dataset that was not written in full."""
+
+    cell: Shape
+    written: set[Shape]  # the corners of cells
+    doubt: str
+
+    def meet(self, box: Box) -> bool:
+        corners = [_corners(span, side) for span, side in zip(box, self.cell, strict=True)]
+        if math.prod(map(len, corners)) > len(self.written):
+            return True
+        return not self.written.issuperset(itertools.product(*corners))
+
+
+def _corners(span: range, side: int) -> range | list[int]:
+    if span.step > side:
+        return [index - index % side for index in span]
+    return range(span[0] - span[0] % side, span[-1] + 1, side)
+
+
+class Tracer:
+    """It has one file open at a time."""
+
+    def __init__(self, nodata: Nodata) -> None:
+        self.states: dict[str, State] = {}  # of every file that was looked at, from before that
+        self.holders: set[str] = set()  # the files that hold values or mappings
+        self._nodata = nodata
+        self._holes: dict[Stored, Holes] = {}
+
+    def note(self, *paths: str) -> None:
+        self.states.update({path: State.of(path) for path in paths if path not in self.states})
+
+    def doubt(self, mosaic: Mosaic) -> str | None:
+        """Why some of these values may be none that anyone meant."""
+        for _, content, origin in mosaic.parts:
+            if isinstance(content, Gap):
+                if content.doubt:
+                    return content.doubt
+            elif content in self._holes and self._holes[content].meet(origin):
+                return self._holes[content].doubt
+        return None
+
+    def trace(self, path: Path, name: str, inherited: Declarations, depth: int = 0) -> Traced:
+        """A source of a virtual dataset inherits from it what it does not declare itself."""
+        self.note(str(path))
+        with open_file(path) as file:
+            try:
+                dataset, way = find_dataset(file, name), follow(file, name)
+            except ValueError as error:
+                raise ValueError(f"a virtual dataset lacks a source: {error}") from None
+            check_numbers(dataset.dtype, (1,), f"{path}:{name}")
+            raw, own = raw_files(dataset), declarations_of(way)
+            files = tuple(dict.fromkeys([str(path), *(node.file.filename for node in way), *raw]))
+            self.note(*files)
+            self.holders.update([dataset.file.filename, *raw])
+            declared = inherited | own
+            packing = packing_from(declared, dataset.dtype, self._nodata)
+            if not dataset.is_virtual:
+                return Traced(self._plain(dataset, path, name, files, packing), "scaling" in own)
+            virtual = Virtual(dataset, depth)
+            gap = self._gap(_fill_of(dataset), packing, f"{virtual.label} has parts that no source is mapped to")
+            del dataset, way  # behind an external link, they would keep their file open
+        return self._virtual(virtual, gap, declared, depth, "scaling" in own)
+
+    def _plain(self, dataset: h5py.Dataset, path: Path, name: str, files: tuple[str, ...], packing: Packing) -> Mosaic:
+        load_filters(dataset)
+        codes, written, fill = {code for code, _ in filters_of(dataset)}, _written(dataset), _fill_of(dataset)
+        stored = Stored(
+            path=path,
+            name=name,
+            files=files,
+            dtype=dataset.dtype,
+            chunks=dataset.chunks,
+            is_compressed=bool(codes),
+            needs_plugins=any(map(is_plugin, codes)),
+            packing=packing,
+            fill=None if written is None else fill,
+        )
+        is_sparse = has_own_fill(dataset) and fill == 0
+        doubt = self._gap(fill, packing, f"{path}:{name} has values that were never written").doubt
+        if written is not None and doubt and not is_sparse:
+            self._holes[stored] = Holes(dataset.chunks or dataset.shape, written, doubt)
+        box, shape = whole(dataset.shape or ()), full_shape(dataset)
+        # NetCDF has no fill value in HDF5 for a variable that it does not fill.
+        end = Gap(math.nan, None) if self._nodata != () else self._gap(fill, packing, "")
+        return Mosaic(
+            shape, [*([Part(whole(shape), end, whole(shape))] * (whole(shape) != box)), Part(box, stored, box)]
+        )
+
+    def _virtual(self, virtual: Virtual, gap: Gap, declared: Declarations, depth: int, has_scaling: bool) -> Traced:
+        sources: dict[tuple[Path, str], Traced] = {}
+
+        def shape_of(path: Path, name: str) -> Shape:
+            if (path, name) not in sources:
+                sources[path, name] = self.trace(path, name, declared, depth + 1)
+            return sources[path, name].mosaic.shape
+
+        shape, mappings = virtual.resolve(shape_of)
+        unscaled = [f"{path}:{name}" for (path, name), source in sources.items() if not source.has_own_scaling]
+        if "scaling" in declared and 0 < len(unscaled) < len(sources):
+            raise ValueError(
+                f"{virtual.label} is packed, and so are some of its sources, but not {unscaled[0]}. "
+                "Give that its scale_factor and add_offset, if only 1 and 0."
+            )
+        parts: Iterator[Part] = (
+            Part(translate(part.box, origin, box), part.content, part.origin)
+            for path, name, pairs in mappings
+            for box, origin in pairs
+            for part in sources[path, name].mosaic.within(origin)
+        )
+        kept = [Part(whole(shape), gap, whole(shape)), *itertools.islice(parts, MAX_PARTS)]
+        if next(parts, None):
+            raise virtual.too_many_parts()
+        return Traced(Mosaic(shape, kept).without_hidden(), has_scaling or not unscaled)
+
+    def _gap(self, fill: Any, packing: Packing, fact: str) -> Gap:
+        value = np.empty(1)
+        packing.unpack(fill, value)
+        if np.isnan(value[0]) or self._nodata == ():
+            return Gap(value[0], None)
+        number = fill[0].item()
+        return Gap(
+            value[0],
+            f"{fact}, and HDF5 would make them up as {number}. Pass --nodata={number} if that value means missing, "
+            "or --nodata none if it is data.",
+        )
+
+
+def _fill_of(dataset: h5py.Dataset) -> Any:
+    """HDF5's fill value, in an array."""
+    fill = np.zeros(1, dataset.dtype)
+    if has_own_fill(dataset):
+        dataset.id.get_create_plist().get_fill_value(fill)
+    return fill
+
+
+def _written(dataset: h5py.Dataset) -> set[Shape] | None:
+    """The corners of the chunks that are stored, or None if everything is."""
+    if not dataset.chunks:
+        return None if dataset.external or dataset.id.get_storage_size() else set()
+    counts = (-(-length // side) for length, side in zip(dataset.shape, dataset.chunks, strict=True))
+    if dataset.id.get_num_chunks() == math.prod(counts):
+        return None
+    corners: set[Shape] = set()
+    dataset.id.chunk_iter(lambda chunk: corners.add(chunk.chunk_offset))
+    return corners

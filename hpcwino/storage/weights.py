@@ -1,0 +1,45 @@
+"""Whole small arrays, such as filters, from a dataset or a .npy file."""
+
+import math
+
+import numpy as np
+
+from hpcwino.storage.address import Address
+from hpcwino.storage.boxes import Array, Shape, whole
+from hpcwino.storage.lookup import check_numbers
+from hpcwino.storage.reader import Reader
+from hpcwino.storage.source import describe_source
+
+MAX_WEIGHTS = 2**28
+
+
+def check_size(shape: Shape, label: str) -> None:
+    if math.prod(shape) > MAX_WEIGHTS:
+        raise ValueError(f"{label} has the shape {shape}, but weights are limited to {MAX_WEIGHTS:,} values.")
+
+
+def read_array(address: Address) -> Array:
+    if address.file.suffix.lower() == ".npy":
+        return _read_npy(address)
+    source = describe_source(address)
+    check_size(source.shape, str(source.address))
+    if source.doubt:
+        raise ValueError(f"{source.address} has values that were never written, but weights must be whole.")
+    is_packed = any(stored.packing.changes_values or stored.packing.missing for stored in source.stored)
+    array = np.empty(source.shape, np.float64 if is_packed else np.promote_types(source.dtype, np.float32))
+    with Reader(source) as reader:
+        if missing := reader.read(whole(source.shape), array, whole(source.shape)):
+            raise ValueError(f"{missing:,} values of {source.address} are missing, but weights must be whole.")
+        reader.check_unchanged()
+    return array
+
+
+def _read_npy(address: Address) -> Array:
+    try:
+        mapped = np.lib.format.open_memmap(address.file, "r")  # which reads only the header
+    except (ValueError, EOFError, OverflowError):
+        raise ValueError(f"{address.file} is not a whole .npy file of numbers.") from None
+    check_numbers(mapped.dtype, mapped.shape, str(address))
+    check_size(mapped.shape, str(address))
+    array: Array = np.load(address.file)
+    return array
