@@ -20,7 +20,7 @@ from hpcwino.planning.machine import Machine, usable_cores
 from hpcwino.planning.pieces import piece_extents, pieces_of
 
 PIECE_CYCLES = 3e8  # on each core: about a tenth of a second
-MEMORY_CYCLES = 1.5  # per byte read or written: fresh pages can be that slow
+MEMORY_CYCLES = 2  # per byte read or written: fresh pages can be that slow
 
 
 class Setting(NamedTuple):
