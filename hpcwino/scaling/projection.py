@@ -48,7 +48,7 @@ def project(series: Series, stated_bandwidth: float | None) -> Projection:
         loop = shared * growth * min(point.ranks, groups) / busy
         files = run.file_bytes * growth / bandwidth
         terms = {"the ranks" if busy == ranks else "the dataset's size": loop, "the file system": files}
-        # One rank stores all compressed chunks, so that part grows with the dataset.
+        # One rank indexes all compressed chunks, so the finish may grow with the dataset.
         serial = terms["set-up and finish"] = fixed + run.compressed * point.phase("finish") * (growth - 1)
         return Estimate(nodes, ranks, serial + max(loop, files), max(terms, key=terms.__getitem__))
 

@@ -161,7 +161,7 @@ def model_statement(series: Series, projection: Projection) -> str:
     else:
         fixed = f"Set-up and finish took {number(projection.fixed_seconds)} s, which it holds fixed"
         grows = experiment.mode == "weak" and series.baseline.runs[0].compressed
-        fixed += ", except that storing the compressed chunks grows with the dataset." if grows else "."
+        fixed += ", except that the finish may grow with the compressed chunks." if grows else "."
     advice = "" if projection.is_stated else " (state yours with --bandwidth)"
     return (
         f"This is a model, not a measurement. At {counted(projection.from_ranks, 'rank')} the blocks took "

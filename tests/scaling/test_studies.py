@@ -166,6 +166,7 @@ def test_edited_scripts_are_kept_and_another_study_is_refused(tmp_path, capsys):
         ([], ["absent.h5", *JOB[1:]], "absent.h5"),
         ([], [JOB[0], "absent/out.h5", *JOB[2:]], "absent"),
         ([], [*JOB, "--post", "sine"], "sine"),
+        ([], [*JOB, "--chunks", "1,1"], "--chunks"),
         ([], [*JOB, "--dry-run"], "nothing to measure"),
         (["--threads", "2"], [*JOB, "--threads", "3"], "given twice"),
         (["--shape", "2,5,30,30"], JOB[2:], "5 channels"),
