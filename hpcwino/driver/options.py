@@ -91,7 +91,10 @@ def _parse(name: str, value: Any) -> Any:
         case "ranks":
             return parse_count(value, option, most=MAX_RANKS)
         case "memory":
-            return parse_bytes(value, option)
+            try:
+                return parse_bytes(value, option)
+            except OverflowError:
+                raise ValueError(f"{option} must be a size such as 512M or 2G, not {value!r}.") from None
         case "report":
             return Path(os.path.expanduser(value))
         case "inputs":

@@ -1,12 +1,13 @@
 """From a job and a series of rank counts to a study that is known to be sound. No file is made here."""
 
+import math
 import os
 import secrets
 from dataclasses import dataclass
 from pathlib import Path
 
 from hpcwino.driver.job import lay_out
-from hpcwino.driver.options import Options
+from hpcwino.driver.options import Options, parse_count
 from hpcwino.driver.run import in_blocks
 from hpcwino.driver.task import Task
 from hpcwino.operations.protocol import Operation, Shape
@@ -37,6 +38,7 @@ def define_study(request: Request, source: str, target: str, operation: Operatio
         raise ValueError("--dry-run leaves nothing to measure. To write only the scripts, leave out --submit.")
     path = request.path.absolute()
     if request.shape:
+        parse_count(math.prod(request.shape), "the number of values in --shape")
         if options.copy:
             raise ValueError("--copy has nothing to copy from a generated dataset.")
         described, scratch = imagined_source(request.shape, options.dtype or "float32"), path

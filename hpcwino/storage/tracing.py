@@ -29,7 +29,7 @@ class Holes(NamedTuple):
     """Of a dataset that was not written in full."""
 
     cell: Shape
-    written: set[Shape]  # the corners of cells
+    written: set[Shape]  # the corners of the cells that are known to be
     doubt: str
 
     def meet(self, box: Box) -> bool:
@@ -83,36 +83,25 @@ class Tracer:
             declared = inherited | own
             packing = packing_from(declared, dataset.dtype, self._nodata)
             if not dataset.is_virtual:
-                return Traced(self._plain(dataset, path, name, files, packing), "scaling" in own)
+                stored = _stored(dataset, path, name, files, packing)
+                return Traced(self._plain(dataset, stored, is_mapped=depth > 0), "scaling" in own)
             virtual = Virtual(dataset, depth)
             gap = self._gap(_fill_of(dataset), packing, f"{virtual.label} has parts that no source is mapped to")
             del dataset, way  # behind an external link, they would keep their file open
         return self._virtual(virtual, gap, declared, depth, "scaling" in own)
 
-    def _plain(self, dataset: h5py.Dataset, path: Path, name: str, files: tuple[str, ...], packing: Packing) -> Mosaic:
-        load_filters(dataset)
-        codes, written, fill = {code for code, _ in filters_of(dataset)}, _written(dataset), _fill_of(dataset)
-        stored = Stored(
-            path=path,
-            name=name,
-            files=files,
-            dtype=dataset.dtype,
-            chunks=dataset.chunks,
-            is_compressed=bool(codes),
-            needs_plugins=any(map(is_plugin, codes)),
-            packing=packing,
-            fill=None if written is None else fill,
-        )
+    def _plain(self, dataset: h5py.Dataset, stored: Stored, is_mapped: bool) -> Mosaic:
+        fill, label = _fill_of(dataset), f"{stored.path}:{stored.name}"
+        gap = self._gap(fill, stored.packing, f"{label} has values that were never written")
         is_sparse = has_own_fill(dataset) and fill == 0
-        doubt = self._gap(fill, packing, f"{path}:{name} has values that were never written").doubt
-        if written is not None and doubt and not is_sparse:
-            self._holes[stored] = Holes(dataset.chunks or dataset.shape, written, doubt)
+        if stored.fill is not None and gap.doubt and not is_sparse:
+            written = _written_chunks(dataset) if is_mapped else set()
+            self._holes[stored] = Holes(dataset.chunks or dataset.shape or (), written, gap.doubt)
         box, shape = whole(dataset.shape or ()), full_shape(dataset)
-        # NetCDF has no fill value in HDF5 for a variable that it does not fill.
-        end = Gap(math.nan, None) if self._nodata != () else self._gap(fill, packing, "")
-        return Mosaic(
-            shape, [*([Part(whole(shape), end, whole(shape))] * (whole(shape) != box)), Part(box, stored, box)]
-        )
+        parts = [Part(box, stored, box)]
+        if whole(shape) != box:  # NetCDF's records that this variable lacks
+            parts.insert(0, Part(whole(shape), gap if self._nodata == () else Gap(math.nan, None), whole(shape)))
+        return Mosaic(shape, parts)
 
     def _virtual(self, virtual: Virtual, gap: Gap, declared: Declarations, depth: int, has_scaling: bool) -> Traced:
         sources: dict[tuple[Path, str], Traced] = {}
@@ -161,13 +150,31 @@ def _fill_of(dataset: h5py.Dataset) -> Any:
     return fill
 
 
-def _written(dataset: h5py.Dataset) -> set[Shape] | None:
-    """The corners of the chunks that are stored, or None if everything is."""
+def _stored(dataset: h5py.Dataset, path: Path, name: str, files: tuple[str, ...], packing: Packing) -> Stored:
+    load_filters(dataset)
+    codes = [code for code, _ in filters_of(dataset)]
+    return Stored(
+        path=path,
+        name=name,
+        files=files,
+        dtype=dataset.dtype,
+        chunks=dataset.chunks,
+        is_compressed=bool(codes),
+        needs_plugins=any(map(is_plugin, codes)),
+        packing=packing,
+        fill=None if _is_all_written(dataset) else _fill_of(dataset),
+    )
+
+
+def _is_all_written(dataset: h5py.Dataset) -> bool:
     if not dataset.chunks:
-        return None if dataset.external or dataset.id.get_storage_size() else set()
+        return bool(dataset.external or dataset.id.get_storage_size())
     counts = (-(-length // side) for length, side in zip(dataset.shape, dataset.chunks, strict=True))
-    if dataset.id.get_num_chunks() == math.prod(counts):
-        return None
+    return bool(dataset.id.get_num_chunks() == math.prod(counts))
+
+
+def _written_chunks(dataset: h5py.Dataset) -> set[Shape]:
     corners: set[Shape] = set()
-    dataset.id.chunk_iter(lambda chunk: corners.add(chunk.chunk_offset))
+    if dataset.chunks and hasattr(dataset.id, "chunk_iter"):  # HDF5 has it from 1.10.10 and 1.12.3
+        dataset.id.chunk_iter(lambda chunk: corners.add(chunk.chunk_offset))
     return corners

@@ -1,8 +1,10 @@
 """Whole small arrays, such as filters, from a dataset or a .npy file."""
 
 import math
+import os
 
 import numpy as np
+from numpy.lib import format as npy
 
 from hpcwino.storage.address import Address
 from hpcwino.storage.boxes import Array, Shape, whole
@@ -35,11 +37,16 @@ def read_array(address: Address) -> Array:
 
 
 def _read_npy(address: Address) -> Array:
-    try:
-        mapped = np.lib.format.open_memmap(address.file, "r")  # which reads only the header
-    except (ValueError, EOFError, OverflowError):
-        raise ValueError(f"{address.file} is not a whole .npy file of numbers.") from None
-    check_numbers(mapped.dtype, mapped.shape, str(address))
-    check_size(mapped.shape, str(address))
+    damaged = ValueError(f"{address.file} is not a whole .npy file of numbers.")
+    with open(address.file, "rb") as stream:
+        try:
+            is_first = npy.read_magic(stream) == (1, 0)
+            shape, _, dtype = (npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0)(stream)
+        except (ValueError, EOFError):
+            raise damaged from None
+        check_numbers(dtype, shape, str(address))
+        check_size(shape, str(address))
+        if min(shape) < 0 or os.fstat(stream.fileno()).st_size < stream.tell() + math.prod(shape) * dtype.itemsize:
+            raise damaged
     array: Array = np.load(address.file)
     return array

@@ -6,6 +6,7 @@ import h5py
 import numpy as np
 import pytest
 from support.jobs import assert_same_bits, launch, noise, read, refusal, succeed, write
+from support.sources import write_virtual
 
 import hpcwino
 from hpcwino.driver.resources import default_memory
@@ -39,6 +40,66 @@ def test_too_small_a_limit_names_one_that_works():
     refusal(*words, f"{needed - 1}M")
     succeed(*words, f"{needed}M")
     assert_same_bits(read("out.h5"), hpcwino.Conv(filters)(x))
+
+
+def bytes_read():
+    return int(Path("/proc/self/io").read_text().split()[1])
+
+
+@pytest.mark.skipif(not Path("/proc/self/io").exists(), reason="it counts by Linux's figures")
+@pytest.mark.parametrize("layout", ["one chunk", "six chunks", "a file for each half", "folded"])
+def test_the_advised_limit_decodes_large_chunks_only_once(layout):
+    x = np.random.default_rng(0).integers(0, 50, (1200, 1500)).astype("f4")
+    if layout == "a file for each half":
+        for name, half in zip("ab", np.hsplit(x, 2), strict=True):
+            write(f"{name}.h5", half, chunks=half.shape, compression=1)
+        write_virtual(
+            "in.h5", x.shape, [(np.s_[:, :750], ("a.h5", (1200, 750))), (np.s_[:, 750:], ("b.h5", (1200, 750)))]
+        )
+    elif layout == "folded":
+        write("a.h5", x.ravel(), chunks=(x.size // 3,), compression=1)
+        write_virtual("in.h5", x.shape, [(..., ("a.h5", (x.size,)))])
+    else:
+        write("in.h5", x, chunks=x.shape if layout == "one chunk" else (600, 500), compression=1)
+    words = "run", "in.h5", "out.h5", "--kernel", "box:3", "--threads", "1", "--report", "run.json", "--memory"
+    advised = re.search(r"--memory (\d+M)", refusal(*words, "1M"))[1]
+    stored, before = sum(path.stat().st_size for path in Path().glob("*.h5")), bytes_read()
+    succeed(*words, advised)
+    assert bytes_read() - before < 3 * stored
+    assert json.loads(Path("run.json").read_text())["blocks"]["total"] <= 400
+    assert_same_bits(read("out.h5"), hpcwino.Kernel("box:3")(x))
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["--dry-run", "--ranks", "1000000000"],
+        ["--threads", "100000"],
+        ["--chunks", f"1,{10**30}"],
+        ["--memory", "9" * 400],
+    ],
+)
+def test_options_past_their_limits_are_refused(words):
+    write("in.h5", noise(8, 8))
+    assert words[-2] in refusal("run", "in.h5", "out.h5", "--kernel", "box:3", *words)
+
+
+@pytest.mark.parametrize(("ranks", "shape"), [("1,1000000000", "64,64"), ("1", f"{10**11},{10**11}")])
+def test_a_study_past_the_limits_is_refused(ranks, shape):
+    assert "the limit" in refusal("scale", "study", "--ranks", ranks, "--shape", shape, "--", "--kernel", "box:3")
+
+
+@pytest.mark.parametrize(
+    ("side", "messages"), [(10**5, ["limited to", "limited to"]), (2000, ["never written", "not a whole"])]
+)
+def test_empty_weights_are_refused_unread(side, messages):
+    write("in.h5", noise(8, 8))
+    write("w.h5", None, shape=(side, side, 3, 3), dtype="f4", chunks=True)
+    with open("w.npy", "wb") as stream:
+        header = {"descr": "<f4", "fortran_order": False, "shape": (side, side, 3, 3)}
+        np.lib.format.write_array_header_1_0(stream, header)
+    for weights, message in zip(("w.h5", "w.npy"), messages, strict=True):
+        assert message in refusal("run", "in.h5", "out.h5", "--filters", weights)
 
 
 @pytest.mark.parametrize(

@@ -141,6 +141,15 @@ def test_selections_that_are_no_grid():
     np.testing.assert_array_equal(values_of("in.h5")[0], read("in.h5", "x"))
 
 
+def test_a_line_of_scalars():
+    for index in range(3):
+        write(f"{index}.h5", index + 0.5)
+    write_virtual("in.h5", (3,), [(index, (f"{index}.h5", ())) for index in range(3)])
+    succeed("run", "in.h5", *IDENTITY, "--axes", "x")
+    np.testing.assert_array_equal(read("out.h5"), [0.5, 1.5, 2.5])
+    np.testing.assert_array_equal(values_of("in.h5")[0], [0.5, 1.5, 2.5])
+
+
 def test_a_scan_folded_from_frames_on_ranks():
     write("a.h5", frames(12), chunks=(2, *FRAME), compression="gzip")
     write_virtual("in.h5", (3, 4, *FRAME), [(..., ("a.h5", (12, *FRAME)))])
