@@ -15,12 +15,13 @@ import numpy as np
 from hpcwino.storage.address import Address
 from hpcwino.storage.boxes import Array, Shape, round_up
 from hpcwino.storage.files import LIBRARY_VERSIONS, RECORD_GROUP, UNIT, is_marked, mark, open_file, reopen_file
-from hpcwino.storage.lookup import find_dataset, follow, links
+from hpcwino.storage.lookup import find_dataset, follow, links, load_plugins, stored_name
 from hpcwino.storage.metadata import SourceMetadata as SourceMetadata
-from hpcwino.storage.metadata import carry_over, is_netcdf
+from hpcwino.storage.metadata import carry_over
 from hpcwino.storage.metadata.attributes import RANGES, is_portable
 from hpcwino.storage.metadata.dimensions import Origins, is_unlimited, max_shape
 from hpcwino.storage.metadata.variables import require_group
+from hpcwino.storage.netcdf import is_netcdf, scales_of
 from hpcwino.storage.source import Stamp
 from hpcwino.storage.virtual import stored_parts
 
@@ -59,6 +60,7 @@ class Layout:
 def filter_options(compression: str | None) -> dict[str, Any]:
     """Keywords for `create_dataset`."""
     if compression == "zstd":
+        load_plugins()
         import hdf5plugin
 
         return {"shuffle": True, **hdf5plugin.Zstd()}
@@ -75,7 +77,7 @@ def check_names(source: Address, name: str, copies: Sequence[str]) -> tuple[list
         for copy in copies:
             if _overlap(copy, name):
                 raise ValueError(f"--copy {copy} collides with the result's own name, {name}.")
-            node = follow(file, copy)[-1]
+            node = follow(file, stored_name(file, copy))[-1]
             inside = links(node, copy) if isinstance(node, h5py.Group) else ()
             for member in (node, *(follow(file, link)[-1] for link in inside)):
                 for part in stored_parts(member) if isinstance(member, h5py.Dataset) else ():
@@ -123,7 +125,7 @@ def create_result(
             require_group(file, posixpath.dirname(layout.name))
             options = {"chunks": layout.chunks, "maxshape": limits, "track_order": True}
             options |= filter_options(layout.compression) or {"dcpl": _allocated_at_once()}
-            fill = np.nan if is_netcdf(source) else None
+            fill = np.nan if is_netcdf(source) or dict(scales_of(source)) else None
             dataset = file.create_dataset(layout.name, layout.shape, layout.dtype, fillvalue=fill, **options)
             # A dataset without a name holds the rest of the values' last unit, and vanishes when it is closed.
             rest = 0 if layout.compression else -layout.raw_bytes % UNIT

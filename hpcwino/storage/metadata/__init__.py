@@ -8,13 +8,14 @@ import numpy as np
 
 from hpcwino.storage import packing
 from hpcwino.storage.address import Address
-from hpcwino.storage.lookup import find_dataset, follow, links
+from hpcwino.storage.lookup import find_dataset, follow, links, stored_name
 from hpcwino.storage.metadata import nexus
-from hpcwino.storage.metadata.attributes import RANGES, Change, copy_attributes
-from hpcwino.storage.metadata.dimensions import Origin, Origins, scale_of
+from hpcwino.storage.metadata.attributes import RANGES, REFERENCES, Change, copy_attributes
+from hpcwino.storage.metadata.dimensions import Origin, Origins
 from hpcwino.storage.metadata.variables import Carrier, require_group
+from hpcwino.storage.netcdf import full_shape, has_own_fill
 
-__all__ = ["Origin", "SourceMetadata", "carry_over", "is_netcdf"]
+__all__ = ["Origin", "SourceMetadata", "carry_over"]
 
 
 @dataclass(frozen=True)
@@ -25,37 +26,36 @@ class SourceMetadata:
     copies: tuple[str, ...]
 
 
-def is_netcdf(dataset: h5py.Dataset) -> bool:
-    """By its conventions, since old releases of NetCDF leave no mark in the file."""
-    has_scales = any(scale_of(dataset, axis) is not None for axis in range(dataset.ndim))
-    return has_scales or "_NCProperties" in dataset.file.attrs
-
-
 def carry_over(file: h5py.File, result: h5py.Dataset, metadata: SourceMetadata) -> None:
     """Fill the result's file with what still holds of the source's `file`."""
     name = str(metadata.source.name)
     source = find_dataset(file, name)
-    change = Change(source, metadata.origins, has_new_values=True, keeps_units=metadata.keeps_units)
-    copy_attributes(source, result, change, skip={*packing.ATTRIBUTES, *RANGES, *nexus.OF_FIELDS})
-    if is_netcdf(source):
+    change = Change(source, full_shape(source), metadata.origins, has_new_values=True, keeps_units=metadata.keeps_units)
+    copy_attributes(source, result, change, skip={*packing.ATTRIBUTES, *RANGES, *REFERENCES, *nexus.OF_FIELDS})
+    if has_own_fill(result):
         result.attrs["_FillValue"] = np.full(1, np.nan, result.dtype)
     if metadata.keeps_units and not packing.packing_of(source).changes_values:
         _copy_ranges(source, result)
 
-    copies = {path: node for copy in metadata.copies for path, node in _members(file, copy)}
+    copies = {path: node for copy in metadata.copies for path, node in _members(file, stored_name(file, copy))}
     carrier = Carrier(result.file, copies)
     carrier.describe(source, result, change)
     parents = _pair_parents(follow(file, name)[:-1], name, result)
     for theirs, ours in parents:
-        copy_attributes(theirs, ours, change, skip=nexus.pointers(theirs))
+        copy_attributes(theirs, ours, change, skip=_pointers(theirs))
     nexus.point_to(result, parents, change, carrier)
 
     described = {ours.name for _, ours in parents} | copies.keys()
     for path, node in copies.items():
         carrier.copy(node, path)
         while (path := posixpath.dirname(path)) != "/" and path not in described:
-            copy_attributes(file[path], require_group(result.file, path), skip=nexus.pointers(file[path]))
+            copy_attributes(file[path], require_group(result.file, path), skip=_pointers(file[path]))
             described.add(path)
+
+
+def _pointers(group: h5py.Group) -> set[str]:
+    """The attributes that name members of a group, which the result's file need not have."""
+    return nexus.pointers(group) | {"coordinates"}  # xarray's list of those that no variable names
 
 
 def _copy_ranges(source: h5py.Dataset, result: h5py.Dataset) -> None:

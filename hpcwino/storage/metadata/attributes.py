@@ -10,20 +10,13 @@ from typing import Any
 import h5py
 import numpy as np
 
-from hpcwino.storage.lookup import attribute_words
+from hpcwino.storage.boxes import Shape
+from hpcwino.storage.lookup import COMPANIONS, attribute_words
 from hpcwino.storage.metadata.dimensions import Origin, Origins, is_bare, scale_of, unchanged
 
 RANGES = {"valid_range": 2, "valid_min": 1, "valid_max": 1}  # with their sizes
 # These name other variables, and are written anew for those that are carried.
-REFERENCES = (
-    "coordinates",
-    "grid_mapping",
-    "bounds",
-    "climatology",
-    "cell_measures",
-    "formula_terms",
-    "ancillary_variables",
-)
+REFERENCES = (*COMPANIONS, "ancillary_variables")
 
 
 def _names(patterns: str, flags: int = re.IGNORECASE) -> Callable[[str], object]:
@@ -76,6 +69,7 @@ class Change:
     """What has become of a dataset."""
 
     source: h5py.Dataset
+    shape: Shape  # the source's, with the records that it has not written
     origins: Origins
     has_new_values: bool = False
     keeps_units: bool = True
@@ -83,7 +77,7 @@ class Change:
 
     @cached_property
     def keeps_grid(self) -> bool:
-        return self.origins == unchanged(self.source)
+        return self.origins == unchanged(self.shape)
 
     def origin_on(self, axis: int) -> Origin | None:
         """Of the result's axis that comes from this one of the source."""
@@ -102,7 +96,7 @@ def copy_attributes(
     """Those that hold after the change, which may be that of a dataset which `source` describes or holds."""
     for key in source.attrs:
         name, attribute = str(key), source.attrs.get_id(key)
-        if is_structure(name) or name in REFERENCES or name in skip or not is_portable(attribute):
+        if is_structure(name) or name in skip or not is_portable(attribute):
             continue
         if change and change.falsifies(name, attribute):
             continue
@@ -157,7 +151,7 @@ def _element_size(node: h5py.HLObject, name: str, change: Change) -> Any:
 
 def _sampling_rate(node: h5py.HLObject, name: str, change: Change) -> Any:
     """It does not name its axis, so all that could be meant must have one step."""
-    steps = {origin.step for origin in change.origins if origin and change.source.shape[origin.axis] > 1}
+    steps = {origin.step for origin in change.origins if origin and change.shape[origin.axis] > 1}
     rate = node.attrs[name]
     return rate / steps.pop() if len(steps) == 1 and np.size(rate) == 1 else None
 
@@ -178,7 +172,7 @@ def _geotransform(node: h5py.HLObject, name: str, change: Change) -> Any:
     """GDAL's outer corner and pixel size. Only coordinates tell its axes, and whether rows are stored in reverse."""
     words = attribute_words(node, name)
     x, width, row_shear, y, column_shear, height = map(float, words)
-    if [origin for origin in change.origins if origin] == list(unchanged(change.source)):
+    if [origin for origin in change.origins if origin] == list(unchanged(change.shape)):
         numbers = list(map(float, words))
     else:
         count = change.source.ndim
@@ -191,7 +185,7 @@ def _geotransform(node: h5py.HLObject, name: str, change: Change) -> Any:
 def _raster(change: Change, axis: int, corner: float, size: float) -> tuple[float, float]:
     origin, scale = change.origin_on(axis), scale_of(change.source, axis)
     if origin and scale is not None and not is_bare(scale):
-        length = change.source.shape[axis]
+        length = change.shape[axis]
         centres = corner + size * np.array([0.5, length - 0.5])
         for first, ends in ((origin.first, centres), (length - 1 - origin.last, centres[::-1])):
             if np.allclose([scale[0], scale[-1]], ends, rtol=0, atol=abs(size) / 10):

@@ -6,10 +6,9 @@ from typing import NamedTuple
 import h5py
 import numpy as np
 
-from hpcwino.storage.lookup import attribute_words
-
-BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable."
-NOT_A_SCALE = "_nc4_non_coord_"  # NetCDF's prefix for a variable that only shares a dimension's name
+from hpcwino.storage.boxes import Shape
+from hpcwino.storage.lookup import BARE_DIMENSION, attribute_words
+from hpcwino.storage.netcdf import scales_of
 
 
 class Origin(NamedTuple):
@@ -32,8 +31,8 @@ class Origin(NamedTuple):
 Origins = tuple[Origin | None, ...]
 
 
-def unchanged(dataset: h5py.Dataset) -> tuple[Origin, ...]:
-    return tuple(Origin(axis, 0, 1, length) for axis, length in enumerate(dataset.shape or ()))
+def unchanged(shape: Shape | None) -> tuple[Origin, ...]:
+    return tuple(Origin(axis, 0, 1, length) for axis, length in enumerate(shape or ()))
 
 
 def ancestors(node: h5py.HLObject) -> Iterator[h5py.Group]:
@@ -44,13 +43,8 @@ def ancestors(node: h5py.HLObject) -> Iterator[h5py.Group]:
 
 def scale_of(dataset: h5py.Dataset, axis: int) -> h5py.Dataset | None:
     """The dataset that stands for an axis's dimension."""
-    if dataset.is_scale:
-        return _scale_by_number(dataset, axis) if axis else dataset
-    try:
-        scale = dataset.dims[axis][0] if len(dataset.dims[axis]) else None
-    except (RuntimeError, KeyError, OSError):  # copying a dataset between files leaves such references
-        return None
-    return scale if scale is not None and scale.name and scale.ndim else None
+    scale = _scale_by_number(dataset, axis) if dataset.is_scale and axis else dict(scales_of(dataset)).get(axis)
+    return scale if scale is not None and scale.ndim else None
 
 
 def _scale_by_number(dataset: h5py.Dataset, axis: int) -> h5py.Dataset | None:

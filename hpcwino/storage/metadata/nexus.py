@@ -49,7 +49,8 @@ def _carry_axes(theirs: h5py.Group, ours: h5py.Group, change: Change, carrier: C
     texts = np.ravel(holder.attrs.get("axes", ())).tolist()
     texts = [text.decode(errors="replace") if isinstance(text, bytes) else str(text) for text in texts]
     names = [name.strip() for text in texts for name in re.split("[:,]", text)]
-    spans = {name: [axis for axis, other in enumerate(names) if other == name] for name in names}
+    in_order = names if len(names) == change.source.ndim else []
+    spans = {name: [axis for axis, other in enumerate(names) if other == name] for name in in_order}
     for key in filter(lambda key: str(key).endswith(INDICES), theirs.attrs):
         spans[key.removesuffix(INDICES)] = list(map(int, re.findall(r"\d+", " ".join(attribute_words(theirs, key)))))
     places = {origin.axis: place for place, origin in enumerate(change.origins) if origin}
@@ -59,7 +60,7 @@ def _carry_axes(theirs: h5py.Group, ours: h5py.Group, change: Change, carrier: C
         if isinstance(field, h5py.Dataset) and (made := _axis(field, name, span, ours, change, carrier)) is not None:
             ours.attrs[made + INDICES] = np.squeeze([places[axis] for axis in span])
             for axis in span:
-                if name in (names[axis : axis + 1] if len(names) == change.source.ndim else names):
+                if name in (in_order[axis : axis + 1] or names):
                     axes[places[axis]] = made
     if names:
         ours.attrs["axes"] = axes
@@ -74,10 +75,10 @@ def _axis(
     origins = []
     for own, axis in enumerate(span):
         origin = change.origin_on(axis)
-        if origin is None or (extra := field.shape[own] - change.source.shape[axis]) not in (0, 1):
+        if origin is None or (extra := field.shape[own] - change.shape[axis]) not in (0, 1):
             return None
         # A histogram's axis has one more value: its edges, which lie half a step around the outputs.
         first = origin.first + extra * (1 - origin.step) / 2
         origins.append(origin._replace(axis=own, first=first, length=origin.length + extra))
-    made = carrier.variable(field, tuple(origins), group, change, name=name)
+    made = carrier.variable(field, tuple(origins), group, change, name=posixpath.basename(name))
     return None if made is None else str(posixpath.basename(made.name))

@@ -9,6 +9,7 @@ import numpy as np
 from hpcwino.storage.boxes import Array, pieces, slices, whole
 from hpcwino.storage.lookup import attribute_words
 from hpcwino.storage.metadata.dimensions import Origin
+from hpcwino.storage.netcdf import has_own_fill
 
 PIECE_VALUES = 2**20
 EXACT_IN_FLOAT64 = 2**52  # with halves
@@ -53,7 +54,7 @@ def interpolate(source: h5py.Dataset, target: h5py.Dataset, origin: Origin, exte
 def _lines(source: h5py.Dataset, origin: Origin, extent: int) -> Iterator[tuple[slice, Array, Array, Array]]:
     """For each piece: its place, the source's values below it, the way on from there, and where both are known."""
     is_angle = "".join(attribute_words(source, "units")).startswith("deg") and "scale_factor" not in source.attrs
-    fill = [source.fillvalue] if has_fill_value(source) and source.fillvalue else []
+    fill = [source.fillvalue] if has_own_fill(source) and source.fillvalue else []
     markers = [
         *fill,
         *(value for key in ("_FillValue", "missing_value") for value in np.ravel(source.attrs.get(key, ()))),
@@ -72,8 +73,3 @@ def _lines(source: h5py.Dataset, origin: Origin, extent: int) -> Iterator[tuple[
         fraction = positions - index
         is_known = has_low & (has_high | (fraction == 0))
         yield slice(span.start, span.stop), low, np.where(is_known & (fraction != 0), fraction * rise, 0), is_known
-
-
-def has_fill_value(dataset: h5py.Dataset) -> bool:
-    is_set = dataset.id.get_create_plist().fill_value_defined() == h5py.h5d.FILL_VALUE_USER_DEFINED
-    return bool(is_set and dataset.dtype.kind in "iuf")

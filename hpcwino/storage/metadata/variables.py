@@ -10,12 +10,10 @@ import h5py
 import numpy as np
 
 from hpcwino.storage.files import RECORD_GROUP
-from hpcwino.storage.lookup import attribute_words, filters_of, load_filters
+from hpcwino.storage.lookup import BARE_DIMENSION, NOT_A_COORDINATE, attribute_words, filters_of
 from hpcwino.storage.metadata import resampling
 from hpcwino.storage.metadata.attributes import REFERENCES, Change, copy_attributes, is_portable, write_text
 from hpcwino.storage.metadata.dimensions import (
-    BARE_DIMENSION,
-    NOT_A_SCALE,
     Origin,
     ancestors,
     is_bare,
@@ -24,6 +22,8 @@ from hpcwino.storage.metadata.dimensions import (
     scale_of,
     unchanged,
 )
+from hpcwino.storage.netcdf import has_own_fill, is_netcdf
+from hpcwino.storage.virtual import stored_parts
 
 OF_CELLS = ("bounds", "climatology", "cell_measures")  # a stride makes other cells
 COMPRESSED_BYTES = 2**16
@@ -37,7 +37,7 @@ def require_group(file: h5py.File, path: str) -> h5py.Group:
 
 
 def variable_name(dataset: h5py.Dataset) -> str:
-    return str(posixpath.basename(dataset.name).removeprefix(NOT_A_SCALE))
+    return str(posixpath.basename(dataset.name).removeprefix(NOT_A_COORDINATE))
 
 
 class Carrier:
@@ -55,7 +55,7 @@ class Carrier:
         if isinstance(source, h5py.Group):
             copy_attributes(source, group)
         elif isinstance(source, h5py.Dataset) and not (source.is_scale and is_bare(source)):
-            made = self.variable(source, unchanged(source), group, name=posixpath.basename(path))
+            made = self.variable(source, unchanged(source.shape), group, name=posixpath.basename(path))
             if path not in self._file:
                 self._file[path] = made
 
@@ -83,13 +83,12 @@ class Carrier:
             return self._variables[key]
         extents = extents or source.shape or ()
         is_picked = all(map(Origin.is_within, origins, extents))
-        if not is_portable(source.id) or not (is_picked or resampling.can_interpolate(source)):
+        if not _is_readable(source) or not (is_picked or resampling.can_interpolate(source)):
             return None
-        load_filters(source)
         name = name or posixpath.basename(source.name)
         if source.is_scale and source.ndim > 1:
-            name = NOT_A_SCALE + name
-        path = self._free_path(group, name, source if origins == unchanged(source) else None)
+            name = NOT_A_COORDINATE + name
+        path = self._free_path(group, name, source if origins == unchanged(source.shape) else None)
         dtype = source.dtype if is_picked else resampling.interpolated_type(source, origins[0], extents[0])
         made = self._variables[key] = self._create(source, path, origins, dtype)
         if not is_picked:
@@ -98,7 +97,7 @@ class Carrier:
             resampling.pick(source, made, origins)
         if source.is_scale and source.ndim == 1:
             self._make_scale(made, " ".join(attribute_words(source, "NAME")))
-        change = Change(source, origins, follows=follows and (follows.follows or follows))
+        change = Change(source, tuple(extents), origins, follows=follows and (follows.follows or follows))
         self._copy_attributes(source, made, change)
         self.describe(source, made, change)
         return made
@@ -112,7 +111,7 @@ class Carrier:
         options: dict[str, Any] = {"maxshape": max_shape(source, origins, shape), "track_order": True}
         if filters_of(source) and source.size * source.dtype.itemsize > COMPRESSED_BYTES:
             options |= {"chunks": tuple(map(min, source.chunks, shape)), "compression": "gzip"}
-        if resampling.has_fill_value(source):
+        if has_own_fill(source) and dtype.kind in "iuf":
             options["fillvalue"] = source.fillvalue if dtype == source.dtype else np.nan
         return self._file.create_dataset(path, shape, dtype, **options)
 
@@ -124,7 +123,7 @@ class Carrier:
     def _copy_attributes(self, source: h5py.Dataset, made: h5py.Dataset, change: Change) -> None:
         markers = {"_FillValue", "missing_value"} if made.dtype != source.dtype else set()
         link = {"target"} if made.name != source.name else set()  # NeXus's path of the original
-        copy_attributes(source, made, change, skip=markers | link)
+        copy_attributes(source, made, change, skip={*markers, *link, *(REFERENCES if is_netcdf(source) else ())})
         if markers and np.isnan(made.fillvalue):
             made.attrs["_FillValue"] = [np.nan]
 
@@ -142,17 +141,21 @@ class Carrier:
 
     def _dimension(self, scale: h5py.Dataset, origin: Origin, group: h5py.Group, change: Change) -> h5py.Dataset:
         """With its coordinate, where there is one that fits."""
-        source = change.source
-        own, extent = origin._replace(axis=0), source.shape[origin.axis]
-        key, can_grow = (scale, own, group.name), is_unlimited(source, origin)
+        own, extent = origin._replace(axis=0), change.shape[origin.axis]
+        can_grow = is_unlimited(change.source, origin)
+        is_shared = can_grow and (own,) == unchanged((extent,))  # by variables with any number of records
+        if is_shared:
+            extent = max(extent, len(scale))
+            own = own._replace(length=extent)
+        key = (scale, is_shared or own, group.name)
         if key not in self._dimensions:
             has_values = not is_bare(scale) and (can_grow or extent == len(scale))
             made = self.variable(scale, (own,), group, change, [extent]) if has_values and scale.ndim == 1 else None
             if made is None:
                 made = self._bare_dimension(group, posixpath.basename(scale.name), own.length, can_grow)
             self._dimensions[key] = made
-            if has_values and scale.ndim > 1 and scale != source:  # such as names, in characters
-                self.variable(scale, (own, *unchanged(scale)[1:]), group, change)
+            if has_values and scale.ndim > 1 and scale != change.source:  # such as names, in characters
+                self.variable(scale, (own, *unchanged(scale.shape)[1:]), group, change)
         return self._dimensions[key]
 
     def _bare_dimension(self, group: h5py.Group, name: str, length: int, can_grow: bool = False) -> h5py.Dataset:
@@ -169,11 +172,11 @@ class Carrier:
         """The paths of the copies are kept for them."""
 
         def is_free(path: str) -> bool:
-            holder = self._copies.get(path)
-            is_kept = (
-                holder is not None and holder != copied and not (isinstance(holder, h5py.Dataset) and is_bare(holder))
-            )
-            return path not in self._file and path != RECORD_GROUP and not is_kept
+            holder = self._copies.get(path, copied)
+            is_dimension = isinstance(holder, h5py.Dataset) and holder.is_scale and (holder.ndim > 1 or is_bare(holder))
+            namesake = self._file.get(path.replace(NOT_A_COORDINATE, ""))
+            is_taken = path in self._file or (isinstance(namesake, h5py.Dataset) and not namesake.is_scale)
+            return not is_taken and path != RECORD_GROUP and (is_dimension or holder == copied)
 
         path = posixpath.join(group.name, name)
         return next(filter(is_free, itertools.chain([path], (f"{path}_{number}" for number in itertools.count(1)))))
@@ -193,7 +196,7 @@ class Carrier:
     def _companion(self, name: str, attribute: str, group: h5py.Group, change: Change) -> h5py.Dataset | None:
         """A variable that the changed dataset names, such as a curved grid's latitudes."""
         companion = _find(change.source, name)
-        if companion is None or (placed := _place(companion, change)) is None:
+        if companion is None or companion == change.source or (placed := _place(companion, change)) is None:
             return None
         origins, extents = placed
         if attribute == "ancillary_variables" and (change.has_new_values or companion not in self._copies.values()):
@@ -219,6 +222,14 @@ class Carrier:
         return self._variables[key]
 
 
+def _is_readable(dataset: h5py.Dataset) -> bool:
+    """HDF5 would read zeros where a file behind it is missing."""
+    try:
+        return all(is_portable(part.id) for part in stored_parts(dataset))
+    except (ValueError, OSError):
+        return False
+
+
 def _entries(source: h5py.Dataset, attribute: str) -> list[list[str]]:
     """A word with a colon starts an entry. Without any, each word is one."""
     entries: list[list[str]] = []
@@ -234,7 +245,7 @@ def _find(source: h5py.Dataset, name: str) -> h5py.Dataset | None:
     """By CF's rules: a path starts at the dataset's group, and a bare name is in the nearest group that has it."""
     folder, name = posixpath.split(name)
     groups = [posixpath.join(source.parent.name, folder)] if folder else [group.name for group in ancestors(source)]
-    for group, prefix in itertools.product(groups, (NOT_A_SCALE, "")):
+    for group, prefix in itertools.product(groups, (NOT_A_COORDINATE, "")):
         node = source.file.get(posixpath.normpath(posixpath.join(group, prefix + name)))
         if isinstance(node, h5py.Dataset) and not is_bare(node):
             return node
@@ -246,9 +257,9 @@ def _place(companion: h5py.Dataset, change: Change) -> tuple[tuple[Origin, ...],
     shared = {
         scale_of(each.source, axis): (each.origin_on(axis), extent)
         for each in filter(None, (change.follows, change))
-        for axis, extent in enumerate(each.source.shape or ())
+        for axis, extent in enumerate(each.shape)
     }
-    origins, extents = list(unchanged(companion)), list(companion.shape or ())
+    origins, extents = list(unchanged(companion.shape)), list(companion.shape or ())
     for axis, length in enumerate(extents):
         if (scale := scale_of(companion, axis)) is None:
             if not change.keeps_grid:
