@@ -1,10 +1,11 @@
 """A result file together with its source, as `verify` and `view` need them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from hpcwino.driver.axes import Axes
+from hpcwino.driver.identity import stored_shape
 from hpcwino.storage.address import Address, parse_address
 from hpcwino.storage.result import read_record
 from hpcwino.storage.source import Source, describe_source
@@ -36,6 +37,8 @@ def open_finished(result: str, moved_source: str | None = None) -> Finished:
     file, dataset = parse_address(moved_source) if moved_source else (_find(recorded, address.file), None)
     nodata = tuple(recorded["nodata"]) if "nodata" in recorded else None
     source = describe_source(Address(file, dataset or recorded["dataset"]), nodata)
+    if stored_shape(source) == tuple(recorded["shape"]):
+        source = replace(source, shape=stored_shape(source))
     output = describe_source(Address(address.file, name), nodata=())  # as stored, whatever its attributes would mask
     for found, expected in ((source, recorded), (output, record["output"])):
         if found.shape != tuple(expected["shape"]):

@@ -10,6 +10,8 @@ from hpcwino.driver.options import Options
 from hpcwino.driver.task import Task
 from hpcwino.operations.lines import OuterProduct
 from hpcwino.operations.protocol import Array, Recipe, Shape
+from hpcwino.storage.boxes import shape_of
+from hpcwino.storage.parts import Stored
 from hpcwino.storage.source import Source, Stamp
 from hpcwino.version import VERSION
 
@@ -28,6 +30,13 @@ def _array_digest(array: Array | OuterProduct) -> tuple[Shape, str, str]:
     return array.shape, array.dtype.str, digest.hexdigest()
 
 
+def stored_shape(source: Source) -> Shape:
+    """Without the records that a NetCDF variable has not written, which format 1 left out of its results."""
+    box, content, _ = source.mosaic.parts[-1]
+    is_own = isinstance(content, Stored) and (content.path, content.name) == source.address
+    return shape_of(box) if is_own else source.shape
+
+
 def fingerprint(
     recipe: Recipe, task: Task, source: Source, files: list[Stamp], name: str, options: Options
 ) -> Fingerprint:
@@ -38,7 +47,7 @@ def fingerprint(
     facts = task.plan.facts()
     nodata = [] if source.nodata is None else [source.nodata]  # only if given, as format 1 knew none
     return {
-        "source": _digest([source.address.name, source.shape, files]),
+        "source": _digest([source.address.name, stored_shape(source), files]),
         "weights": _digest(weights),
         "options": _digest([recipe.kind, recipe.options, task.source_axes.letters, types, output, *nodata]),
         "kernels": _digest([VERSION, *(facts.get(fact) for fact in (*BITS_FACTS, "geometry"))]),

@@ -40,6 +40,7 @@ RESULTS = {
     "ocean.nc:/sst": "in.nc:/sst --kernel gaussian:1 --boundary edge,wrap --missing renormalize",
     "ice.nc:/ice": "in.nc:/ice --kernel box:3 --boundary constant",
     "half.nc:/ice": "in.nc:/ice --kernel box:3 --out-dtype float16",
+    "short.nc:/ice": "in.nc:/short --kernel box:3",
     "network.h5": "in.h5:/images --model exact.onnx --pre mul:0.5",
     "patches.h5": "in.h5:/images --model normalised.onnx --block 8 --halo 2",
 }
@@ -66,6 +67,7 @@ def write_sources():
         ice = file.createVariable("ice", "f4", ("time", "lat", "lon"))
         ice.valid_range = np.float32([90, 100])  # zero padding takes the result's edge out of it
         ice[:] = np.clip(99 + noise(2, 10, 12), 90, 100)
+        file.createVariable("short", "f4", ("time", "lat", "lon"))[:1] = noise(1, 10, 12)
     for name in ("in.h5", "in.nc"):
         os.utime(name, (SOURCE_TIME, SOURCE_TIME))
 

@@ -196,7 +196,8 @@ class Carrier:
     def _companion(self, name: str, attribute: str, group: h5py.Group, change: Change) -> h5py.Dataset | None:
         """A variable that the changed dataset names, such as a curved grid's latitudes."""
         companion = _find(change.source, name)
-        if companion is None or companion == change.source or (placed := _place(companion, change)) is None:
+        is_result = change.has_new_values and companion == change.source
+        if companion is None or is_result or (placed := _place(companion, change)) is None:
             return None
         origins, extents = placed
         if attribute == "ancillary_variables" and (change.has_new_values or companion not in self._copies.values()):

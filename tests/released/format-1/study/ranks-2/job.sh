@@ -9,7 +9,7 @@ export OMP_PLACES=cores OMP_PROC_BIND=close
 export HYDRA_BINDING=core:1 I_MPI_PIN_DOMAIN=omp
 export OMPI_MCA_rmaps_base_mapping_policy=slot:PE=1 PRTE_MCA_rmaps_default_mapping_policy=slot:PE=1
 
-scratch=/srv/released/study/hpcwino-ef9331-ranks-2
+scratch=/srv/released/study/hpcwino-802df6-ranks-2
 mkdir -p "$scratch"
 trap 'rm -rf "$scratch"' EXIT
 
