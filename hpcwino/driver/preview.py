@@ -18,7 +18,7 @@ IMAGE_SIDE = 1024
 LINE_POINTS = 2**14
 PIECE_VALUES = 2**22
 CACHE_BYTES = 2**27
-TITLE_COLUMNS, TITLE_LINES = 44, 4
+TITLE_COLUMNS = 44
 HOLE_COLOUR = "#d62728"
 
 
@@ -67,17 +67,18 @@ def draw(result: Finished, path: Path, index: Sequence[int] | None) -> None:
         else:
             _draw_image(panel, values, *lengths[-2:])
         place = ", ".join(":" if at is None else str(at) for at in plane)
-        title = _wrapped(f"{source.address.file.name}:{source.address.name}[{place}]")
+        title = _title(f"{source.address.file.name}:", str(source.address.name), f"[{place}]")
         panel.set_title(title, parse_math=False, family="monospace", size=10)
     figure.savefig(path, dpi=130)
 
 
-def _wrapped(title: str) -> str:
-    """In lines that are no wider than a panel. One that is too long even so loses its middle."""
-    half = TITLE_COLUMNS * TITLE_LINES // 2
-    if len(title) > 2 * half:
-        title = f"{title[: half - 1]}…{title[-half:]}"
-    return "\n".join(title[at : at + TITLE_COLUMNS] for at in range(0, len(title), TITLE_COLUMNS))
+def _title(*parts: str) -> str:
+    """In lines that are no wider than a panel. A part that needs more than two loses its middle."""
+    if len("".join(parts)) <= TITLE_COLUMNS:
+        return "".join(parts)
+    side = TITLE_COLUMNS
+    cut = (part if len(part) <= 2 * side else f"{part[: side - 1]}…{part[-side:]}" for part in parts)
+    return "\n".join(part[at : at + side] for part in cut for at in range(0, len(part), side))
 
 
 def _draw_image(panel: Any, values: Array, height: int, width: int) -> None:

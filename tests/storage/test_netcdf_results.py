@@ -1,6 +1,7 @@
 """NetCDF's tools take a result as they take its source."""
 
 import h5py
+import hdf5plugin  # noqa: F401  (before netCDF4 offers plugins that are built for another HDF5)
 import netCDF4
 import numpy as np
 import pytest
