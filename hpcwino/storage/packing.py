@@ -41,7 +41,7 @@ class Packing:
         return bool(self.missing or self.implied) or self.least is not None or self.most is not None
 
     def unpack(self, stored: Array, out: Array) -> Array | None:
-        """Returns where values are missing, if any can be. `stored` may be `out`."""
+        """Returns where values are missing, if any are. `stored` may be `out`."""
         values = stored if self.meant is None else stored.view(self.meant)
         mask = self._mask(values) if self.masks else None
         with np.errstate(over="ignore", invalid="ignore"):
@@ -50,8 +50,9 @@ class Packing:
                 values += self.offset
             if values is not out:
                 copy_values(out, values)
-        if mask is not None and mask.any():
-            np.copyto(out, np.nan, where=mask)
+        if mask is None or not mask.any():
+            return None
+        np.copyto(out, np.nan, where=mask)
         return mask
 
     def _mask(self, values: Array) -> Array:

@@ -118,10 +118,13 @@ class Reader:
 
     def read(self, box: Box, out: Array, counted: Box | None = None) -> int:
         """Fill `out`, which has the box's shape and any strides. Returns how many values of `counted` are missing."""
-        mask = self._mask.shaped(out.shape) if counted and self._source.masks else None
+        mask = None  # of the whole box, since a later part may hide an earlier one
         with self._blaming_changes():
             for part in self._source.mosaic.within(box):
                 for place, missing in self._read_part(part, out, box):
+                    if mask is None and counted and missing is not False:
+                        mask = self._mask.shaped(out.shape)
+                        mask.fill(False)
                     if mask is not None:
                         mask[place] = missing
         if mask is None or not counted:
