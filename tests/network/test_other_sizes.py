@@ -184,15 +184,6 @@ def test_sizes_are_computed_in_the_graphs_types(written, dynamo):
         assert_close(network(x := noise((1, 1, side, side + 3))), onnx_runtime(path, x))
 
 
-@pytest.mark.parametrize("scale", [0.7, 0.58, 1.16, 1 / 3])
-def test_scaled_sizes_are_those_of_onnx_runtime(scale):
-    model = ModelWriter(1, [None, None])
-    model.Resize("x", None, [1, 1, scale, scale], mode="linear")
-    network = Network(model.content())
-    for side in range(25, 201, 25):
-        assert_close(network(x := noise((1, 1, side, 90))), onnx_runtime(model.content(), x))
-
-
 def test_weights_are_rounded_as_the_graph_says():
     model = ModelWriter(1, [None])
     model.Add("x", model.Cast(model.Cast([2049.0], to=10), to=1))

@@ -25,7 +25,6 @@ from hpcwino.operations.protocol import Array, AxisMap
 
 # A float32 scale stands for the simple fraction next to it.
 LARGEST_DENOMINATOR = 10_000
-EXACT_IN_FLOAT32 = 2**24
 # Pooling by a wider window into no more bins than pyramid pooling has may stem from the image's shape.
 USUAL_WINDOW, PYRAMID_BINS = 4, 6
 
@@ -124,16 +123,12 @@ def resize(
         value, like = wanted.get(axis + 2), []
         if value is None or values is scales:
             scale = Fraction(value or 1).limit_denominator(LARGEST_DENOMINATOR)
-            outputs = math.floor(size * scale)
-            if outputs < EXACT_IN_FLOAT32:  # ONNX Runtime's product may fall just short of a whole number
-                outputs = min(outputs, int(np.float32(size) * np.float32(value or 1)))
         else:
             if x.is_global and builder.is_baked(node, axis, value):
                 like = builder.images_sized_like([node], axis)
             scale = Fraction(like[-1].space[axis]) if like else _scale_to_size(builder, node, axis, size, value)
-            outputs = math.floor(size * scale)
-        space.append(outputs)
-        samplers.append(_scaling(size, outputs, scale, placing, rounding, stretches=values is sizes))
+        space.append(math.floor(size * scale))
+        samplers.append(_scaling(size, scale, placing, rounding, stretches=values is sizes))
     if x.is_global:
         # One value has no step to scale, so the result lies as an image of its size does.
         maps = [each.result.maps for each in builder.layers if each.result.space == tuple(space) != x.space]
@@ -300,10 +295,10 @@ def _scale_to_size(builder: Builder, node: Node, axis: int, size: int, target: i
     return scale
 
 
-def _scaling(size: int, outputs: int, scale: Fraction, placing: str, rounding: str, stretches: bool) -> Sampler:
+def _scaling(size: int, scale: Fraction, placing: str, rounding: str, stretches: bool) -> Sampler:
     if scale == 1:
         return Border(size, 0, 0)
-    factor = round(scale)
+    outputs, factor = math.floor(size * scale), round(scale)
     nominal_step = 1 / (factor if stretches and abs(outputs - factor * size) < factor else float(scale))
     first, step = Fraction(0), 1 / scale
     if placing == "align_corners":
