@@ -12,6 +12,8 @@ from support.jobs import noise, refusal, succeed, write
 import hpcwino
 from hpcwino.driver.grid import Grid, Tally, share_out
 from hpcwino.driver.sizing import OVERLAP_BLOCKS
+from hpcwino.storage.boxes import round_up
+from hpcwino.storage.reader import Reader
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
@@ -57,7 +59,9 @@ def test_4096_ranks_get_even_work(shape, filters):
     conv = hpcwino.Conv(noise(*filters))
     report = hpcwino.run("in.h5", "out.h5", conv, dry_run=True, ranks=4096, threads=12)
     grid = Grid(report["output"]["shape"], report["blocks"]["extents"])
-    values = Tally(grid, math.prod)
+    # A tile that the image's end cuts short costs as much as any.
+    tile = (*[1] * len(shape), *(report["plan"]["tile"] or ()))[-len(shape) :]
+    values = Tally(grid, lambda sides: math.prod(map(round_up, sides, tile)))
     work = [values.over(share) for share in share_out(values, [range(grid.blocks)], 4096)]
     assert max(work) <= 1.05 * sum(work) / 4096
 
@@ -65,7 +69,7 @@ def test_4096_ranks_get_even_work(shape, filters):
 @pytest.mark.parametrize("shape", [(10**7, 1000, 1000), (3_200_000, 3_200_000)])
 def test_ten_trillion_values_are_planned_but_refused_for_the_disk(shape):
     declare(shape, chunks=True)
-    words = "run", "in.h5", "out.h5", "--kernel", "gaussian:2"
+    words = "run", "in.h5", "out.h5", "--kernel", "gaussian:2", "--nodata", "none"
     assert "times the mean work" in succeed(*words, "--dry-run", "--ranks", 4096).out
     assert "TiB, but the disk" in refusal(*words)
 
@@ -84,17 +88,19 @@ def bytes_read():
 @pytest.mark.skipif(not Path("/proc/self/io").exists(), reason="needs the kernel's count of bytes read")
 @pytest.mark.parametrize("virtual", [False, True])
 @pytest.mark.parametrize("chunks", [(1, 700, 900), (4, 64, 64), (4, 350, 20)])
-def test_few_chunks_are_decoded_twice(chunks, virtual):
+def test_few_chunks_are_decoded_twice(chunks, virtual, monkeypatch):
     layout = h5py.VirtualLayout((8, 700, 900), "f4")
     for part in (0, 1):
         write(f"{part}.h5", noise(4, 700, 900), chunks=chunks, compression="lzf", fletcher32=True)
         layout[4 * part : 4 * part + 4] = h5py.VirtualSource(f"{part}.h5", "x", (4, 700, 900))
     with h5py.File("all.h5", "w") as file:
         file.create_virtual_dataset("x", layout)
-    conv, before = hpcwino.Conv(noise(8, 1, 3, 3)), bytes_read()
+    conv, counts, read = hpcwino.Conv(noise(8, 1, 3, 3)), [bytes_read()], Reader.read
+    # After the source's last block, a job also reads its own spools.
+    monkeypatch.setattr(Reader, "read", lambda *arguments: (read(*arguments), counts.append(bytes_read()))[0])
     report = hpcwino.run("all.h5" if virtual else "0.h5", "out.h5", conv, quiet=True)
     assert report["blocks"]["total"] >= OVERLAP_BLOCKS
-    assert bytes_read() - before < 1.25 * (1 + virtual) * Path("0.h5").stat().st_size
+    assert 0.9 < (counts[-1] - counts[0]) / (1 + virtual) / Path("0.h5").stat().st_size < 1.25
     Path("out.h5").unlink()
 
 
