@@ -5,7 +5,7 @@ export PATH := $(BIN):$(PATH)
 
 KERNEL_SOURCES := setup.py $(shell find pyx -type f -not -name '*.pyc')
 
-.PHONY: demo test test-slow test-slurm test-a64fx test-avx512 test-asan test-clang test-install lint clean
+.PHONY: demo test test-slow test-slurm test-clients test-a64fx test-avx512 test-asan test-clang test-install lint clean
 
 demo: $(VENV)/built
 	mkdir -p demo
@@ -23,6 +23,9 @@ test-slow: $(VENV)/extra-test $(VENV)/built
 
 test-slurm: $(VENV)/extra-test $(VENV)/built
 	tests/slurm/with-slurm $(BIN)/pytest -q tests/slurm/on_slurm.py
+
+test-clients: $(VENV)/extra-test $(VENV)/built
+	tests/clients/with-clients $(BIN)/pytest -q tests/clients/on_clients.py
 
 # Each builds the package another way, in a folder of its own, and installs the Debian packages that it needs.
 test-a64fx test-avx512 test-asan test-clang: test-%: $(VENV)/extra-test

@@ -1,3 +1,4 @@
+import hdf5plugin  # noqa: F401  (before netCDF4, which would point HDF5 at plugins for its own copy of the library)
 import pytest
 
 

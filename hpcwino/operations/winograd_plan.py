@@ -86,7 +86,7 @@ class TiledPlan(WindowPlan):
         counts = list(map(tiles_along, layer.axes, self.tile, map(len, region)))
         tiles = batch * math.prod(counts)
         layout = self._layout_for(tiles, threads)
-        values = batch * layer.groups * (layer.channels + layer.filters) * math.prod(map(len, region))
+        values = layer.groups * (layer.channels + layer.filters) * self._passing_positions(batch, region)
         grid = {
             "axes": [axis.engine_values(outputs) for axis, outputs in zip(layer.axes, region, strict=True)],
             "kinds": [transform.kind for transform in self.tile],
