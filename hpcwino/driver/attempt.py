@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -85,13 +85,16 @@ class Attempt:
         if not (saved := schedule.found.saved):
             return None
 
+        measure = cache(sound_length)
+        sound: dict[str, int] = {}  # on rank 0, the lengths of the damaged spools
+
         def damaged(checkpoints: list[Checkpoint]) -> dict[str, int]:
-            lengths = ((one, sound_length(folder / one.spool, one.length)) for one in self._own_part(checkpoints))
+            lengths = ((one, measure(folder / one.spool, one.length)) for one in self._own_part(checkpoints))
             return {one.spool: length for one, length in lengths if length < one.length}
 
         def without(findings: list[dict[str, int]]) -> Saved | None:
-            sound = {spool: length for finding in findings for spool, length in finding.items()}
-            return self._workspace.saved(sound) if sound else None
+            sound.update(item for finding in findings for item in finding.items())
+            return self._workspace.saved(sound) if any(findings) else None
 
         while True:  # with fewer spools, a rank gets others, which it must check for itself
             findings = ranks.exchange({0: ranks.everywhere(partial(damaged, saved.checkpoints))})
@@ -149,6 +152,7 @@ class Attempt:
         except Exception as error:
             if isinstance(error, SourceChanged):
                 books.revoke()
+                forget(output.file.path)  # another node may redo what this one wrote
             failure = f"{f'rank {ranks.rank}: ' if ranks.size > 1 else ''}{explain(error, workspace)}"
         self.computed = [range(*span) for span in books.own.blocks] if books.own else []
         with self._clock.phase("idle"):

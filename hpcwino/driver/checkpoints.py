@@ -19,6 +19,8 @@ from hpcwino.storage.writers import Writer
 SYNC_SECONDS = (0.05, 30.0)
 SYNC_SHARE = 0.2
 LEDGER_SHARE = 0.02  # likewise, for the ledger
+# A checkpoint spools the fragments that the next block would complete, so with many of them it comes less often.
+FEW_FRAGMENT_BYTES, FRAGMENT_SECONDS = 2**20, 2.0
 
 
 class Pace:
@@ -123,7 +125,7 @@ class Checkpointer:
         self._syncing: Future[None] | None = None
         self._blocks: list[tuple[int, int]] = []
         self._counts: Counter[str] = Counter()
-        self._has_news = False
+        self._has_news, self._flushed = False, time.monotonic()
         self._is_sound = True
 
     def write(self, block: int, box: Box, values: Array, counts: Mapping[str, int]) -> None:
@@ -136,7 +138,8 @@ class Checkpointer:
         is_next = self._blocks and self._blocks[-1][1] == block
         self._blocks.append((self._blocks.pop()[0] if is_next else block, block + 1))
         self._counts.update(counts)
-        if (self._syncing is None or self._syncing.done()) and self._books.pace.is_due():
+        is_cheap = self._writer.held_bytes <= FEW_FRAGMENT_BYTES or time.monotonic() - self._flushed > FRAGMENT_SECONDS
+        if is_cheap and (self._syncing is None or self._syncing.done()) and self._books.pace.is_due():
             self._start_sync()
 
     def _start_sync(self) -> None:
@@ -148,7 +151,7 @@ class Checkpointer:
             with self._clock.phase("write"):
                 checkpoint = Checkpoint(self._books.spool, self._writer.flush(), [*self._blocks], dict(self._counts))
             self._syncing = self._syncer.start(self._sync, checkpoint)
-        self._is_sound, self._has_news = was_sound, False
+        self._is_sound, self._has_news, self._flushed = was_sound, False, time.monotonic()
 
     def _sync(self, checkpoint: Checkpoint) -> None:
         with self._clock.phase("sync"):

@@ -125,9 +125,7 @@ def prepare(
         check_folder(workspace.target)
         outputs = [workspace.target, workspace.partial, *filter(None, [options.report])]
         check_not_input(outputs, [*(stamp.path for stamp in files), *options.inputs])
-        if not options.dry_run:
-            workspace.claim(threaded=options.io_threads)
-        found = inspect(workspace, name, own, options.overwrite)
+        found = _claimed(workspace, name, own, options)
         if not found.record:
             check_type(source.address, target.file, options.out_dtype or task.plan.dtype)
         if source.doubt and not (options.dry_run or found.finished):
@@ -149,6 +147,17 @@ def prepare(
     schedule = ranks.from_leader(decide)
     task = ranks.everywhere(lambda: fitted_to(task, schedule.grid.extents))
     return Job(source, files, Address(target.file, name), operation, task, options, resources, own, schedule)
+
+
+def _claimed(workspace: Workspace, name: str, ours: Fingerprint, options: Options) -> Found:
+    """What is on the disk once other jobs are kept out. A job with nothing to do makes no file, even for that."""
+    workspace.refresh()
+    if options.dry_run or not os.path.lexists(workspace.folder):
+        found = inspect(workspace, name, ours, options.overwrite)
+        if options.dry_run or found.finished:
+            return found
+    workspace.claim(threaded=options.io_threads)
+    return inspect(workspace, name, ours, options.overwrite)
 
 
 def _crowding(options: Options, resources: Resources) -> str | None:

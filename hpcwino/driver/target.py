@@ -29,7 +29,6 @@ def check_not_input(outputs: Iterable[Path], inputs: Iterable[Path | str]) -> No
 
 
 def inspect(workspace: Workspace, name: str, ours: Fingerprint, overwrite: bool) -> Found:
-    workspace.refresh()
     target, partial = workspace.target, workspace.partial
     if os.path.lexists(target) and not overwrite:
         record = _own_record(target, read_record(target), name)

@@ -58,14 +58,16 @@ class Workspace:
     def claim(self, *, threaded: bool) -> None:
         """Keep other jobs out. If nothing follows, `release` leaves all as it was."""
         while self._lease is None:
+            if self.folder.is_symlink() or (self.folder.exists() and not self.folder.is_dir()):
+                raise self._in_the_way()
+            self.folder.mkdir(exist_ok=True)
             try:
-                self.folder.mkdir(exist_ok=True)
-            except FileExistsError:
-                raise self._in_the_way() from None
-            with contextlib.suppress(FileNotFoundError):  # another job has just finished, and removed the folder
                 self._lease = Lease(self.folder, self._attempt, threaded)
+            except FileNotFoundError:  # another job has just finished, and removed the folder
+                self.refresh()
         if not self._lease.is_alone():
             raise BlockingIOError(f"another job is writing {self.target}. Wait for it, or choose another target.")
+        self.refresh()  # it may have waited for a job that has finished since
 
     def renew(self) -> None:
         if self._lease:

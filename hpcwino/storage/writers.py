@@ -45,6 +45,11 @@ class Writer(abc.ABC):
     @abc.abstractmethod
     def write(self, box: Box, values: Array) -> None: ...
 
+    @property
+    def held_bytes(self) -> int:
+        """What a flush would spool."""
+        return 0
+
     def flush(self) -> int:
         """Hand all blocks so far to the system. Returns the spool's length."""
         return self._spool.length
@@ -110,9 +115,13 @@ class InPlaceWriter(Writer):
     def write(self, box: Box, values: Array) -> None:
         for data, at in self._runs(box, values):
             self._units.write(self._offset + at, data)
-            if self._units.held_bytes > self._room:
+            if self.held_bytes > self._room:
                 self.flush()
         self._units.release()
+
+    @property
+    def held_bytes(self) -> int:
+        return self._units.held_bytes
 
     def flush(self) -> int:
         self._spool.append((offset, 0, data) for offset, data in self._units.take_fragments())
