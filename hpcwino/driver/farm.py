@@ -1,11 +1,12 @@
 """Ranks share one job. This tells it from a task farm, where each was given another."""
 
+import contextlib
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from hpcwino.driver.ranks import Ranks
+from hpcwino.driver.ranks import Ranks, connect
 from hpcwino.storage.address import parse_address
 
 # They change neither the result nor the messages between the ranks.
@@ -21,10 +22,10 @@ def check_one_job(ranks: Ranks, arguments: Mapping[str, Any]) -> None:
     if ranks.size == 1:
         return
     own = {name: value for name, value in arguments.items() if name not in PER_RANK and value is not None}
-    leaders, leaders_folder = ranks.from_leader(lambda: (own, _working_folder()))
+    folder = ranks.everywhere(_working_folder)  # `refuse_on_all` meets the others here
+    leaders, leaders_folder = ranks.from_leader(lambda: (own, folder))
 
     def compare() -> None:
-        folder = _working_folder()
         # Another mount of one folder has another path, but the same inode.
         is_elsewhere = all(ours != theirs for ours, theirs in zip(folder, leaders_folder, strict=True))
         for name in {**leaders, **own}:
@@ -37,6 +38,16 @@ def check_one_job(ranks: Ranks, arguments: Mapping[str, Any]) -> None:
                 raise ValueError(f"rank {ranks.rank} was given {ours} as {label}, but rank 0 {theirs}. {REMEDY}")
 
     ranks.everywhere(compare)
+
+
+def refuse_on_all(error: ValueError) -> None:
+    """For a rank whose command line was refused. Others, with a better one, would wait for it in MPI's start."""
+
+    def refuse() -> None:
+        raise error
+
+    with contextlib.suppress(OSError), connect() as ranks:
+        ranks.everywhere(refuse)
 
 
 def _working_folder() -> tuple[str, int]:
