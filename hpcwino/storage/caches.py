@@ -10,7 +10,7 @@ def refresh(*paths: Path) -> None:
     for path in paths:
         # A name that is to be created is never taken from the cache, and a link to a folder is never made.
         with contextlib.suppress(OSError):
-            os.link(path.parent, path)
+            os.link(f"{path.parent}/.", path)  # with the dot, it is a folder even behind a symbolic link
 
 
 def refresh_by_listing(*paths: Path) -> None:

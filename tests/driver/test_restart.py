@@ -266,6 +266,14 @@ def test_a_link_as_target_stays_and_the_file_behind_it_is_written(exists):
     assert_same_bits(read("disk/real.h5"), BOX(X))
 
 
+def test_a_target_in_a_linked_folder():
+    Path("disk").mkdir()
+    os.symlink("disk", "scratch")
+    succeed(*JOB[:2], "scratch/out.h5", *JOB[3:])
+    assert os.listdir("disk") == ["out.h5"]
+    assert_same_bits(read("disk/out.h5"), BOX(X))
+
+
 @pytest.mark.parametrize("extra", [[], ["--overwrite"]])
 def test_a_file_that_takes_the_targets_name_during_the_run_is_kept(extra):
     with at_blocks({2: lambda: Path("out.h5").write_text("mine")}):
