@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import h5py
 import hdf5plugin  # noqa: F401
+import netCDF4
 import numpy as np
 import pytest
 from support.jobs import FAULTY, assert_same_bits, launch, noise, read, refusal, succeed, write
@@ -50,7 +51,7 @@ def logged_calls():
 
 # One launch runs all of these. With `stop`, each rank is signalled after its second block.
 JOBS = """
-import itertools, signal, sys, hpcwino, numpy
+import itertools, signal, sys, hpcwino, hpcwino.driver.attempt, numpy
 from hpcwino.operations.window_plan import WindowPlan
 jobs, stop, apply = eval(sys.argv[1]), sys.argv[2] == "stop", WindowPlan.apply
 def stopping(*arguments):
@@ -58,6 +59,7 @@ def stopping(*arguments):
         signal.raise_signal(signal.SIGUSR1)
     return apply(*arguments)
 WindowPlan.apply = stopping
+hpcwino.driver.attempt.FRAGMENT_BYTES = 2**18, 2**18  # so that fragments overflow, and are joined in several rounds
 for number, (source, options) in enumerate(jobs):
     calls = itertools.count()
     operation = hpcwino.Conv(numpy.load("w.npy")) if source == "channels" else hpcwino.Kernel("box:3")
@@ -81,6 +83,8 @@ LAYOUTS = [
     ("images", {"memory": "800K", "compress": "gzip"}),
     ("images", {"memory": "800K", "compress": "zstd", "chunks": "1,20,30"}),
     ("tiny", {"compress": "gzip"}),
+    ("records", {"memory": "500K"}),
+    ("records", {"memory": "800K", "compress": "gzip", "chunks": "1,20,50"}),
 ]
 
 
@@ -89,6 +93,10 @@ def test_each_unit_of_each_file_has_one_writer(attempts, preload):
     sources = {name: noise(*shape) for name, shape in SHAPES.items()}
     for name, x in sources.items():
         write(f"{name}.h5", x)
+    sources["records"] = sources["images"]
+    with netCDF4.Dataset("records.h5", "w") as file:  # with an unlimited axis, the index lies among the chunks
+        dimensions = [file.createDimension(*pair) for pair in (("time", None), ("y", 101), ("x", 113))]
+        file.createVariable("v", "f4", dimensions)[:] = sources["records"]
     np.save("w.npy", filters := noise(5, 2, 3, 3))
     for number, ranks in enumerate(attempts, 1):
         ending = "finish" if number == len(attempts) else "stop"
@@ -107,7 +115,7 @@ def test_each_unit_of_each_file_has_one_writer(attempts, preload):
         expected = (hpcwino.Conv(filters) if source == "channels" else BOX)(sources[source])
         assert_same_bits(read(f"{number}.out.h5"), expected.astype(options.get("out_dtype", "f4")))
         with h5py.File(f"{number}.out.h5") as file:
-            assert bool(file["data"].chunks) == ("chunks" in options or "compress" in options)
+            assert bool(file["data"].chunks) == ("chunks" in options or "compress" in options or source == "records")
             stored = file["data"].id.get_storage_size()
         assert written[str(number)].total() >= stored
         if attempts == [3] and source != "tiny":  # no phase goes through one rank
