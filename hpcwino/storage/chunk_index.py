@@ -40,9 +40,7 @@ def reserve_chunks(path: Path, layout: Layout, chunks: Array) -> Array:
         raise OSError(f"the spools do not hold each of the {counts.prod()} chunks once.")
     placeholder = np.empty(chunks[:, 1].max(), np.uint8)
     offsets = np.empty(len(chunks), np.int64)
-    # An index that can grow comes in many parts. This keeps them together, as each unit with one falls to rank 0.
-    index_bytes = 2048 + 12 * len(chunks)
-    with Reserving(path, placeholder) as stream, reopen_file(stream, meta_block_size=index_bytes) as file:
+    with Reserving(path, placeholder) as stream, reopen_file(stream) as file:
         dataset = file[layout.name].id
         for row, (number, size, mask) in enumerate(chunks):
             corner = sides * np.unravel_index(number, counts)

@@ -87,9 +87,9 @@ def create_file(path: PathLike) -> h5py.File:
     return h5py.File(path, "w", libver=LIBRARY_VERSIONS, locking=False, track_order=True, **alignment)
 
 
-def reopen_file(path: PathLike | io.RawIOBase, **options: int) -> h5py.File:
+def reopen_file(path: PathLike | io.RawIOBase) -> h5py.File:
     """A draft from `create_file`, by its path or as a stream, for adding to it."""
-    return h5py.File(path, "r+", libver=LIBRARY_VERSIONS, locking=False, **options)
+    return h5py.File(path, "r+", libver=LIBRARY_VERSIONS, locking=False)
 
 
 def mark(node: h5py.Group, kind: str) -> None:

@@ -84,7 +84,7 @@ LAYOUTS = [
     ("images", {"memory": "800K", "compress": "zstd", "chunks": "1,20,30"}),
     ("tiny", {"compress": "gzip"}),
     ("records", {"memory": "500K"}),
-    ("records", {"memory": "800K", "compress": "gzip", "chunks": "1,20,50"}),
+    ("records", {"memory": "800K", "compress": "gzip", "chunks": "1,101,113"}),
 ]
 
 
