@@ -14,6 +14,7 @@ from hpcwino.driver.assembly import Spooled, join_fragments, store_chunks
 from hpcwino.driver.checkpoints import Bookkeeper
 from hpcwino.driver.clock import Clock
 from hpcwino.driver.errors import RunFailed, describe
+from hpcwino.driver.fragments import fragment_room
 from hpcwino.driver.grid import Share
 from hpcwino.driver.job import Job
 from hpcwino.driver.loop import work_through
@@ -30,9 +31,7 @@ from hpcwino.storage.spool import sound_length
 from hpcwino.storage.workspace import LostClaim, Saved, Workspace
 from hpcwino.storage.writers import CompressingWriter, InPlaceWriter, Writer, fills_pages
 
-# For fragments of units: what the blocks leave of the memory limit, within these bounds.
-FRAGMENT_BYTES = (2**23, 2**28)
-FRAGMENT_COPIES = 4  # that exist of each while ranks exchange them
+FRAGMENT_COPIES = 4  # that exist of each fragment while ranks exchange them
 
 
 class Output(NamedTuple):
@@ -50,8 +49,7 @@ class Attempt:
         self._ledger: Ledger | None = None
         self.computed: Share = []  # by this rank
         self.counts: Counter[str] = Counter()  # of the whole job
-        spare = job.resources.memory - job.schedule.block_memory - job.schedule.cache_bytes
-        self._room = min(max(spare, FRAGMENT_BYTES[0]), FRAGMENT_BYTES[1])
+        self._room = fragment_room(job.resources.memory - job.schedule.block_memory - job.schedule.cache_bytes)
 
     def carry_out(self) -> int:
         """Returns the signal that stopped it, or 0."""

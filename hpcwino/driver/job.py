@@ -6,6 +6,7 @@ from typing import Any
 
 from hpcwino.driver.axes import resolve_axes
 from hpcwino.driver.footprint import Footprint
+from hpcwino.driver.fragments import fragment_room, spools_too_much
 from hpcwino.driver.grid import Grid, Share, share_out
 from hpcwino.driver.identity import Fingerprint, fingerprint
 from hpcwino.driver.network_sizing import fitted_to, network_extents
@@ -204,7 +205,12 @@ def _schedule(
             extents = network_extents(footprint, operation, options.memory, resources.memory)
         else:
             extents = choose_extents(footprint, resources.memory, ranks, resources.most_threads)
-        needs_chunks = footprint.is_compressed or bool(unlimited_axes(footprint.source.address, task.origins))
+        room = fragment_room(resources.memory - footprint.memory(extents) - footprint.cache_bytes(extents))
+        needs_chunks = (
+            footprint.is_compressed
+            or bool(unlimited_axes(footprint.source.address, task.origins))
+            or spools_too_much(Grid(task.shape, extents), footprint.out_dtype.itemsize, room, ranks)
+        )
         chunks = choose_chunks(replace(footprint, is_compressed=needs_chunks), extents)
     footprint = replace(footprint, task=fitted_to(task, extents))
     layout = Layout(name, task.shape, footprint.out_dtype, chunks, options.compress)

@@ -18,6 +18,8 @@ from support.jobs import FAULTY, assert_same_bits, launch, noise, read, refusal,
 
 import hpcwino
 from hpcwino.driver import checkpoints, job
+from hpcwino.driver.fragments import spools_too_much
+from hpcwino.driver.grid import Grid
 from hpcwino.storage.workspace import Workspace
 
 pytestmark = [
@@ -51,7 +53,7 @@ def logged_calls():
 
 # One launch runs all of these. With `stop`, each rank is signalled after its second block.
 JOBS = """
-import itertools, signal, sys, hpcwino, hpcwino.driver.attempt, numpy
+import itertools, signal, sys, hpcwino, hpcwino.driver.fragments, numpy
 from hpcwino.operations.window_plan import WindowPlan
 jobs, stop, apply = eval(sys.argv[1]), sys.argv[2] == "stop", WindowPlan.apply
 def stopping(*arguments):
@@ -59,7 +61,7 @@ def stopping(*arguments):
         signal.raise_signal(signal.SIGUSR1)
     return apply(*arguments)
 WindowPlan.apply = stopping
-hpcwino.driver.attempt.FRAGMENT_BYTES = 2**18, 2**18  # so that fragments overflow, and are joined in several rounds
+hpcwino.driver.fragments.ROOM_BYTES = 2**18, 2**18  # so that fragments overflow, and are joined in several rounds
 for number, (source, options) in enumerate(jobs):
     calls = itertools.count()
     operation = hpcwino.Conv(numpy.load("w.npy")) if source == "channels" else hpcwino.Kernel("box:3")
@@ -139,6 +141,13 @@ def test_each_further_rank_adds_one_file_and_few_calls(extra, preload):
         assert len(own) < 70, own
         for name in ("out.h5", "log"):
             os.remove(name)
+
+
+def test_chunks_are_chosen_only_where_much_would_be_spooled():
+    grid = Grid((256, 3001, 3003), (256, 5, 3003))  # each block has 15 MB of fragments
+    assert spools_too_much(grid, 4, room=2**23, ranks=1) and spools_too_much(grid, 4, room=2**28, ranks=600)
+    assert not spools_too_much(grid, 4, room=2**28, ranks=8)
+    assert not spools_too_much(Grid((256, 3000, 4096), (256, 4, 4096)), 4, room=2**23, ranks=600)
 
 
 def test_no_folder_gets_a_thousand_files():
