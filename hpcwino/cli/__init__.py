@@ -58,6 +58,17 @@ def complain(error: BaseException) -> None:
         time.sleep(0.5)  # a launcher may kill rank 0, before it has spoken, when another rank exits
 
 
+def _parse(parser: Parser, words: list[str]) -> argparse.Namespace:
+    try:
+        return parser.parse_args(words)
+    except ValueError as error:
+        if words[:1] == ["run"]:
+            from hpcwino.driver.farm import refuse_on_all
+
+            refuse_on_all(error)
+        raise
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     parser = Parser(prog="hpcwino", description="Fast, accurate convolution of big HDF5 datasets.")
@@ -70,7 +81,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             module.add_arguments(command)
             command.set_defaults(main=module.main)
     try:
-        arguments = parser.parse_args(words)
+        arguments = _parse(parser, words)
         status: int = arguments.main(arguments)
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush would fail too

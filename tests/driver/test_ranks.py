@@ -186,7 +186,8 @@ import os, sys
 from hpcwino.cli import main
 task = os.environ.get("PMI_RANK") or os.environ["OMPI_COMM_WORLD_RANK"]
 for command in sys.argv[1:]:
-    folder, *words = command.format(task, kind=["kernel box:3", "filters w.npy"][int(task)]).split()
+    kind, typo = [("kernel box:3", ""), ("filters w.npy", "--colonel")][int(task)]
+    folder, *words = command.format(task, kind=kind, typo=typo).split()
     os.chdir(folder)
     print(f"status {main(['run', *words])}", flush=True)
 """
@@ -202,13 +203,14 @@ def test_a_task_farm_is_refused_and_told_how_to_farm():
         "--kernel": ". in0.h5 out.h5 --kernel gaussian:1.{0}",
         "--report": ". in0.h5 out.h5 --kernel box:3 --report {0}.json",
         "nothing as --kernel": ". in0.h5 out.h5 --{kind}",
+        "--colonel": ". in0.h5 out.h5 --kernel box:3 {typo}",
         "1/out.h5 as target": "{0} ../in0.h5 out.h5 --kernel box:3",
     }
     before = sorted(Path().rglob("*"))
     outcome = launch(2, *commands.values(), program=["-c", FARM])
     assert outcome.out.count("status 2") == 2 * len(commands) and sorted(Path().rglob("*")) == before
     for name, error in zip(commands, outcome.errors, strict=True):
-        assert name in error and "HPCWINO_MPI=off" in error
+        assert name in error and ("HPCWINO_MPI=off" in error or name == "--colonel")
     assert launch(2, commands["source"], program=["-c", FARM], HPCWINO_MPI="off").out.count("status 0") == 2
     for task in (0, 1):
         assert_same_bits(read(f"out{task}.h5"), hpcwino.Kernel("box:3")(X[task]))
