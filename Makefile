@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 
-KERNEL_SOURCES := setup.py $(shell find pyx -type f -not -name '*.pyc')
+KERNEL_SOURCES := setup.py $(shell find pyx hpcwino/engine/constants.py hpcwino/engine/structs.py -type f -not -name '*.pyc')
 
 .PHONY: demo test test-slow test-slurm test-clients test-a64fx test-avx512 test-asan test-clang test-install lint clean
 
@@ -37,11 +37,11 @@ test-install:
 lint: $(VENV)/extra-test $(VENV)/extra-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint pyx/*.pyx pyx/*.pxi pyx/layers/*.pxi
+	$(BIN)/cython-lint pyx/*.pyx pyx/*/*.pxi
 	$(BIN)/mypy
 
 clean:
-	rm -rf build dist demo hpcwino/kernels/*.so $(VENV)
+	rm -rf build dist demo hpcwino/engine/*.so $(VENV)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

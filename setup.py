@@ -1,8 +1,9 @@
 """Compiles the one Cython engine for each ISA of the target CPU family, in both precisions."""
 
+import importlib
 import os
-import runpy
 import shlex
+import sys
 import sysconfig
 import tempfile
 from pathlib import Path
@@ -74,18 +75,14 @@ def write_if_changed(path: Path, text: str) -> None:
 
 def generate() -> None:
     GENERATED.mkdir(parents=True, exist_ok=True)
-    transforms = runpy.run_path("pyx/generators/transforms.py")
-    write_if_changed(GENERATED / "transforms.pxi", transforms["source"]())
-    write_if_changed(GENERATED / "specialised.pxi", transforms["specialised_source"]())
-    stencils = runpy.run_path("pyx/generators/stencils.py")
-    write_if_changed(GENERATED / "stencil_kinds.pxi", stencils["source"]())
-    write_if_changed(GENERATED / "bands.pxi", stencils["bands_source"]())
-    write_if_changed(GENERATED / "specialised_stencils.pxi", stencils["specialised_source"]())
-    write_if_changed(GENERATED / "log_table.h", runpy.run_path("pyx/generators/log_table.py")["source"]())
+    sys.path.insert(0, "pyx")
+    for generator in ("shared", "transforms", "stencils", "log_table"):
+        for name, lines in importlib.import_module(f"generators.{generator}").sources().items():
+            write_if_changed(GENERATED / name, "\n".join(lines) + "\n")
 
 
 def translate(source: Path) -> Path:
-    extension = Extension(f"hpcwino.kernels.{source.stem}", [str(source)])
+    extension = Extension(f"hpcwino.engine.{source.stem}", [str(source)])
     paths = ["pyx", str(GENERATED)]
     done = cythonize([extension], build_dir=str(GENERATED), include_path=paths, compiler_directives=DIRECTIVES)
     return Path(done[0].sources[0])
@@ -94,9 +91,9 @@ def translate(source: Path) -> Path:
 def extension_of(name: str, source: Path, flags: list[str], depends: list[Path]) -> Extension:
     """HPCWINO_BUILD_FLAGS come last, where CFLAGS come first, so that they can override the others."""
     return Extension(
-        f"hpcwino.kernels.{name}",
+        f"hpcwino.engine.{name}",
         [str(source)],
-        include_dirs=["pyx", str(GENERATED)],
+        include_dirs=["pyx/core", str(GENERATED)],
         depends=[str(path) for path in (*depends, *Path("pyx").rglob("*.h"), *GENERATED.glob("*.h"))],
         extra_compile_args=[
             *toolchain().compile_flags,

@@ -13,11 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from compiled import ROOT, compile_module
 
-from hpcwino.kernels import sectors
-from hpcwino.planning.geometry import ceil_div
-from hpcwino.planning.groups import RUN, Blocking, choose_groups, q_group_parts, share_tiles
-from hpcwino.planning.layout import Layout, layout_on
-from hpcwino.planning.machine import MACHINES
+from hpcwino.engine import sectors
+from hpcwino.engine.constants import RUN
+from hpcwino.engine.machine import MACHINES
+from hpcwino.planning.boxes import ceil_div
+from hpcwino.planning.groups import Blocking, choose_groups, q_group_parts, share_tiles
+from hpcwino.planning.placement import Placement, placement_on
 
 A64FX = MACHINES["a64fx"]
 CORES, L1_WAYS, L2_WAYS = sectors.CORES_PER_L2, 4, 14
@@ -53,7 +54,7 @@ def tags(l2: int, l1: tuple[int, ...]) -> Mode:
     return Mode((1, 2, 3), l1, (L2_WAYS - l2, l2))
 
 
-PRAGMA_WAYS = map(int, re.findall(r"L[12]=(\d+)", (ROOT / "pyx/simd/sectors.h").read_text()))
+PRAGMA_WAYS = map(int, re.findall(r"L[12]=(\d+)", (ROOT / "pyx/core/simd/sectors.h").read_text()))
 MODES = {"off": Mode(), "pragma": pragma(*PRAGMA_WAYS), "tags": tags(sectors.L2.ways[1], sectors.L1.ways)}
 
 
@@ -79,7 +80,7 @@ def rows(runs: list[tuple[int, int, int, int]], strides: tuple[int, ...], repeat
 
 
 @functools.cache
-def step_runs(layout: Layout, vectors: int, filters: int, channels: int) -> Any:
+def step_runs(placement: Placement, vectors: int, filters: int, channels: int) -> Any:
     runs = []
     vector, panel_bytes = 0, A64FX.panel_filters * ITEMSIZE
     while vector < vectors:
@@ -89,12 +90,12 @@ def step_runs(layout: Layout, vectors: int, filters: int, channels: int) -> Any:
         sums = across * A64FX.panel_filters
         for panel in range(ceil_div(filters, A64FX.panel_filters)):
             runs += [
-                (TILES, before * layout.groups.channels, across * channels, 0),
-                (FILTERS, panel * panel_bytes * layout.groups.channels, panel_bytes * channels, 0),
-                (SUMS, before * layout.padded_filters + panel * sums, sums, 1),
+                (TILES, before * placement.groups.channels, across * channels, 0),
+                (FILTERS, panel * panel_bytes * placement.groups.channels, panel_bytes * channels, 0),
+                (SUMS, before * placement.padded_filters + panel * sums, sums, 1),
             ]
         vector += width
-    blocks = (layout.filter_block, layout.tile_block, layout.sum_block)
+    blocks = (placement.filter_block, placement.tile_block, placement.sum_block)
     return rows(runs, tuple(block * ITEMSIZE // POINTS for block in blocks), POINTS)
 
 
@@ -115,11 +116,11 @@ def placed_turns(problem: Problem, blocking: Blocking, core: int) -> Iterator[Tu
     if blocking == "auto":
         p_groups = ceil_div(problem.filters, groups.filters)
         groups = groups._replace(tiles=share_tiles(problem.tiles, groups.tiles, A64FX.lanes(ITEMSIZE), p_groups, CORES))
-    layout = layout_on(A64FX, *sizes, groups)
+    placement = placement_on(A64FX, *sizes, groups)
     q_groups = ceil_div(problem.tiles, groups.tiles)
-    parts = q_group_parts(q_groups, layout.p_groups, CORES)
+    parts = q_group_parts(q_groups, placement.p_groups, CORES)
     own_sums = area(4 + 2 * core)
-    steps = list(layout.steps(groups.tiles))
+    steps = list(placement.accumulations(groups.tiles))
     for task in range(core * parts * q_groups // CORES, (core + 1) * parts * q_groups // CORES):
         part, q = divmod(task, q_groups)
         # A shared Q group is transformed once, into the scratch of the core of its number.
@@ -129,28 +130,28 @@ def placed_turns(problem: Problem, blocking: Blocking, core: int) -> Iterator[Tu
         channels = [min(groups.channels, problem.channels - c) for c in range(0, problem.channels, groups.channels)]
         for c, count in enumerate(channels if part == 0 else ()):
             source = INPUT_AREA + (q * problem.channels + c * groups.channels) * image
-            target = own_tiles + c * layout.tile_block * ITEMSIZE
-            yield Turn(transform_runs(tiles, count, layout.tile_block, False), (source, target, 0))
-        for p in range(part * layout.p_groups // parts, (part + 1) * layout.p_groups // parts):
+            target = own_tiles + c * placement.tile_block * ITEMSIZE
+            yield Turn(transform_runs(tiles, count, placement.tile_block, False), (source, target, 0))
+        for p in range(part * placement.p_groups // parts, (part + 1) * placement.p_groups // parts):
             filters = min(groups.filters, problem.filters - p * groups.filters)
             for c, step in enumerate(steps[p * len(channels) : (p + 1) * len(channels)]):
                 bases = (FILTER_AREA + step.filter_offset * ITEMSIZE, own_tiles + step.tile_offset * ITEMSIZE)
-                runs = step_runs(layout, ceil_div(tiles, layout.lanes), filters, channels[c])
-                yield from summing_turns(runs, bases, own_sums, layout, c)
+                runs = step_runs(placement, ceil_div(tiles, placement.lanes), filters, channels[c])
+                yield from summing_turns(runs, bases, own_sums, placement, c)
             target = OUTPUT_AREA + (q * problem.filters + p * groups.filters) * image
-            yield Turn(transform_runs(tiles, filters, layout.sum_block, True), (target, own_sums, 0))
+            yield Turn(transform_runs(tiles, filters, placement.sum_block, True), (target, own_sums, 0))
 
 
-def summing_turns(runs: Any, bases: tuple[int, int], sums: int, layout: Layout, c: int) -> Iterator[Turn]:
+def summing_turns(runs: Any, bases: tuple[int, int], sums: int, placement: Placement, c: int) -> Iterator[Turn]:
     """Later runs of channels are summed in a second block of O', which is added to the first at their end."""
-    first = c * layout.groups.channels
-    stop = min(first + layout.groups.channels, layout.channels)
-    ends_run = stop == layout.channels or stop // RUN > first // RUN
-    is_whole = first % RUN == 0 and (stop % RUN == 0 or stop == layout.channels)
+    first = c * placement.groups.channels
+    stop = min(first + placement.groups.channels, placement.channels)
+    ends_run = stop == placement.channels or stop // RUN > first // RUN
+    is_whole = first % RUN == 0 and (stop % RUN == 0 or stop == placement.channels)
     if stop <= RUN or is_whole:
         yield Turn(runs, (*bases, sums), True)
         return
-    yield Turn(runs, (*bases, sums + layout.sum_block * ITEMSIZE), True)
+    yield Turn(runs, (*bases, sums + placement.sum_block * ITEMSIZE), True)
     if ends_run:
         yield Turn(runs[runs[:, 0] == SUMS], (*bases, sums), True)
 

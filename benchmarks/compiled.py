@@ -8,7 +8,7 @@ from typing import Any
 
 from setuptools import Distribution
 
-from hpcwino.kernels import current_isa
+from hpcwino.engine import current_isa
 
 ROOT = Path(__file__).resolve().parents[1]
 

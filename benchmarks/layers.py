@@ -14,8 +14,8 @@ import peers
 import shapes
 
 from hpcwino import Conv
-from hpcwino.kernels import current_isa
-from hpcwino.planning.peaks import fma_peak
+from hpcwino.engine import current_isa
+from hpcwino.engine.peaks import fma_peak
 
 PEERS = ("PyTorch", "ONNX Runtime", "OpenVINO", "ncnn")
 # Against the best peer of each layer.

@@ -11,7 +11,7 @@ import numpy as np
 from compiled import compile_module
 
 import hpcwino
-from hpcwino.kernels import current_isa, load_engine
+from hpcwino.engine import current_isa, load_engine
 
 TARGETS = {"float32": 2.0, "float64": 1.5}  # times np.log, on AVX-512
 CALLS = 50

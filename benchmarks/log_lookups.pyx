@@ -1,6 +1,7 @@
 """The engine's logarithm with another lookup. VARIANT 0: two tables in memory; 1: one combined table."""
 
-include "simd.pxi"
+include "shared.pxi"
+include "core/simd.pxi"
 
 cdef extern from "simd/entries.h":
     """
@@ -30,8 +31,8 @@ cdef extern from "simd/entries.h":
     real separate_tables[2][16]
     bint BUILT_IN_REGISTERS
 
-include "arrays.pxi"
-include "log.pxi"
+include "core/arrays.pxi"
+include "elementwise/log.pxi"
 
 engine_uses_registers = BUILT_IN_REGISTERS
 cdef int entry, half

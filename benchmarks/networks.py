@@ -18,7 +18,7 @@ import numpy as np
 import peers
 
 from hpcwino import Network
-from hpcwino.kernels import current_isa
+from hpcwino.engine import current_isa
 
 MODELS = runpy.run_path(str(Path(__file__).parents[1] / "tests/support/torch_models.py"))
 UNet = MODELS["UNet"]

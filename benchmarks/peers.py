@@ -14,7 +14,7 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 from shapes import Shape
 
-from hpcwino.planning.machine import this_machine
+from hpcwino.engine.machine import this_machine
 
 Call = Callable[[], object]
 

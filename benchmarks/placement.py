@@ -4,7 +4,7 @@ One thread sums the element-wise products of K tiles and N filters over M channe
 """
 
 import argparse
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,8 @@ from compiled import compile_module
 from timing import race
 
 import hpcwino
-from hpcwino.kernels import current_isa
+from hpcwino.algorithms.weights import Weights
+from hpcwino.engine import current_isa
 from hpcwino.operations.accumulate import ProductPlan
 
 RULES = {"square rule": "square", "default rule": "auto"}
@@ -21,9 +22,8 @@ RULES = {"square rule": "square", "default rule": "auto"}
 def with_filters_in_place(tiles: Any, filters: Any, out: Any, blocking: str) -> Any:
     """As in a convolution, which places its filters once and its tiles on every call."""
     plan = ProductPlan((len(tiles), *filters.shape), tiles.dtype, blocking, 1)
-    plan.filters = filters.reshape(*filters.shape[:2], -1)
-    plan._operands = cache(plan._operands)
-    print(f"{blocking}: {plan.layout.groups}")
+    plan = plan.bind(Weights(filters, None, 1, tiles.dtype))
+    print(f"{blocking}: {plan.placement.groups}")
     return partial(plan.apply, tiles, (range(8), range(8)), out)
 
 

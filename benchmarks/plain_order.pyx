@@ -1,7 +1,8 @@
 """The sum of element-wise products in plain loop order, vectorised over the points of a tile."""
 
-include "simd.pxi"
-include "arrays.pxi"
+include "shared.pxi"
+include "core/simd.pxi"
+include "core/arrays.pxi"
 
 cdef enum:
     POINTS = 64

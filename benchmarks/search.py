@@ -13,10 +13,10 @@ import numpy as np
 import shapes
 
 from hpcwino import Conv
-from hpcwino.operations.winograd_plan import WinogradPlan
-from hpcwino.planning import algorithm, guard
+from hpcwino.algorithms.winograd import WinogradPlan
+from hpcwino.engine.machine import this_machine
+from hpcwino.planning import costs, guard
 from hpcwino.planning.groups import Groups
-from hpcwino.planning.machine import this_machine
 
 TILES_TRIED = 5
 
@@ -26,22 +26,25 @@ def search(shape: shapes.Shape) -> float:
     x, filters, bias = shape.arrays()
     conv, machine = Conv(filters, bias, threads=1, **shape.options), this_machine()
     default, out = conv.plan(x.shape, x.dtype), conv(x)
-    setting, forms = conv._setting(x.shape, x.dtype, machine, conv._options["padding"]), default._forms
+    problem, weights = default.problem, default.weights
     whole = tuple(map(range, out.shape[2:]))
 
     def call_of(plan):
         return lambda: plan.apply(x, whole, out)
 
+    def plan_of(tile, groups):
+        return WinogradPlan(problem._replace(blocking=groups), tile).bind(weights)
+
     def fastest(choices: list[tuple]) -> tuple:
-        calls = (call_of(WinogradPlan(setting, tile, groups, forms, None)) for tile, groups in choices)
+        calls = (call_of(plan_of(tile, groups)) for tile, groups in choices)
         seconds = [timing.race({"plan": call}, rounds=1)["plan"] for call in calls]
         return choices[int(np.argmin(seconds))]
 
-    layer = setting.layer
-    tiles = algorithm.tiles_worth_trying(layer, machine)
-    safe = [tile for tile in tiles if guard.first_safe_tile([tile], forms.profile, forced=False)]
+    layer = problem.layer
+    tiles = costs.tiles_worth_trying(layer, machine)
+    safe = [tile for tile in tiles if guard.first_safe_tile([tile], weights.profile, forced=False)]
     tile, _ = fastest([(tile, "auto") for tile in safe[:TILES_TRIED]])
-    groups = WinogradPlan(setting, tile, "auto", forms, None).layout.groups
+    groups = plan_of(tile, "auto").placement.groups
     panel = machine.panel_vectors * machine.lanes(layer.itemsize)
     sizes = {
         "tiles": [panel * count for count in (1, 2, 3, 4, 6, 8, 12)],
@@ -52,9 +55,9 @@ def search(shape: shapes.Shape) -> float:
         _, groups = fastest([(tile, groups._replace(**{name: n})) for n in {*sizes[name], getattr(groups, name)}])
 
     direct = Conv(filters, bias, threads=1, algorithm="direct", **shape.options).plan(x.shape, x.dtype)
-    plans = {"default": default, "found/winograd": WinogradPlan(setting, tile, groups, forms, None)}
+    plans = {"default": default, "found/winograd": plan_of(tile, groups)}
     times = timing.race({name: call_of(plan) for name, plan in (plans | {"found/direct": direct}).items()}, rounds=5)
-    described = [f"{plan.facts()['tile']}, {tuple(plan.layout.groups)}" for plan in plans.values()]
+    described = [f"{plan.facts()['tile']}, {tuple(plan.placement.groups)}" for plan in plans.values()]
     print(f"| {shape} | {' | '.join(described)} | {times['default'] / times['found']:.2f} |", flush=True)
     return times["found"] / times["default"]
 

@@ -15,8 +15,8 @@ import numpy as np
 from mpi4py import MPI
 
 import hpcwino
-from hpcwino.kernels import STARTING_CORES, current_isa
-from hpcwino.kernels.sectors import use_sectors
+from hpcwino.engine import STARTING_CORES, current_isa
+from hpcwino.engine.sectors import use_sectors
 
 WORLD = MPI.COMM_WORLD
 PROMISE = {np.float32: 3e-4, np.float64: 1e-12}

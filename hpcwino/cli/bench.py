@@ -4,10 +4,10 @@ import argparse
 import json
 
 from hpcwino.driver.launcher import announced_rank
-from hpcwino.kernels import current_isa
+from hpcwino.engine import current_isa
+from hpcwino.engine.cores import default_threads
+from hpcwino.engine.peaks import memory_bandwidth
 from hpcwino.operations.arguments import thread_count
-from hpcwino.planning.machine import default_threads
-from hpcwino.planning.peaks import memory_bandwidth
 from hpcwino.scaling.kernel_speed import measure_speeds
 
 

@@ -6,8 +6,9 @@ import json
 from hpcwino.driver.launcher import announced_rank
 from hpcwino.driver.ranks import library_name
 from hpcwino.driver.report import versions
-from hpcwino.kernels import available_isas, sectors
-from hpcwino.planning.machine import KIB, default_threads, this_machine, usable_cores
+from hpcwino.engine import available_isas, sectors
+from hpcwino.engine.cores import default_threads, usable_cores
+from hpcwino.engine.machine import KIB, this_machine
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

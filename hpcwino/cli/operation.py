@@ -12,7 +12,8 @@ from hpcwino.operations.conv import Conv
 from hpcwino.operations.kernel import Kernel
 from hpcwino.operations.named import Name, is_kernel_name
 from hpcwino.operations.network import Network
-from hpcwino.operations.protocol import Array, Operation
+from hpcwino.operations.protocol import Operation
+from hpcwino.planning.boxes import Array
 from hpcwino.storage.address import parse_address
 from hpcwino.storage.bank import Bank, is_bank, read_bank
 from hpcwino.storage.weights import read_array

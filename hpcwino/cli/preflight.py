@@ -14,7 +14,7 @@ from hpcwino.driver.run import prepared
 from hpcwino.driver.target import check_not_input
 from hpcwino.operations.conv import Conv
 from hpcwino.operations.kernel import Kernel
-from hpcwino.operations.post import parse_steps
+from hpcwino.planning.steps import parse_steps
 from hpcwino.scaling.site import Site
 from hpcwino.storage.address import Address, parse_address
 

@@ -14,11 +14,11 @@ from pathlib import Path
 import numpy as np
 
 from hpcwino.driver.ranks import Ranks
+from hpcwino.planning.boxes import Array
 from hpcwino.storage import spool
-from hpcwino.storage.boxes import Array
 from hpcwino.storage.chunk_index import header_units, reserve_chunks
 from hpcwino.storage.files import UNIT
-from hpcwino.storage.result import Layout
+from hpcwino.storage.result import DatasetLayout
 from hpcwino.storage.shared_file import Piece, SharedFile, UnitWriter
 
 ADDRESS, SIZE, MASK = range(3)  # columns of a spool's records
@@ -55,7 +55,7 @@ def join_fragments(ranks: Ranks, result: SharedFile, values: range, spooled: Spo
 
 
 def store_chunks(
-    ranks: Ranks, empty: SharedFile, draft: Path, layout: Layout, spooled: Spooled, goes_on: Callable[[], bool]
+    ranks: Ranks, empty: SharedFile, draft: Path, layout: DatasetLayout, spooled: Spooled, goes_on: Callable[[], bool]
 ) -> SharedFile | None:
     """Fill a copy of a compressed result, as HDF5's chunk index does not survive a kill. None after a stop."""
     tables = ranks.exchange({0: spooled.rows[:, : MASK + 1]})

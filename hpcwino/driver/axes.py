@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
-from hpcwino.operations.protocol import Array, Shape
+from hpcwino.planning.boxes import Array, Shape
 from hpcwino.storage.labels import Labels
 
 T = TypeVar("T")

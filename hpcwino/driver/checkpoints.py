@@ -10,7 +10,7 @@ from concurrent.futures import Future
 from hpcwino.driver.clock import Clock
 from hpcwino.driver.helper import Helper
 from hpcwino.driver.ranks import Ranks
-from hpcwino.storage.boxes import Array, Box
+from hpcwino.planning.boxes import Array, Box
 from hpcwino.storage.ledger import Checkpoint, Ledger
 from hpcwino.storage.writers import Writer
 

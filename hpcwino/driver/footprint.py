@@ -8,8 +8,8 @@ import numpy as np
 
 from hpcwino.driver.grid import Grid, Tally
 from hpcwino.driver.task import Task
-from hpcwino.operations.protocol import Shape
-from hpcwino.storage.boxes import round_up, run_values
+from hpcwino.planning.boxes import Shape, round_up
+from hpcwino.storage.boxes import run_values
 from hpcwino.storage.reader import reading_bytes
 from hpcwino.storage.source import Source
 

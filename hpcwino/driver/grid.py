@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
-from hpcwino.operations.protocol import Shape
+from hpcwino.planning.boxes import Shape
 
 Box = tuple[range, ...]
 Share = list[range]  # of block numbers

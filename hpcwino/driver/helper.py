@@ -4,7 +4,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from hpcwino.planning.machine import use_all_cores
+from hpcwino.engine.cores import use_all_cores
 
 T = TypeVar("T")
 

@@ -9,8 +9,8 @@ import numpy as np
 from hpcwino.driver.options import Options
 from hpcwino.driver.task import Task
 from hpcwino.operations.lines import OuterProduct
-from hpcwino.operations.protocol import Array, Recipe, Shape
-from hpcwino.storage.boxes import shape_of
+from hpcwino.operations.protocol import Recipe
+from hpcwino.planning.boxes import Array, Shape, shape_of
 from hpcwino.storage.parts import Stored
 from hpcwino.storage.source import Source, Stamp
 from hpcwino.version import VERSION

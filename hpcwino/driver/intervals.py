@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hpcwino.operations.post import IN_NUMPY, Step
-from hpcwino.operations.protocol import Array
+from hpcwino.planning.boxes import Array
+from hpcwino.planning.steps import IN_NUMPY, Step
 
 STEP_ULPS = 4  # the log's 2, and the rounding of a step's constant
 

@@ -17,13 +17,14 @@ from hpcwino.driver.sizing import check_memory, choose_chunks, choose_extents
 from hpcwino.driver.target import Found, check_not_input, inspect
 from hpcwino.driver.task import Task
 from hpcwino.driver.units import counted, format_bytes
-from hpcwino.kernels.sectors import OFF, Sectors
-from hpcwino.operations.precision import compute_dtype
-from hpcwino.operations.protocol import Operation, Shape
+from hpcwino.engine.sectors import OFF, Sectors
+from hpcwino.operations.protocol import Operation
+from hpcwino.planning.boxes import Shape
+from hpcwino.planning.precision import compute_dtype
 from hpcwino.storage.address import Address
 from hpcwino.storage.files import check_folder
 from hpcwino.storage.ledger import remaining
-from hpcwino.storage.result import MAX_CHUNK_BYTES, Layout, check_names, check_type, unlimited_axes
+from hpcwino.storage.result import MAX_CHUNK_BYTES, DatasetLayout, check_names, check_type, unlimited_axes
 from hpcwino.storage.source import Source, Stamp
 from hpcwino.storage.workspace import Workspace
 from hpcwino.version import VERSION
@@ -38,7 +39,7 @@ LLIO_MAX_NODES, LLIO_MAX_RANKS = 7000, 28000
 class Schedule:
     """What rank 0 decides."""
 
-    layout: Layout
+    layout: DatasetLayout
     grid: Grid
     remaining: list[range]
     found: Found
@@ -213,7 +214,7 @@ def _schedule(
         )
         chunks = choose_chunks(replace(footprint, is_compressed=needs_chunks), extents)
     footprint = replace(footprint, task=fitted_to(task, extents))
-    layout = Layout(name, task.shape, footprint.out_dtype, chunks, options.compress)
+    layout = DatasetLayout(name, task.shape, footprint.out_dtype, chunks, options.compress)
     if layout.chunk_bytes > MAX_CHUNK_BYTES:
         raise ValueError(f"--chunks gives chunks of {format_bytes(layout.chunk_bytes)}; the limit is 4 GiB.")
     if not found.finished:

@@ -10,8 +10,8 @@ from hpcwino.driver.checkpoints import Bookkeeper, Checkpointer
 from hpcwino.driver.clock import Clock
 from hpcwino.driver.helper import Helper
 from hpcwino.driver.job import Job
-from hpcwino.operations.protocol import Array
-from hpcwino.storage.boxes import Buffer, shape_of
+from hpcwino.engine.scratch import Buffer
+from hpcwino.planning.boxes import Array, shape_of
 from hpcwino.storage.reader import Reader
 from hpcwino.storage.result import leaves_range
 from hpcwino.storage.writers import Writer

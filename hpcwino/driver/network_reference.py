@@ -11,7 +11,8 @@ from hpcwino.operations.network import Network
 from hpcwino.operations.network.arrays import block_extents, blocks_over
 from hpcwino.operations.network.layers import cut, extents_of
 from hpcwino.operations.network.patches import PatchPlan
-from hpcwino.operations.protocol import Array, Recipe, Region, Shape
+from hpcwino.operations.protocol import Recipe
+from hpcwino.planning.boxes import Array, Region, Shape
 
 ERROR_BOUNDS = {"float32": 1e-4, "float64": 1e-10}  # times the largest output so far
 OUTPUT_VALUES = 2**22

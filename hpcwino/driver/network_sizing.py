@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, cast
 from hpcwino.driver.footprint import Footprint
 from hpcwino.driver.sizing import choose_extents, largest_block
 from hpcwino.driver.task import Task
-from hpcwino.operations.precision import compute_dtype
-from hpcwino.operations.protocol import Operation, Shape
-from hpcwino.storage.boxes import round_up
+from hpcwino.operations.protocol import Operation
+from hpcwino.planning.boxes import Shape, round_up
+from hpcwino.planning.precision import compute_dtype
 
 if TYPE_CHECKING:
     from hpcwino.operations.network.plan import NetworkPlan

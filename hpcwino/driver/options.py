@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from hpcwino.driver.units import parse_bytes
-from hpcwino.kernels.sectors import SECTOR_MODES
+from hpcwino.engine.machine import MACHINES, Machine
+from hpcwino.engine.sectors import SECTOR_MODES
 from hpcwino.operations.arguments import MAX_THREADS
-from hpcwino.planning.machine import MACHINES, Machine
 from hpcwino.storage.address import absolute_name
 from hpcwino.storage.packing import Nodata
 from hpcwino.storage.result import COMPRESSIONS

@@ -9,8 +9,7 @@ import numpy as np
 
 from hpcwino.driver.axes import Axes
 from hpcwino.driver.finished import Finished
-from hpcwino.operations.protocol import Array
-from hpcwino.storage.boxes import pieces, shape_of
+from hpcwino.planning.boxes import Array, pieces, shape_of
 from hpcwino.storage.reader import Reader
 from hpcwino.storage.source import Source
 

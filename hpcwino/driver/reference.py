@@ -12,8 +12,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from hpcwino.driver.intervals import Interval
 from hpcwino.driver.network_reference import NetworkReference
 from hpcwino.operations.lines import OuterProduct, factorise
-from hpcwino.operations.protocol import Array, Recipe, Region, Shape
-from hpcwino.storage.boxes import pieces, slices, whole
+from hpcwino.operations.protocol import Recipe
+from hpcwino.planning.boxes import Array, Region, Shape, pieces, slices, whole
 
 ERROR_BOUNDS = {"float32": 3e-4, "float64": 1e-12}  # times the sum of the terms' sizes
 WINDOW_VALUES = 2**21

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from hpcwino.algorithms.plan import Counts, Work
 from hpcwino.driver.clock import PHASES, Clock
 from hpcwino.driver.grid import Grid, Tally
 from hpcwino.driver.job import Job
 from hpcwino.driver.ranks import Ranks
 from hpcwino.driver.resources import peak_resident_bytes
-from hpcwino.operations.protocol import Counts, Work
 from hpcwino.storage.files import check_folder, library_versions
 from hpcwino.storage.workspace import Workspace
 from hpcwino.version import VERSION

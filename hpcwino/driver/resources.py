@@ -9,10 +9,10 @@ from pathlib import Path
 
 from hpcwino.driver.ranks import Ranks
 from hpcwino.driver.units import counted
-from hpcwino.kernels import STARTING_CORES
-from hpcwino.kernels.sectors import CORES_PER_L2
-from hpcwino.planning.cgroups import cpu_quota, memory_limit, system_text
-from hpcwino.planning.machine import default_threads
+from hpcwino.engine import STARTING_CORES
+from hpcwino.engine.cgroups import cpu_quota, memory_limit, system_text
+from hpcwino.engine.cores import default_threads
+from hpcwino.engine.sectors import CORES_PER_L2
 
 PROGRAM_BYTES = 150 * 10**6  # Python, NumPy, HDF5 and MPI, on top of the limit
 MAX_DEFAULT_BYTES = 4 * 2**30

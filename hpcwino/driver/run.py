@@ -18,7 +18,7 @@ from hpcwino.driver.resources import as_on_a64fx, survey
 from hpcwino.driver.signals import StopRequest
 from hpcwino.driver.summary import log_warning, plan_text, stop_text, summary_text
 from hpcwino.driver.target import is_left_over
-from hpcwino.kernels.sectors import use_sectors
+from hpcwino.engine.sectors import use_sectors
 from hpcwino.operations.network import Network
 from hpcwino.operations.protocol import Operation
 from hpcwino.storage.address import Address, parse_address

@@ -7,11 +7,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from hpcwino.driver.axes import Axes
-from hpcwino.driver.grid import Box, Grid
+from hpcwino.driver.grid import Grid
 from hpcwino.driver.verify_costs import Costs
-from hpcwino.operations.protocol import Shape
-from hpcwino.planning.pieces import pieces_of
-from hpcwino.storage.boxes import whole
+from hpcwino.planning.boxes import Box, Shape, cut, whole
 
 SAMPLES = 250  # a few on corners, and a third each of the rest on seams, on edges and anywhere
 FEWEST_SAMPLES = 3
@@ -28,14 +26,19 @@ def select(grid: Grid, axes: Axes, costs: Costs, budget: float, seed: int, *, al
     """Boxes of all channels, which take about `budget` seconds to check."""
     extents, seconds = _cover(grid.shape, axes, costs)
     if seconds <= budget:
-        return Selection(pieces_of(whole(grid.shape), extents), "every value", extents)
+        return Selection(cut(whole(grid.shape), extents), "every value", extents)
     smallest = _smallest(grid.shape, axes, side=2)
     count = max(FEWEST_SAMPLES, min(SAMPLES, int(budget / costs.seconds(smallest) / 2)))
     sides = _grown(smallest, grid.shape, axes, costs, budget / count)
     samples = _samples(grid, axes, count, sides, random.Random(seed))
     slabs = {axis: _cover((*grid.shape[:axis], 2, *grid.shape[axis + 1 :]), axes, costs) for axis in axes.space}
     if all_seams or sum(grid.counts[axis] * seconds for axis, (_, seconds) in slabs.items()) <= budget / 2:
-        seams = (piece for axis in axes.space for box in _seams(grid, axis) for piece in pieces_of(box, slabs[axis][0]))
+        seams = (
+            piece
+            for axis in axes.space
+            for box in _seams(grid, axis)
+            for piece in cut(box, slabs[axis][0], from_corner=True)
+        )
         return Selection(itertools.chain(seams, samples), "every seam and edge, and samples between them", sides)
     return Selection(samples, "samples of the seams, the edges and the rest", sides)
 

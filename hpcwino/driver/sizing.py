@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from hpcwino.driver.footprint import Footprint
 from hpcwino.driver.grid import Grid, share_out
 from hpcwino.driver.units import format_bytes, format_shape
-from hpcwino.operations.protocol import Shape
-from hpcwino.storage.boxes import PAGE, round_up, run_values
+from hpcwino.engine.scratch import PAGE
+from hpcwino.planning.boxes import Shape, round_up
+from hpcwino.storage.boxes import run_values
 from hpcwino.storage.files import UNIT
 
 GOOD_BYTES = 2**27  # of a block's input and output, per thread, since they all meet at its end

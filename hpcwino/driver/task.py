@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from hpcwino.algorithms.plan import Work
 from hpcwino.driver.axes import Axes
-from hpcwino.driver.grid import Box, Grid, Tally
-from hpcwino.operations.protocol import Array, Plan, Shape, Work
-from hpcwino.storage.boxes import overlap, shape_of, whole
+from hpcwino.driver.grid import Grid, Tally
+from hpcwino.operations.protocol import Plan
+from hpcwino.planning.boxes import Array, Box, Shape, overlap, shape_of, whole
 from hpcwino.storage.metadata import Origin
 from hpcwino.storage.reader import Reader
 

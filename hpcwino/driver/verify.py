@@ -10,14 +10,14 @@ import numpy as np
 
 from hpcwino.driver.axes import Axes
 from hpcwino.driver.finished import Finished
-from hpcwino.driver.grid import Box, Grid
+from hpcwino.driver.grid import Grid
 from hpcwino.driver.intervals import Interval, through_steps
 from hpcwino.driver.reference import REFERENCES, runs
 from hpcwino.driver.sampling import select
 from hpcwino.driver.verify_costs import Costs, cache_bytes
-from hpcwino.operations.post import parse_steps
-from hpcwino.operations.protocol import Array, Recipe
-from hpcwino.storage.boxes import shape_of
+from hpcwino.operations.protocol import Recipe
+from hpcwino.planning.boxes import Array, Box, shape_of
+from hpcwino.planning.steps import parse_steps
 from hpcwino.storage.reader import Reader
 from hpcwino.storage.result import read_weights
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from hpcwino.driver.finished import Finished
 from hpcwino.driver.reference import Reference
-from hpcwino.operations.protocol import Shape
+from hpcwino.planning.boxes import Shape
 from hpcwino.storage.boxes import run_values
 from hpcwino.storage.reader import SIEVE_BYTES
 from hpcwino.storage.source import Source

@@ -1,23 +1,24 @@
-"""The placement for any sum of element-wise matrix products, on Winograd's layout and kernel."""
+"""The placement for any sum of element-wise matrix products, on Winograd's placement and kernel."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hpcwino.algorithms.plan import Problem
+from hpcwino.algorithms.weights import Weights, place_filters
+from hpcwino.algorithms.winograd import TiledPlan
+from hpcwino.engine.machine import this_machine
+from hpcwino.engine.threads import ThreadLimit
 from hpcwino.operations import arguments
-from hpcwino.operations.filter_forms import place_filters
-from hpcwino.operations.precision import compute_dtype
-from hpcwino.operations.protocol import Array
-from hpcwino.operations.threads import ThreadLimit
-from hpcwino.operations.window_plan import Setting
-from hpcwino.operations.winograd_plan import TiledPlan
-from hpcwino.planning.geometry import Axis, Layer
+from hpcwino.planning.boxes import Array
 from hpcwino.planning.groups import Blocking
 from hpcwino.planning.guard import Guard
-from hpcwino.planning.machine import this_machine
+from hpcwino.planning.precision import compute_dtype
 from hpcwino.planning.transforms import copy_of
+from hpcwino.planning.windows import ConvShape, Window
 
 # Points go through the engine as tiles of these rows and columns, which its transforms only copy.
 TILE_SHAPES = ((8, 8), (4, 8), (1, 8), (1, 4), (1, 1))
@@ -26,23 +27,21 @@ TILE_SHAPES = ((8, 8), (4, 8), (1, 8), (1, 4), (1, 1))
 class ProductPlan(TiledPlan):
     """For a few points of every matrix."""
 
-    filters: Array  # (N, M, points), set before each `apply`
-
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any], blocking: Blocking, threads: int | None) -> None:
         count, filters, channels, rows, columns = shape
-        layer = Layer(count, 1, channels, filters, (Axis(), Axis(rows), Axis(columns)), dtype.itemsize)
+        layer = ConvShape(count, 1, channels, filters, (Window(), Window(rows), Window(columns)), dtype.itemsize)
         tile = (copy_of(1), copy_of(rows), copy_of(columns))
-        super().__init__(Setting(ThreadLimit(threads), layer, 2, dtype, this_machine(), ()), tile, blocking)
+        super().__init__(Problem(ThreadLimit(threads), layer, 2, dtype, this_machine(), blocking=blocking), tile)
 
-    def _operands(self) -> tuple[Any, ...]:
-        weights = np.ascontiguousarray(self.filters, self.dtype)[None]
+    def _operands(self) -> Sequence[Array | None]:
         matrices = [transform.points for transform in self.tile]
-        placed = place_filters(self.engine, weights, matrices, self.layout, self._thread_limit.threads)
+        given = self.engine, self.weights.values, matrices, self.placement, self._thread_limit.threads
+        placed = self.weights.form("placed", lambda: place_filters(*given))
         zeros = np.zeros(max(self.layer.filters, 2 * self.layer.channels), self.dtype)
-        return placed, zeros, zeros, Guard(zeros)  # with no guard, there is no direct sum, bias or share
+        return placed, None, zeros, *Guard(zeros)  # with no guard, there is no direct sum
 
     def _weight_bytes(self) -> int:
-        return 2 * self.layout.filter_values * self.layer.itemsize
+        return 2 * self.placement.filter_values * self.layer.itemsize
 
 
 def accumulate(tiles: ArrayLike, filters: ArrayLike, *, blocking: Any = "auto", threads: int | None = None) -> Array:
@@ -70,8 +69,7 @@ def accumulate(tiles: ArrayLike, filters: ArrayLike, *, blocking: Any = "auto", 
         plan = ProductPlan((count, len(filters), channels, rows, columns), dtype, blocking, threads)
         while points - first >= size:
             part = np.s_[:, :, first : first + size]
-            plan.filters = filters[part]
             x, y = (array[part].reshape(count, -1, rows, columns) for array in (tiles, out))
-            plan.apply(x, (range(rows), range(columns)), y)
+            plan.bind(Weights(filters[part], None, 1, dtype)).apply(x, (range(rows), range(columns)), y)
             first += size
     return out.reshape(count, len(filters), *matrix)

@@ -7,13 +7,12 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hpcwino.operations.precision import compute_dtype
-from hpcwino.operations.protocol import Array
-from hpcwino.planning.geometry import BOUNDARIES
+from hpcwino.planning.boxes import Array
 from hpcwino.planning.groups import Blocking, Groups
+from hpcwino.planning.precision import compute_dtype
+from hpcwino.planning.windows import BOUNDARIES, Padding
 
 T = TypeVar("T")
-Padding = str | tuple[tuple[int, int], ...]  # "same", or (before, after) for each axis
 
 MAX_THREADS = 1024
 MAX_STEP = 2**31  # of a stride, a dilation or a padding: their products must fit 64 bits

@@ -9,15 +9,14 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from hpcwino.kernels.transposing import copy_transposed
+from hpcwino.algorithms.plan import ConvPlan
+from hpcwino.engine.scratch import aligned_empty
+from hpcwino.engine.threads import ThreadLimit, threads_for
+from hpcwino.engine.transposing import copy_transposed
 from hpcwino.operations import arguments
-from hpcwino.operations.precision import compute_dtype
-from hpcwino.operations.protocol import Array, Plan, Shape
-from hpcwino.operations.scratch import aligned_empty
-from hpcwino.operations.threads import ThreadLimit, threads_for
-from hpcwino.operations.window_plan import PiecewisePlan
-from hpcwino.planning.geometry import round_up
-from hpcwino.planning.pieces import piece_extents, pieces_of
+from hpcwino.operations.protocol import Plan
+from hpcwino.planning.boxes import Array, Shape, cut, piece_extents, round_up
+from hpcwino.planning.precision import compute_dtype
 
 # Arrays that the kernels cannot take as they are go through copies of about this size.
 COPY_BYTES = 16 << 20
@@ -78,7 +77,7 @@ class BaseOperation(abc.ABC):
 
     def _apply_whole(self, plan: Plan, x: Array, out: Array) -> None:
         """Both arrays are (batch, channel, *space), of any stride; x is of any real type."""
-        plan = cast("PiecewisePlan", plan)
+        plan = cast("ConvPlan", plan)
         reads_in_place = x.dtype == plan.dtype and x.flags.aligned and not _channels_last(x)
         writes_in_place = out.strides[-1] == out.itemsize and out.flags.aligned
         if not reads_in_place and x.size * out.itemsize <= COPY_BYTES:
@@ -134,9 +133,9 @@ def _as_slice(indices: range) -> slice:
     return slice(indices.start, indices.stop)
 
 
-def _copied_pieces(plan: PiecewisePlan, size: int) -> Iterator[tuple[range, ...]]:
+def _copied_pieces(plan: ConvPlan, size: int) -> Iterator[tuple[range, ...]]:
     """Boxes of (batch, *space), none so thin that its halos would be most of the copy."""
     whole = (plan.output_shape[0], *plan.output_shape[2:])
     multiples = [round_up(max(16, halo), step) for halo, step in zip(plan.halos, plan.alignment, strict=True)]
     extents = piece_extents(whole, math.prod(whole) * COPY_BYTES / size, plan.halos, multiples)
-    return pieces_of(tuple(map(range, whole)), extents)
+    return cut(tuple(map(range, whole)), extents)

@@ -6,21 +6,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from hpcwino.algorithms import best_plan
+from hpcwino.algorithms.plan import ConvPlan, Problem
+from hpcwino.algorithms.weights import StoredFilters, Weights
+from hpcwino.algorithms.winograd import WinogradPlan
+from hpcwino.engine.machine import Machine, this_machine
 from hpcwino.operations import arguments
 from hpcwino.operations.base import BaseOperation, checked_dtype
-from hpcwino.operations.direct_plan import DirectPlan, PanelPlan, SweepPlan
-from hpcwino.operations.filter_forms import FilterForms
-from hpcwino.operations.post import parse_steps
-from hpcwino.operations.protocol import Array, Recipe, Shape
-from hpcwino.operations.recent import Recent
-from hpcwino.operations.window_plan import Setting, WindowPlan, space_axes
-from hpcwino.operations.winograd_plan import StoredFilters, WinogradPlan
-from hpcwino.planning.algorithm import named_tile, tiles_worth_trying, uses_sweeps
-from hpcwino.planning.geometry import Axis, Layer
-from hpcwino.planning.guard import first_safe_tile
-from hpcwino.planning.machine import Machine, this_machine
-from hpcwino.planning.sweeps import whole_sweep
+from hpcwino.operations.protocol import Recipe
+from hpcwino.planning.boxes import Array, Shape
+from hpcwino.planning.costs import named_tile
+from hpcwino.planning.recent import Recent
+from hpcwino.planning.steps import parse_steps
 from hpcwino.planning.transforms import Tile
+from hpcwino.planning.windows import ConvShape, Padding, Window, windows_over
 
 if TYPE_CHECKING:
     from hpcwino.storage.bank import Bank
@@ -36,7 +35,7 @@ class Conv(BaseOperation):
     """
 
     keeps_units = False
-    accuracy_margin = 1.0  # by which the chosen tile must be more accurate than a lone layer needs
+    in_network = False
 
     def __init__(
         self,
@@ -81,12 +80,12 @@ class Conv(BaseOperation):
             "blocking": arguments.blocking(blocking),
         }
         columns = (shape[2:], *(self._options[name] for name in ("stride", "dilation", "boundary")))
-        self._windows = tuple(Axis(1, 0, 0, *values) for values in zip(*columns, strict=True))
+        self._windows = tuple(Window(1, 0, 0, *values) for values in zip(*columns, strict=True))
         side = arguments.tile_side(algorithm)
-        self._tile = None if side is None else named_tile((Axis(),) * (3 - axes) + self._windows, side)
+        self._tile = None if side is None else named_tile((Window(),) * (3 - axes) + self._windows, side)
         self._stored: StoredFilters | None = None
-        self._forms: Recent[FilterForms] = Recent(2)
-        self._plans: Recent[WindowPlan] = Recent(16)
+        self._weights: Recent[Weights] = Recent(2)
+        self._plans: Recent[ConvPlan] = Recent(16)
 
     @property
     def filters(self) -> Array:
@@ -104,7 +103,7 @@ class Conv(BaseOperation):
     def channels(self) -> int:
         return int(self._filters.shape[1]) * self._groups
 
-    def plan(self, shape: Shape, dtype: DTypeLike = np.float32, machine: Machine | None = None) -> WindowPlan:
+    def plan(self, shape: Shape, dtype: DTypeLike = np.float32, machine: Machine | None = None) -> ConvPlan:
         """The plan for data of this shape and type. One for another `machine` can be shown, but not run."""
         key = (tuple(shape), np.dtype(dtype), machine or this_machine())
         return self._plans.get(key, lambda: self._new_plan(*key))
@@ -113,10 +112,10 @@ class Conv(BaseOperation):
         self,
         shape: Shape,
         dtype: np.dtype[Any],
-        padding: arguments.Padding,
-        like: WindowPlan | None,
+        padding: Padding,
+        like: ConvPlan | None,
         machine: Machine | None = None,
-    ) -> WindowPlan:
+    ) -> ConvPlan:
         """The plan for data with a padding of its own; by the algorithm of `like`, if that is given."""
         tiles = None if like is None else (like.tile,) if isinstance(like, WinogradPlan) else ()
         key = (shape, dtype, machine or this_machine(), padding, tiles)
@@ -134,7 +133,7 @@ class Conv(BaseOperation):
         plan = self.plan(large if like is None else like, dtype)
         facts, transformed = {"algorithm": "direct"}, None
         if isinstance(plan, WinogradPlan):
-            facts, transformed = {"algorithm": "winograd", **plan.placement}, plan.transformed_filters()
+            facts, transformed = {"algorithm": "winograd", **plan.filter_form}, plan.transformed_filters()
         write_bank(path, Bank(self.filters, self.bias, self.recipe().options, facts, transformed))
 
     @classmethod
@@ -157,33 +156,21 @@ class Conv(BaseOperation):
         shape: Shape,
         data_dtype: DTypeLike,
         machine: Machine,
-        padding: arguments.Padding | None = None,
+        padding: Padding | None = None,
         allowed_tiles: tuple[Tile, ...] | None = None,
-    ) -> WindowPlan:
-        setting = self._setting(shape, data_dtype, machine, padding or self._options["padding"])
-        layer = setting.layer
-        forms = self._forms.get(setting.dtype, lambda: self._new_forms(setting.dtype))
-        if allowed_tiles is not None:
-            tiles = list(allowed_tiles)
-        elif self._options["algorithm"] == "auto":
-            tiles = tiles_worth_trying(layer, machine)
-        else:
-            tiles = [self._tile] if self._tile and layer.taps > 1 else []
-        forced = self._tile is not None
-        if tile := tiles and first_safe_tile(tiles, forms.profile, forced, self.accuracy_margin):
-            return WinogradPlan(setting, tile, self._options["blocking"], forms, self._stored, self.accuracy_margin)
-        plan: DirectPlan
-        if uses_sweeps(layer, machine):
-            sweep = whole_sweep(layer)
-            weights = forms.weights.reshape(len(self.filters), -1).take(sweep.weights, axis=1)
-            plan = SweepPlan(setting, [sweep], weights, forms.bias)
-        else:
-            plan = PanelPlan(setting, forms)
-        plan.reason = "Winograd could not keep the accuracy promise with these filters" if tiles else ""
-        plan.has_bank = self._stored is not None
-        return plan
+    ) -> ConvPlan:
+        layer, dtype = self._layer(shape, data_dtype, padding or self._options["padding"])
+        if allowed_tiles is None and self._options["algorithm"] != "auto":
+            allowed_tiles = (self._tile,) if self._tile else ()
+        problem = Problem(self._thread_limit, layer, self.space_axes, dtype, machine, self._steps)._replace(
+            blocking=self._options["blocking"],
+            tiles=allowed_tiles,
+            is_forced=bool(self._tile),
+            in_network=self.in_network,
+        )
+        return best_plan(problem, self._weights.get(dtype, lambda: self._new_weights(dtype)))
 
-    def _setting(self, shape: Shape, data_dtype: DTypeLike, machine: Machine, padding: arguments.Padding) -> Setting:
+    def _layer(self, shape: Shape, data_dtype: DTypeLike, padding: Padding) -> tuple[ConvShape, np.dtype[Any]]:
         axes, channels = self.space_axes, self.channels
         if len(shape) not in (axes + 1, axes + 2):
             raise ValueError(
@@ -198,16 +185,18 @@ class Conv(BaseOperation):
                 f"but the filters take {channels}.{hint}"
             )
         dtype = checked_dtype(shape, data_dtype, axes)
-        layer = Layer(
+        layer = ConvShape(
             batch=shape[0] if len(shape) == axes + 2 else 1,
             groups=self._groups,
             channels=channels // self._groups,
             filters=len(self.filters) // self._groups,
-            axes=space_axes(shape[-axes:], padding, self._windows),
+            axes=windows_over(shape[-axes:], padding, self._windows),
             itemsize=dtype.itemsize,
         )
-        return Setting(self._thread_limit, layer, axes, dtype, machine, self._steps)
+        return layer, dtype
 
-    def _new_forms(self, dtype: np.dtype[Any]) -> FilterForms:
+    def _new_weights(self, dtype: np.dtype[Any]) -> Weights:
         flipped_axes = tuple(range(2, self.filters.ndim)) if self._options["flip"] else ()
-        return FilterForms(np.flip(self.filters, flipped_axes), self.bias, self._groups, dtype)
+        weights = Weights(np.flip(self.filters, flipped_axes), self.bias, self._groups, dtype)
+        weights.stored = self._stored
+        return weights

@@ -6,23 +6,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from hpcwino.algorithms import best_plan
+from hpcwino.algorithms.plan import ConvPlan, Holes, Problem
+from hpcwino.algorithms.weights import Weights
+from hpcwino.engine.machine import Machine, this_machine
 from hpcwino.operations import arguments
 from hpcwino.operations.base import BaseOperation, checked_dtype
-from hpcwino.operations.direct_plan import Holes, SweepPlan
-from hpcwino.operations.line_plan import LinePlan
 from hpcwino.operations.lines import MAX_EXPANDED_TAPS, OuterProduct, factorise, is_kept_as_lines
 from hpcwino.operations.named import Name, named_axes, named_kernel
-from hpcwino.operations.post import parse_steps
-from hpcwino.operations.precision import FLOAT64
-from hpcwino.operations.protocol import Array, Recipe, Shape
-from hpcwino.operations.recent import Recent
-from hpcwino.operations.window_plan import PiecewisePlan, Setting, space_axes
-from hpcwino.planning.geometry import Axis, Layer
-from hpcwino.planning.machine import Machine, this_machine
-from hpcwino.planning.sweeps import line_sweeps, lines_save_time, whole_sweep
-
-# A separable kernel with a larger window takes a pass over the data for each line.
-MOST_SWEPT_TAPS = 1 << 18
+from hpcwino.operations.protocol import Recipe
+from hpcwino.planning.boxes import Array, Shape
+from hpcwino.planning.precision import FLOAT64
+from hpcwino.planning.recent import Recent
+from hpcwino.planning.steps import parse_steps
+from hpcwino.planning.sweeps import lines_save_time
+from hpcwino.planning.windows import ConvShape, Window, windows_over
 
 
 class Kernel(BaseOperation):
@@ -74,7 +72,7 @@ class Kernel(BaseOperation):
                 "missing='renormalize' takes a weighted mean, so the weights must be finite, of one sign "
                 f"and not all zero, but they range from {least:g} to {most:g}."
             )
-        self._plans: Recent[PiecewisePlan] = Recent(16)
+        self._plans: Recent[ConvPlan] = Recent(16)
 
     @property
     def kernel(self) -> Array:
@@ -89,7 +87,7 @@ class Kernel(BaseOperation):
     def keeps_units(self) -> bool:
         return not self._steps and self._has_one_sign() and math.isclose(self._sum(), 1, rel_tol=1e-5)
 
-    def plan(self, shape: Shape, dtype: DTypeLike = np.float32, machine: Machine | None = None) -> PiecewisePlan:
+    def plan(self, shape: Shape, dtype: DTypeLike = np.float32, machine: Machine | None = None) -> ConvPlan:
         """The plan for data of this shape and type. One for another `machine` can be shown, but not run."""
         key = (tuple(shape), np.dtype(dtype), machine or this_machine())
         return self._plans.get(key, lambda: self._new_plan(*key))
@@ -121,7 +119,7 @@ class Kernel(BaseOperation):
         least, most = self._range()
         return (least < 0) != (most > 0) and math.isfinite(most - least)
 
-    def _new_plan(self, shape: Shape, data_dtype: DTypeLike, machine: Machine) -> PiecewisePlan:
+    def _new_plan(self, shape: Shape, data_dtype: DTypeLike, machine: Machine) -> ConvPlan:
         axes, taps, flip = self.space_axes, self._taps, self._options["flip"]
         if len(shape) < axes:
             raise ValueError(f"the data has the shape {shape}, but the kernel of shape {taps} has more axes.")
@@ -131,22 +129,13 @@ class Kernel(BaseOperation):
         padding = self._options["padding"]
         if padding == "same":
             padding = tuple((tap, size - 1 - tap) for tap, size in zip(centre, taps, strict=True))
-        windows = tuple(Axis(taps=n, boundary=mode) for n, mode in zip(taps, self._options["boundary"], strict=True))
+        windows = tuple(Window(taps=n, boundary=mode) for n, mode in zip(taps, self._options["boundary"], strict=True))
         batch = math.prod(shape[:-axes])
-        layer = Layer(batch, 1, 1, 1, space_axes(shape[-axes:], padding, windows), dtype.itemsize)
-        setting = Setting(self._thread_limit, layer, axes, dtype, machine, self._steps)
+        layer = ConvShape(batch, 1, 1, 1, windows_over(shape[-axes:], padding, windows), dtype.itemsize)
         holes = Holes((0,) * (3 - axes) + centre, self._sum()) if self._options["missing"] == "renormalize" else None
-
         factors = [np.flip(factor) if flip else factor for factor in self._factors()]
         with np.errstate(over="ignore"):
             if len(factors) == 1 and lines_save_time(rounded := factors[0].astype(dtype)):
                 factors = list(product.lines) if (product := factorise(rounded, dtype)) else factors
-            if len(factors) == 1:
-                sweeps = [whole_sweep(layer, factors[0] != 0)]
-                weights = factors[0].ravel()[sweeps[0].weights]
-            else:
-                lines = [np.ones(1)] * (3 - axes) + factors
-                if layer.taps > MOST_SWEPT_TAPS:
-                    return LinePlan(setting, lines, holes)
-                sweeps, weights = line_sweeps(layer, {axis: line for axis, line in enumerate(lines) if len(line) > 1})
-            return SweepPlan(setting, sweeps, weights.astype(dtype), np.zeros(1, dtype), holes)
+        weights = Weights.of_kernel([np.ones(1)] * (3 - axes) * (len(factors) > 1) + factors, dtype)
+        return best_plan(Problem(self._thread_limit, layer, axes, dtype, machine, self._steps, holes), weights)

@@ -5,39 +5,39 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from hpcwino.kernels import current_isa, load_engine
+from hpcwino.engine import current_isa, load_engine
+from hpcwino.engine.constants import StepCode
 from hpcwino.operations.arguments import data_array
+from hpcwino.planning.precision import FLOAT32, FLOAT64
 
-_LOG, _LOG2, _LOG10, _LOG1P = range(4)  # the engine's LogKind
-_FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _VALUES_AT_ONCE = 1 << 23  # Python notices Ctrl-C only between calls of the engine
 
 
 def log(x: ArrayLike, out: NDArray[Any] | None = None) -> Any:
     """The natural logarithm, within 2 ULP. `out` may be `x`."""
-    return _apply(_LOG, x, out)
+    return _apply(StepCode.LOG, x, out)
 
 
 def log2(x: ArrayLike, out: NDArray[Any] | None = None) -> Any:
     """The logarithm to base 2, within 2 ULP. `out` may be `x`."""
-    return _apply(_LOG2, x, out)
+    return _apply(StepCode.LOG2, x, out)
 
 
 def log10(x: ArrayLike, out: NDArray[Any] | None = None) -> Any:
     """The logarithm to base 10, within 2 ULP. `out` may be `x`."""
-    return _apply(_LOG10, x, out)
+    return _apply(StepCode.LOG10, x, out)
 
 
 def log1p(x: ArrayLike, out: NDArray[Any] | None = None) -> Any:
     """log(1 + x), within 2 ULP however small x is. `out` may be `x`."""
-    return _apply(_LOG1P, x, out)
+    return _apply(StepCode.LOG1P, x, out)
 
 
 def _apply(kind: int, values: ArrayLike, out: NDArray[Any] | None) -> Any:
     x = values if type(values) is np.ndarray else data_array(values, "x")
     if x.dtype.kind not in "fiub":
         raise TypeError(f"x must hold real numbers, not {x.dtype}.")
-    dtype = _FLOAT64 if x.dtype.kind == "f" and x.itemsize >= 8 else _FLOAT32
+    dtype = FLOAT64 if x.dtype.kind == "f" and x.itemsize >= 8 else FLOAT32
     if out is None:
         y = np.empty_like(x, dtype)
     else:

@@ -5,33 +5,16 @@ spans all channels, and any number of batch entries.
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
+from hpcwino.algorithms.plan import Counts, Work
+from hpcwino.engine.machine import Machine
 from hpcwino.operations.lines import OuterProduct
-from hpcwino.planning.machine import Machine
-
-Array = NDArray[Any]
-Shape = tuple[int, ...]
-Region = tuple[range, ...]
-
-
-class Counts(NamedTuple):
-    """What the kernels met in one region."""
-
-    tiles: int = 0  # Winograd tiles
-    redone_tiles: int = 0  # those of them that the guard sent to the direct sum
-    spoiled_by_log: int = 0  # finite values that a log step made infinite or NaN
-
-
-class Work(NamedTuple):
-    """What one region takes, short of redone tiles."""
-
-    q_groups: int
-    direct_flops: float  # of the direct sum, whatever the algorithm; a kernel counts its nonzero taps, or its lines
-    executed_flops: float  # of the multiplications that the algorithm makes, without its transforms
+from hpcwino.planning.boxes import Array, Region, Shape
+from hpcwino.planning.windows import AxisMap
 
 
 @dataclass(frozen=True)
@@ -43,13 +26,6 @@ class Recipe:
     arrays: dict[str, Array]
     # What `arrays` stand for, if they are a compact form. A job is the same however its weights are stored.
     expanded: dict[str, Array | OuterProduct] | None = None
-
-
-class AxisMap(NamedTuple):
-    """Output index i of a space axis is centred on the input position first + i * step."""
-
-    first: float
-    step: float
 
 
 class Plan(Protocol):

@@ -5,14 +5,14 @@ channel's support share, form a vector a; with the channel's error share instead
 A filter's absolute weights, over the shares of a, form a vector u. So the support is u · a.
 """
 
-import functools
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hpcwino.kernels import available_isas, load_engine
+from hpcwino.engine import available_isas, load_engine
+from hpcwino.engine.constants import BIN_SHIFT, BINS, FIRST_BIN, SUPPORT_BOUNDS
 
 Floats = NDArray[np.float64]
 
@@ -29,6 +29,10 @@ FEW_VALUES = 16
 # The chance, for one output, that more values all meet weights faint enough to break a bound.
 FAILURE_CHANCE = 1e-12
 CHERNOFF_RATES = np.geomspace(0.05, 2e4, 36)
+BIN_FLOORS = (
+    np.array([0, *np.arange(FIRST_BIN + 1, FIRST_BIN + BINS) << BIN_SHIFT], np.int32).view(np.float32).astype(float)
+)
+DECAYS = np.exp(-CHERNOFF_RATES[:, None] * BIN_FLOORS)
 
 
 class BankProfile(NamedTuple):
@@ -47,7 +51,9 @@ def profile_bank(weights: NDArray[Any]) -> BankProfile:
     sizes = np.full((groups, channels, 3), (0.0, 1.0, 0.0))
     alignment = engine.measure_kernels(weights, totals, sizes, tap_shares)
     if not (tap_shares.any() and totals.max() <= LARGEST_WEIGHT):
-        return BankProfile(np.zeros((groups, channels, 2), dtype), tap_shares, np.zeros((len(LEVELS), 2), dtype), 0, 0)
+        return BankProfile(
+            np.zeros((groups, channels, 2), dtype), tap_shares, np.zeros((SUPPORT_BOUNDS, 2), dtype), 0, 0
+        )
 
     # A filter of zeros has no error and no say; nor has a group of them.
     alive = sizes[..., 2].sum(axis=1) > 0
@@ -55,7 +61,7 @@ def profile_bank(weights: NDArray[Any]) -> BankProfile:
     supports = np.minimum(errors, SPREAD * sizes[..., 1] * errors.sum(axis=1, keepdims=True))
     shares = np.stack([supports, errors], axis=2)
     tap_shares /= tap_shares.mean()
-    counts = np.zeros((groups * filters, 3, len(_bin_floors())))
+    counts = np.zeros((groups * filters, 3, BINS))
     engine.count_weights(weights, totals, shares, tap_shares, counts)
     bounds = _support_bounds(counts[counts[:, 0].any(axis=1)])
 
@@ -68,26 +74,15 @@ def profile_bank(weights: NDArray[Any]) -> BankProfile:
 def _support_bounds(counts: Floats) -> Floats:
     """From each filter's histograms of u, of its mean in each channel, and of its mean at each tap."""
     if not len(counts):
-        return np.zeros((len(LEVELS), 2))
-    floors = _bin_floors()
+        return np.zeros((SUPPORT_BOUNDS, 2))
     chances = counts[:, 0] / counts[:, 0].sum(axis=1, keepdims=True)
-    levels = LEVELS * np.einsum("fb,b->f", chances, floors).min()
+    levels = LEVELS * np.einsum("fb,b->f", chances, BIN_FLOORS).min()
     # By Cauchy and Schwarz, D = ‖(θ − u)₊‖₂ holds for any data.
-    deficits = np.einsum("fhb,lb->fhl", counts, np.maximum(levels[:, None] - floors, 0) ** 2)
+    deficits = np.einsum("fhb,lb->fhl", counts, np.maximum(levels[:, None] - BIN_FLOORS, 0) ** 2)
     # That is loose where many values carry a window. There the filter's faint channels and taps are still bounded
     # so, and only what is left is taken as chance: Chernoff's bound, with ln E exp(−su) ≤ −θs + βs² at each rate s.
-    moments = np.log(np.einsum("fb,sb->fs", chances, _decays()).max(axis=0) + 1e-300)
+    moments = np.log(np.einsum("fb,sb->fs", chances, DECAYS).max(axis=0) + 1e-300)
     beta = ((moments + levels[:, None] * CHERNOFF_RATES) / CHERNOFF_RATES**2).max(axis=1)
     by_chance = np.maximum(-4 * math.log(FAILURE_CHANCE) * beta, FEW_VALUES * levels**2)
     squares = np.minimum(deficits[:, 0], deficits[:, 1] + deficits[:, 2] + by_chance).max(axis=0)
     return np.stack([levels, np.sqrt(squares)], axis=1)
-
-
-@functools.cache
-def _bin_floors() -> Floats:
-    return np.array(load_engine(available_isas()[0], np.dtype(np.float32)).bin_floors)
-
-
-@functools.cache
-def _decays() -> Floats:
-    return np.exp(-CHERNOFF_RATES[:, None] * _bin_floors())

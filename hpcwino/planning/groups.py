@@ -3,10 +3,9 @@
 import math
 from typing import NamedTuple
 
-from hpcwino.planning.geometry import ceil_div, even_size
-from hpcwino.planning.machine import Machine
-
-RUN = 128  # the engine sums channels in runs of this many
+from hpcwino.engine.constants import RUN
+from hpcwino.engine.machine import Machine
+from hpcwino.planning.boxes import ceil_div, even_size
 
 
 class Groups(NamedTuple):

@@ -7,21 +7,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from hpcwino.engine.constants import MAX_POINTS, RUN
 from hpcwino.planning.bank_profile import BankProfile
-from hpcwino.planning.groups import RUN
 from hpcwino.planning.transforms import Tile
 
 # The promised bound over the unit roundoff, by the size of a value.
 PROMISE = {4: 3e-4 * 2**24, 8: 1e-12 * 2**53}
 # The most that an error is taken to exceed its estimate. benchmarks/accuracy.py measures the margin that this leaves.
 PEAK_ERROR = 2.0
-MAX_POINTS = 9
 RECTIFIED_MEAN = 1 / math.sqrt(math.pi)  # over the root mean square
 # How many times over the support must cover the error, if the planner is to choose a tile: the guard's bound on it for
 # rectified noise at a padded corner, or else for a flat image; and its true size there, for a tenth of the promise.
 CORNER_HEADROOM, FLAT_HEADROOM, TRUE_HEADROOM = 1.95, 24.0, 4.0
 # Where a forced tile has less, ordinary data comes near the threshold, which then falls by this factor.
 TIGHTENING = 2.5
+NETWORK_MARGIN = 3.0  # the errors of its layers add up, and a deep U-Net's would reach what `verify` allows
 
 
 class Guard(NamedTuple):
@@ -40,22 +40,22 @@ class _Rooms(NamedTuple):
     flat: float  # with none
 
 
-def guard_for(tile: Tile, profile: BankProfile, margin: float = 1) -> Guard:
-    """For errors that are `margin` times smaller than the promise."""
-    dtype = profile.bounds.dtype
+def guard_for(tile: Tile, profile: BankProfile, in_network: bool = False) -> Guard:
+    dtype, margin = profile.bounds.dtype, NETWORK_MARGIN**in_network
     if _largest_amplification(tile) > max(_rooms(tile, profile).usual):
         margin *= TIGHTENING
     bounds = profile.bounds * dtype.type(1 / (margin * _error_scale(profile)))
-    return Guard(profile.channel_shares, profile.tap_shares, bounds, _amplifications(tile).astype(dtype))
+    tap_shares = np.stack([profile.tap_shares, profile.tap_shares * profile.tap_shares], axis=1)
+    return Guard(profile.channel_shares, tap_shares, bounds, _amplifications(tile).astype(dtype))
 
 
-def first_safe_tile(tiles: list[Tile], profile: BankProfile, forced: bool, margin: float = 1) -> Tile | None:
+def first_safe_tile(tiles: list[Tile], profile: BankProfile, forced: bool, in_network: bool = False) -> Tile | None:
     """A tile that the user asked for is kept unless even a flat image would fail the guard.
 
     Where few channels carry a bank, no tile may pass at the corners, though one passes on smooth data.
     """
     rooms = _rooms(tiles[0], profile)
-    limits = [rooms.flat / TIGHTENING] if forced else [room / margin for room in rooms.usual]
+    limits = [rooms.flat / TIGHTENING] if forced else [room / NETWORK_MARGIN**in_network for room in rooms.usual]
     return next((tile for limit in limits for tile in tiles if _largest_amplification(tile) <= limit), None)
 
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hpcwino.kernels import available_isas, load_engine
-from hpcwino.planning.geometry import Axis
+from hpcwino.engine import available_isas, load_engine
+from hpcwino.planning.windows import Window
 
 
 class Transform(NamedTuple):
@@ -37,7 +37,7 @@ class Transform(NamedTuple):
 Tile = tuple[Transform, ...]  # along z, y and x
 
 
-def transforms_for(axis: Axis) -> tuple[Transform, ...]:
+def transforms_for(axis: Window) -> tuple[Transform, ...]:
     if axis.stride > 1 and axis.dilation > 1:
         return ()
     if axis.taps == 1 and axis.stride > 1:

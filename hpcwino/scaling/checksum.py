@@ -6,7 +6,7 @@ ranks add up their own boxes in any order, and a change to any one value always 
 
 import numpy as np
 
-from hpcwino.storage.boxes import Array, Box, pieces, slices
+from hpcwino.planning.boxes import Array, Box, pieces, slices
 
 MODULUS = 2**64
 PIECE_VALUES = 2**16

@@ -10,7 +10,8 @@ from hpcwino.driver.job import lay_out
 from hpcwino.driver.options import Options, parse_count
 from hpcwino.driver.run import in_blocks
 from hpcwino.driver.task import Task
-from hpcwino.operations.protocol import Operation, Shape
+from hpcwino.operations.protocol import Operation
+from hpcwino.planning.boxes import Shape
 from hpcwino.scaling.generated import imagined_source
 from hpcwino.scaling.site import Site
 from hpcwino.scaling.study import Experiment, Study, join_stored

@@ -13,14 +13,16 @@ from numpy.typing import DTypeLike
 from hpcwino.driver.assembly import write_together
 from hpcwino.driver.ranks import Ranks
 from hpcwino.driver.units import format_bytes
+from hpcwino.engine.scratch import Buffer
+from hpcwino.planning.boxes import Array, Box, Shape, pieces, shape_of, slices, whole
 from hpcwino.scaling.checksum import scramble
 from hpcwino.storage.address import Address
-from hpcwino.storage.boxes import CACHED_VALUES, Array, Box, Buffer, Shape, pieces, run_starts, shape_of, slices, whole
+from hpcwino.storage.boxes import CACHED_VALUES, run_starts
 from hpcwino.storage.chunk_index import header_units
 from hpcwino.storage.files import create_file
 from hpcwino.storage.parts import Mosaic
 from hpcwino.storage.reader import Reader
-from hpcwino.storage.result import Layout, data_offset
+from hpcwino.storage.result import DatasetLayout, data_offset
 from hpcwino.storage.shared_file import Piece, SharedFile
 from hpcwino.storage.source import Source
 from hpcwino.storage.writers import as_bytes
@@ -66,7 +68,7 @@ def own_pieces(ranks: Ranks, shape: Shape, chunks: Shape | None = None) -> Itera
 
 def generate(ranks: Ranks, path: Path, shape: Shape, dtype: DTypeLike, *, with_values: bool) -> None:
     """Make the file on all ranks, unless an earlier repeat has. Without values it takes no space."""
-    layout = Layout(NAME, shape, np.dtype(dtype), None, None)
+    layout = DatasetLayout(NAME, shape, np.dtype(dtype), None, None)
 
     def create() -> tuple[SharedFile, int]:
         for abandoned in path.parent.glob(f"{path.stem}.*partial"):

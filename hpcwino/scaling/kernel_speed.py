@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcwino.kernels import current_isa
+from hpcwino.engine import current_isa
+from hpcwino.engine.peaks import best_rate, fma_peak
 from hpcwino.operations.conv import Conv
-from hpcwino.operations.protocol import Array, Shape
-from hpcwino.planning.peaks import best_rate, fma_peak
+from hpcwino.planning.boxes import Array, Shape
 
 # The shapes of the data and of the filters.
 LAYERS: dict[str, tuple[Shape, Shape, type]] = {

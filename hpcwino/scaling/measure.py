@@ -16,18 +16,19 @@ from hpcwino.driver.loop import work_through
 from hpcwino.driver.ranks import Ranks
 from hpcwino.driver.report import Report, build_report
 from hpcwino.driver.signals import StopRequest
+from hpcwino.engine.peaks import fma_peak, memory_bandwidth
+from hpcwino.engine.scratch import Buffer
 from hpcwino.operations.protocol import Operation
-from hpcwino.planning.peaks import fma_peak, memory_bandwidth
+from hpcwino.planning.boxes import Array, Box, shape_of
 from hpcwino.scaling.checksum import MODULUS, checksum
 from hpcwino.scaling.facts import describe_run
 from hpcwino.scaling.generated import NoiseReader, generate, own_pieces
 from hpcwino.scaling.study import Run, Study
 from hpcwino.storage.address import Address, parse_address
-from hpcwino.storage.boxes import Array, Box, Buffer, shape_of
 from hpcwino.storage.caches import forget, refresh
 from hpcwino.storage.packing import Nodata
 from hpcwino.storage.reader import Reader
-from hpcwino.storage.result import Layout
+from hpcwino.storage.result import DatasetLayout
 from hpcwino.storage.source import Source, describe_source
 from hpcwino.storage.writers import Writer
 
@@ -87,7 +88,7 @@ def _empty(folder: Path) -> None:
 class Sink(Writer):
     """Stands in for the output, and keeps only a checksum."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: DatasetLayout) -> None:
         super().__init__(layout, Path(os.devnull))
         self.checksum = 0
 

@@ -12,8 +12,8 @@ from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 
-from hpcwino.kernels import STARTING_CORES
-from hpcwino.planning.machine import usable_cores
+from hpcwino.engine import STARTING_CORES
+from hpcwino.engine.cores import usable_cores
 from hpcwino.scaling.scripts import quote, script
 from hpcwino.scaling.site import Site
 from hpcwino.scaling.study import Study, load_study

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from hpcwino.storage.boxes import Array
+from hpcwino.planning.boxes import Array
 from hpcwino.storage.files import UNIT, reopen_file
-from hpcwino.storage.result import Layout, filter_options
+from hpcwino.storage.result import DatasetLayout, filter_options
 
 
 class Reserving(io.FileIO):
@@ -31,7 +31,7 @@ class Reserving(io.FileIO):
         return view.size
 
 
-def reserve_chunks(path: Path, layout: Layout, chunks: Array) -> Array:
+def reserve_chunks(path: Path, layout: DatasetLayout, chunks: Array) -> Array:
     """Takes rows of a chunk's number, size and filter mask. Returns the offsets, which mostly follow each other."""
     filter_options(layout.compression)  # loads the plugin, if a run has nothing left but this
     sides = np.array(layout.chunks)

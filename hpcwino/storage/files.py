@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import h5py
 
-from hpcwino.storage.boxes import PAGE
+from hpcwino.engine.scratch import PAGE
 from hpcwino.storage.caches import refresh
 from hpcwino.version import VERSION
 

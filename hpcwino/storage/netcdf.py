@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import h5py
 
-from hpcwino.storage.boxes import Shape
+from hpcwino.planning.boxes import Shape
 
 # Bytes have too few values to spare one.
 DEFAULT_FILLS: dict[str, int | float] = {

@@ -8,7 +8,8 @@ from typing import Any
 import h5py
 import numpy as np
 
-from hpcwino.storage.boxes import Array, copy_values
+from hpcwino.planning.boxes import Array
+from hpcwino.storage.boxes import copy_values
 from hpcwino.storage.lookup import attribute_words
 from hpcwino.storage.netcdf import default_fill
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hpcwino.storage.boxes import Array, Box, Shape, overlap, pieces, shape_of, whole
+from hpcwino.planning.boxes import Array, Box, Shape, overlap, pieces, shape_of, whole
 from hpcwino.storage.packing import Packing
 from hpcwino.storage.selections import translate
 

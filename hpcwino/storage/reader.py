@@ -10,7 +10,9 @@ from typing import Self
 import h5py
 import numpy as np
 
-from hpcwino.storage.boxes import Array, Box, Buffer, overlap, pieces, run_starts, run_values, shape_of, slices, whole
+from hpcwino.engine.scratch import Buffer
+from hpcwino.planning.boxes import Array, Box, overlap, pieces, shape_of, slices, whole
+from hpcwino.storage.boxes import run_starts, run_values
 from hpcwino.storage.changes import Watch
 from hpcwino.storage.files import even_without_locks, open_file
 from hpcwino.storage.lookup import load_plugins

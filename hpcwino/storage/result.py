@@ -12,8 +12,8 @@ from urllib.parse import quote, unquote
 import h5py
 import numpy as np
 
+from hpcwino.planning.boxes import Array, Shape, round_up
 from hpcwino.storage.address import Address
-from hpcwino.storage.boxes import Array, Shape, round_up
 from hpcwino.storage.files import LIBRARY_VERSIONS, RECORD_GROUP, UNIT, is_marked, mark, open_file, reopen_file
 from hpcwino.storage.lookup import find_dataset, follow, links, load_plugins, stored_name
 from hpcwino.storage.metadata import SourceMetadata as SourceMetadata
@@ -33,7 +33,7 @@ HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5", ".nxs")
 
 
 @dataclass(frozen=True)
-class Layout:
+class DatasetLayout:
     name: str
     shape: Shape
     dtype: np.dtype[Any]
@@ -114,7 +114,7 @@ def unlimited_axes(source: Address, origins: Origins) -> list[int]:
 
 
 def create_result(
-    path: Path, layout: Layout, metadata: SourceMetadata, record: dict[str, Any], weights: Mapping[str, Array]
+    path: Path, layout: DatasetLayout, metadata: SourceMetadata, record: dict[str, Any], weights: Mapping[str, Array]
 ) -> None:
     """Write all of a result except its values. Without compression, their place is set aside, in whole units."""
     with open_file(metadata.source.file) as source_file:
@@ -146,7 +146,7 @@ def _allocated_at_once() -> h5py.h5p.PropDCID:
     return plist
 
 
-def _front_bytes(layout: Layout, limits: tuple[int | None, ...] | None) -> int:
+def _front_bytes(layout: DatasetLayout, limits: tuple[int | None, ...] | None) -> int:
     """Room for headers and for the index of a dataset that can grow, which HDF5 would else put between its chunks."""
     if limits is None:
         return UNIT
@@ -155,7 +155,7 @@ def _front_bytes(layout: Layout, limits: tuple[int | None, ...] | None) -> int:
     return UNIT + round_up(entry_bytes * (layout.raw_bytes // layout.chunk_bytes), UNIT)
 
 
-def valid_range(path: Path, layout: Layout) -> tuple[float, float] | None:
+def valid_range(path: Path, layout: DatasetLayout) -> tuple[float, float] | None:
     """What a result's attributes claim of its values. Rounding and padding can take a mean beyond it."""
     with open_file(path) as file:
         attributes = file[layout.name].attrs
@@ -165,14 +165,14 @@ def valid_range(path: Path, layout: Layout) -> tuple[float, float] | None:
     return (max(lows, default=-math.inf), min(highs, default=math.inf)) if limits else None
 
 
-def leaves_range(values: Array, layout: Layout, limits: tuple[float, float]) -> bool:
+def leaves_range(values: Array, layout: DatasetLayout, limits: tuple[float, float]) -> bool:
     extremes = np.array([np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)])
     with np.errstate(over="ignore"):
         least, most = extremes.astype(layout.dtype).tolist()
     return bool(least < limits[0] or most > limits[1])
 
 
-def drop_range(path: Path, layout: Layout) -> None:
+def drop_range(path: Path, layout: DatasetLayout) -> None:
     """Or NetCDF's readers would mask the values that lie outside."""
     with reopen_file(path) as file:
         for name in RANGES:
@@ -202,7 +202,7 @@ def added_since(path: Path, record: dict[str, Any]) -> list[str]:
         return sorted(set(links(file)) - set(record["contents"]))
 
 
-def data_offset(path: Path, layout: Layout) -> int:
+def data_offset(path: Path, layout: DatasetLayout) -> int:
     """Where the values of an uncompressed result start."""
     with open_file(path) as file:
         dataset = file[layout.name].id

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import h5py
 import numpy as np
 
-from hpcwino.storage.boxes import Array, Box, Shape, shape_of
+from hpcwino.planning.boxes import Array, Box, Shape, shape_of
 
 MAX_PARTS = 2**18
 ENDLESS = h5py.h5s.UNLIMITED

@@ -11,7 +11,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from hpcwino.storage.boxes import Buffer, round_up
+from hpcwino.engine.scratch import Buffer
+from hpcwino.planning.boxes import round_up
 from hpcwino.storage.caches import drop_pages, open_new
 from hpcwino.storage.files import UNIT, publish, sync_data, write_at
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hpcwino.planning.boxes import Shape
 from hpcwino.storage.address import Address
-from hpcwino.storage.boxes import Shape
 from hpcwino.storage.changes import State, Watch
 from hpcwino.storage.files import even_without_locks, open_file
 from hpcwino.storage.labels import Labels, labels_of

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import h5py
 import numpy as np
 
-from hpcwino.storage.boxes import Box, Shape, whole
+from hpcwino.planning.boxes import Box, Shape, whole
 from hpcwino.storage.changes import State
 from hpcwino.storage.files import open_file
 from hpcwino.storage.lookup import check_numbers, filters_of, find_dataset, follow, is_plugin, load_filters

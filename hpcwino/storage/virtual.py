@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import h5py
 
-from hpcwino.storage.boxes import Box, Shape
+from hpcwino.planning.boxes import Box, Shape
 from hpcwino.storage.files import open_file
 from hpcwino.storage.lookup import find_dataset, load_filters
 from hpcwino.storage.selections import (

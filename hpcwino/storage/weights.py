@@ -6,8 +6,8 @@ import os
 import numpy as np
 from numpy.lib import format as npy
 
+from hpcwino.planning.boxes import Array, Shape, whole
 from hpcwino.storage.address import Address
-from hpcwino.storage.boxes import Array, Shape, whole
 from hpcwino.storage.lookup import check_numbers
 from hpcwino.storage.reader import Reader
 from hpcwino.storage.source import describe_source

@@ -10,21 +10,10 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from hpcwino.storage.boxes import (
-    PAGE,
-    Array,
-    Box,
-    Buffer,
-    Shape,
-    copy_values,
-    cut,
-    run_starts,
-    run_values,
-    shape_of,
-    slices,
-    whole,
-)
-from hpcwino.storage.result import GZIP_LEVEL, Layout, filter_options
+from hpcwino.engine.scratch import PAGE, Buffer
+from hpcwino.planning.boxes import Array, Box, Shape, cut, shape_of, slices, whole
+from hpcwino.storage.boxes import copy_values, run_starts, run_values
+from hpcwino.storage.result import GZIP_LEVEL, DatasetLayout, filter_options
 from hpcwino.storage.shared_file import SharedFile, UnitWriter
 from hpcwino.storage.spool import Spool
 
@@ -38,7 +27,7 @@ def as_bytes(array: Array) -> memoryview:
 class Writer(abc.ABC):
     """Takes blocks that consist of whole chunks. What cannot go to its place yet goes to the rank's spool."""
 
-    def __init__(self, layout: Layout, spool: Path) -> None:
+    def __init__(self, layout: DatasetLayout, spool: Path) -> None:
         self._layout, self._spool = layout, Spool(spool)
         self._converted = Buffer(layout.dtype)
 
@@ -89,7 +78,7 @@ class Writer(abc.ABC):
             yield part, np.ascontiguousarray(chunk)
 
 
-def fills_pages(layout: Layout, offset: int, block: Shape) -> bool:
+def fills_pages(layout: DatasetLayout, offset: int, block: Shape) -> bool:
     """Whether every block of a grid with this shape is written in long runs of whole pages."""
     size = layout.dtype.itemsize
     # Each run follows another or the start, so it is enough that all lengths are whole pages.
@@ -106,7 +95,9 @@ class InPlaceWriter(Writer):
     block often brings the rest.
     """
 
-    def __init__(self, layout: Layout, spool: Path, result: SharedFile, offset: int, room: int, direct: bool) -> None:
+    def __init__(
+        self, layout: DatasetLayout, spool: Path, result: SharedFile, offset: int, room: int, direct: bool
+    ) -> None:
         super().__init__(layout, spool)
         self._units, self._offset, self._room = UnitWriter(result), offset, room
         if direct:
@@ -157,7 +148,7 @@ def _gzip(chunk: Array) -> tuple[int, bytes]:
 class CompressingWriter(Writer):
     """Spools every chunk, since its place depends on the sizes of all others."""
 
-    def __init__(self, layout: Layout, spool: Path, threads: int) -> None:
+    def __init__(self, layout: DatasetLayout, spool: Path, threads: int) -> None:
         super().__init__(layout, spool)
         self._pool = ThreadPoolExecutor(threads) if threads > 1 and layout.compression == "gzip" else None
 

@@ -134,9 +134,5 @@ def section(form: Format) -> str:
     )
 
 
-def source() -> str:
-    return "".join(map(section, FORMATS))
-
-
-if __name__ == "__main__":
-    print(source(), end="")
+def sources() -> dict[str, list[str]]:
+    return {"log_table.h": list(map(section, FORMATS))}

@@ -2,7 +2,10 @@
 
 from typing import NamedTuple
 
-BAND_ROWS = 7  # divides the sides of the usual networks' planes
+from generators.shared import CONSTANTS
+from generators.specialising import switch, table
+
+BAND_ROWS = CONSTANTS["BAND_ROWS"]
 HELD_WEIGHTS = 9  # more would not stay in registers, so they are loaded at each use
 
 
@@ -23,52 +26,33 @@ def catalogue() -> list[Stencil]:
 def band_lines(stencil: Stencil) -> list[str]:
     """Each value is loaded once, and each output takes its terms in rising order."""
     taps, stride, terms, _ = stencil
-    lines = [f"load_masks(strips, {stride}, {x}, bands, inside, masks)" for x in range(taps)]
+    lines = [f"load_masks(count, {stride}, {x}, bands, inside, masks)" for x in range(taps)]
     for row in range((BAND_ROWS - 1) * stride + taps):
-        lines.append(f"find_row(strips, {stride}, {row}, corners, ahead, sources)")
+        lines.append(f"find_row(count, {stride}, {row}, corners, ahead, sources)")
         if len(terms) > HELD_WEIGHTS:
             lines.append("weights = opaque(weights)")
         for x in range(taps):
-            lines.append(f"load_columns(strips, {stride}, {x}, sources, masks, columns)")
+            lines.append(f"load_columns(count, {stride}, {x}, sources, masks, columns)")
             for output in range(BAND_ROWS):
                 if (term := (row - output * stride) * taps + x) in terms:
                     lines.append(
-                        f"add_tap(strips, columns + {x}, vsplat(weights[{terms.index(term)}]), sums + {output})"
+                        f"add_tap(count, columns + {x}, vsplat(weights[{terms.index(term)}]), sums + {output})"
                     )
     return lines
 
 
-def source() -> str:
+def sources() -> dict[str, list[str]]:
     stencils = catalogue()
-    return f"""stencils = {[tuple(stencil) for stencil in stencils]}
-cdef enum:
-    BAND_ROWS = {BAND_ROWS}
-    MAX_STENCIL = {max(stencil.taps for stencil in stencils)}
-"""
-
-
-def bands_source() -> str:
-    lines = [
-        "cdef inline void add_band(",
-        "    int kind, int strips, const Band *bands, const Sheet *corners, const real *inside, ptrdiff_t ahead,",
-        "    const real *weights, vec *sums,",
-        ") noexcept nogil:",
-        "    cdef const real *sources[STRIPS]",
-        "    cdef vec columns[STRIPS * MAX_STENCIL]",
-        "    cdef vec masks[STRIPS * MAX_STENCIL]",
-    ]
-    for kind, stencil in enumerate(catalogue()):
-        lines += [f"    {'el' if kind else ''}if kind == {kind}:", *(f"        {line}" for line in band_lines(stencil))]
-    return "\n".join(lines) + "\n"
-
-
-def specialised_source() -> str:
-    """A table of copies of `apply_stencil`, each compiled with its sizes as constants."""
-    lines = [f"cdef StencilFunction apply_stencil_of[{len(catalogue())}]"]
-    for kind, stencil in enumerate(catalogue()):
-        lines += [
-            f"cdef void apply_stencil_{kind}(const Stencil *job) noexcept nogil:",
-            f"    apply_stencil({kind}, {stencil.stride}, {len(stencil.terms)}, {stencil.stacked}, job)",
-            f"apply_stencil_of[{kind}] = apply_stencil_{kind}",
-        ]
-    return "\n".join(lines) + "\n"
+    bands = switch(
+        "void add_band(int kind, int count, const Band *bands, const InputPlane *corners, const real *inside, "
+        "ptrdiff_t ahead, const real *weights, vec *sums)",
+        list(map(band_lines, stencils)),
+        "cdef const real *sources[BANDS_AT_ONCE]",
+        "cdef vec columns[BANDS_AT_ONCE * MAX_STENCIL]",
+        "cdef vec masks[BANDS_AT_ONCE * MAX_STENCIL]",
+    )
+    sizes = [f"{kind}, {each.stride}, {len(each.terms)}, {each.stacked}" for kind, each in enumerate(stencils)]
+    return {
+        "bands.pxi": [f"stencils = {list(map(tuple, stencils))}", *bands],
+        "specialised_stencils.pxi": table("apply_stencil", "Stencil", sizes),
+    }

@@ -5,9 +5,12 @@ from fractions import Fraction
 from math import prod
 from typing import NamedTuple
 
+from generators.shared import CONSTANTS
+from generators.specialising import switch, table
+
 Matrix = list[list[Fraction]]
 
-MAX_POINTS = 9
+MAX_POINTS = CONSTANTS["MAX_POINTS"]
 # Finite interpolation points by the number of all points, which includes infinity. Searches over
 # sixteenths found them to amplify errors least, or nearly so at less cost.
 NODES = {
@@ -160,49 +163,30 @@ def restore_lines(matrix: Matrix) -> list[str]:
     return lines + [stored(combination([(Fraction(1), "bias"), *row])) for row in terms]
 
 
-def switch(head: str, bodies: list[list[str]], *declarations: str) -> str:
-    lines = [f"cdef inline {head} noexcept nogil:", *(f"    {line}" for line in declarations)]
-    for kind, body in enumerate(bodies):
-        lines.append(f"    {'el' if kind else ''}if kind == {kind}:")
-        lines += [f"        {line}" for line in body]
-    return "\n".join(lines)
-
-
 def described(transform: Transform) -> str:
     """For the planner: the three sizes, then the three matrices as JSON."""
     matrices = ([[float(value) for value in row] for row in matrix] for matrix in transform[3:])
     return repr(" ".join([*map(str, transform[:3]), *(str(matrix).replace(" ", "") for matrix in matrices)]))
 
 
-def specialised_source() -> str:
-    """For each pass, a table of copies, each compiled with the kind of transform as a constant."""
-    kinds, lines = range(len(catalogue())), []
-    for name in ("transform_lines", "restore_lines"):
-        lines.append(f"cdef PassFunction {name}_of[{len(kinds)}]")
-        for kind in kinds:
-            lines += [f"cdef void {name}_{kind}(const Pass *job) noexcept nogil:", f"    {name}({kind}, job)"]
-            lines.append(f"{name}_of[{kind}] = {name}_{kind}")
-    return "\n".join(lines) + "\n"
-
-
-def source() -> str:
+def sources() -> dict[str, list[str]]:
     transforms = catalogue()
     signature = "int kind, const vec *x, real *y, ptrdiff_t step"
-    parts = [
-        f"cdef enum:\n    MAX_POINTS = {MAX_POINTS}",
+    lines = [
         f"transforms = [{', '.join(map(described, transforms))}]",
-        switch("int points_of(int kind)", [[f"return {len(t.tiles)}"] for t in transforms]),
-        switch("int outputs_of(int kind)", [[f"return {t.outputs}"] for t in transforms]),
-        switch(
+        *switch("int points_of(int kind)", [[f"return {len(t.tiles)}"] for t in transforms]),
+        *switch(
             f"void transform_line({signature})",
             [tile_lines(t.tiles) for t in transforms],
             "cdef vec even, odd",
             "cdef vec shared[MAX_POINTS]",
         ),
-        switch(
+        *switch(
             f"void restore_line({signature}, vec bias)",
             [restore_lines(t.restore) for t in transforms],
             "cdef vec pairs[MAX_POINTS]",
         ),
     ]
-    return "\n\n\n".join(parts) + "\n"
+    kinds = list(map(str, range(len(transforms))))
+    passes = table("transform_lines", "Pass", kinds) + table("restore_lines", "Pass", kinds)
+    return {"transforms.pxi": lines, "specialised_passes.pxi": passes}

@@ -17,7 +17,7 @@ cdef void interleave_rows(void *address, int thread) noexcept nogil:
     cdef const real *odd
     cdef real *out
     while advance_cursor(&cursor):
-        z, y, out = cursor.index[2], cursor.index[3], strip_of(&job.out, &cursor)
+        z, y, out = cursor.index[2], cursor.index[3], segment_of(&job.out, &cursor)
         phases = job.phases + (z % job.factors[0] * job.factors[1] + y % job.factors[1]) * factor
         z, y = z // job.factors[0], y // job.factors[1]
         if factor == 2:

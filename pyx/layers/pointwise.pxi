@@ -1,93 +1,37 @@
-# Chains of element-wise steps, in one pass over memory.
-
-cdef enum TermCode:  # in the order of operations.network.execution.TERM_NAMES
-    TERM_ADD, TERM_SUB, TERM_MUL, TERM_DIV, TERM_SUB_FROM, TERM_DIV_INTO, TERM_LEAKY
-    TERM_ELU, TERM_SIGMOID, TERM_TANH, TERM_POST
-
-
-cdef struct Term:
-    int code
-    Post post
+# Chains of element-wise steps whose operands are arrays, in one pass over memory.
 
 
 cdef struct PointwiseJob:
-    View *views  # source, target, then each term's operand
-    Term *terms
+    View *views  # source, target, then each step's operand
+    int *codes
     int count
     int threads
     ptrdiff_t spoiled
 
 
-cdef inline vec combine_pair(int code, vec value, vec operand) noexcept nogil:
-    if code == TERM_ADD:
-        return vadd(value, operand)
-    if code == TERM_SUB:
-        return vsub(value, operand)
-    if code == TERM_MUL:
-        return vmul(value, operand)
-    if code == TERM_DIV:
-        return vdiv(value, operand)
-    if code == TERM_SUB_FROM:
-        return vsub(operand, value)
-    if code == TERM_DIV_INTO:
-        return vdiv(operand, value)
-    if code == TERM_LEAKY:
-        return vselect(vless(value, vsplat(0)), vmul(value, operand), value)
-    if code == TERM_ELU:
-        return elu_of(value, operand)
-    return sigmoid_of(value) if code == TERM_SIGMOID else tanh_of(value)
-
-
-cdef inline void combine_strip(
-    int code, real *values, const real *operands, ptrdiff_t step, ptrdiff_t vectors
-) noexcept nogil:
-    cdef ptrdiff_t i
-    for i in range(vectors):
-        vstore(values + i * LANES, combine_pair(code, vload(values + i * LANES), vload(operands + i * step)))
-
-
-cdef void apply_term(
-    int code, real *values, const real *operand, ptrdiff_t stride, ptrdiff_t count
-) noexcept nogil:
-    """`stride` is 0 for one operand that serves the whole strip."""
-    cdef real operands[STRIP]
-    cdef ptrdiff_t step = 0, vectors = ceil_div(count, LANES)
-    cdef int known
-    if stride:
-        load_strip(operands, operand, count)
-        step = LANES
-    else:
-        vstore(operands, vsplat(operand[0]))
-    # The compiler unrolls this, which gives each code a loop without branches.
-    for known in range(<int> TERM_ELU):
-        if code == known:
-            combine_strip(known, values, operands, step, vectors)
-    if code == TERM_ELU:
-        combine_strip(TERM_ELU, values, operands, step, vectors)
-    elif code == TERM_SIGMOID:
-        combine_strip(TERM_SIGMOID, values, operands, step, vectors)
-    elif code == TERM_TANH:
-        combine_strip(TERM_TANH, values, operands, step, vectors)
-
-
-cdef void combine_strips(void *address, int thread) noexcept nogil:
+cdef void step_through_segments(void *address, int thread) noexcept nogil:
     cdef PointwiseJob *job = <PointwiseJob *> address
     cdef const View *out = &job.views[1]
     cdef const View *operand
-    cdef Cursor cursor = cursor_of(out, out.shape[1], ceil_div(out.shape[4], STRIP), thread, job.threads)
-    cdef real values[STRIP]
-    cdef ptrdiff_t count, vectors, spoiled = 0
-    cdef int term
+    cdef Cursor cursor = cursor_of(out, out.shape[1], ceil_div(out.shape[4], SEGMENT), thread, job.threads)
+    cdef real values[SEGMENT]
+    cdef real operands[SEGMENT]
+    cdef StepJob segment = StepJob(&values[0], 0, &operands[0], 0)
+    cdef ptrdiff_t count, spoiled = 0
+    cdef int step
     while advance_cursor(&cursor):
-        count = min(STRIP, out.shape[4] - cursor.index[4] * STRIP)
-        vectors = load_strip(values, strip_of(&job.views[0], &cursor), count)
-        for term in range(job.count):
-            operand = &job.views[2 + term]
-            if job.terms[term].code == TERM_POST:
-                spoiled += apply_post(&job.terms[term].post, values, vectors, NULL)
+        count = min(SEGMENT, out.shape[4] - cursor.index[4] * SEGMENT)
+        segment.vectors = load_vectors(values, segment_of(&job.views[0], &cursor), count)
+        for step in range(job.count):
+            operand = &job.views[2 + step]
+            segment.operand_step = LANES if operand.strides[4] else 0
+            if segment.operand_step:
+                load_vectors(operands, segment_of(operand, &cursor), count)
             else:
-                apply_term(job.terms[term].code, values, strip_of(operand, &cursor), operand.strides[4], count)
-        memcpy(strip_of(out, &cursor), values, count * REAL_BYTES)
+                vstore(operands, vsplat(segment_of(operand, &cursor)[0]))
+            spoiled += count_spoiled(job.codes[step], values, NULL, segment.vectors)
+            map_step_of[job.codes[step]](&segment)
+        memcpy(segment_of(out, &cursor), values, count * REAL_BYTES)
     fetch_add(&job.spoiled, spoiled)
 
 
@@ -100,26 +44,20 @@ cdef View broadcast_view(array, const View *like) except *:
     return view
 
 
-def combine_terms(x, terms, out, int threads):
-    """Pass `x` through the terms into `out`, which may be `x`; count the values that a log spoiled.
+def apply_steps(x, steps, out, int threads):
+    """Pass `x` through the steps into `out`, which may be `x`. Returns how many values a log spoiled.
 
-    A term is a code and an array that broadcasts to `out`, or TERM_POST and a list of post steps.
+    A step is a code and an array that broadcasts to `out`.
     """
     cdef PointwiseJob job
-    cdef int term
-    job.count, job.threads, job.spoiled = len(terms), threads, 0
-    views, codes = bytearray((2 + job.count) * sizeof(View)), bytearray((1 + job.count) * sizeof(Term))
-    job.views, job.terms = <View *> address_of(views), <Term *> address_of(codes)
+    job.count, job.threads, job.spoiled = len(steps), threads, 0
+    views, codes = bytearray((2 + job.count) * sizeof(View)), bytearray((1 + job.count) * sizeof(int))
+    job.views, job.codes = <View *> address_of(views), <int *> address_of(codes)
     job.views[1] = view_of(out, True)
     job.views[0] = broadcast_view(x, &job.views[1])
-    for term, (code, operand) in enumerate(terms):
-        job.terms[term].code = code
-        if code == TERM_POST:
-            job.terms[term].post = post_of(operand)
-            job.views[2 + term] = job.views[1]
-        else:
-            job.views[2 + term] = broadcast_view(operand, &job.views[1])
+    for step, (code, operand) in enumerate(steps):
+        job.codes[step], job.views[2 + step] = code, broadcast_view(operand, &job.views[1])
     with nogil:
         join_rows(job.views, 2 + job.count)
-        run_threads(combine_strips, &job, job.threads)
+        run_threads(step_through_segments, &job, job.threads)
     return job.spoiled

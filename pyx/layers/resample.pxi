@@ -129,7 +129,7 @@ cdef void resample_rows(void *address, int thread) noexcept nogil:
     cdef Cursor cursor = cursor_of(&job.out, job.out.shape[1], 1, thread, job.threads)
     cdef real *scratch = job.rows + thread * job.row_stride
     while advance_cursor(&cursor):
-        blend_columns(job, blend_rows(job, &cursor, scratch), strip_of(&job.out, &cursor))
+        blend_columns(job, blend_rows(job, &cursor, scratch), segment_of(&job.out, &cursor))
 
 
 cdef bint pattern_repeats(const TapTable *table, const Pattern *pattern, ptrdiff_t x) noexcept nogil:
@@ -165,7 +165,7 @@ def resample_by_tables(x, tables, bint takes_maximum, out, int threads):
     job.blend = BLEND_MAXIMUM if takes_maximum else BLEND_SUM
     for axis, (indices, weights) in enumerate(tables):
         job.tables[axis] = TapTable(<ptrdiff_t *> address_of(indices), <real *> address_of(weights), indices.shape[1])
-    job.row_stride = job.x.shape[4] + SCRATCH_ALIGNMENT // REAL_BYTES
+    job.row_stride = job.x.shape[4] + LONGEST_LINE // REAL_BYTES
     rows = bytearray(job.threads * job.row_stride * REAL_BYTES)
     job.rows = <real *> address_of(rows)
     with nogil:

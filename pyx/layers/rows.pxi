@@ -1,27 +1,25 @@
 # How the kernels between convolutions walk over rows and share them among threads.
 
-from libc.math cimport NAN
-
 cdef enum:
-    STRIP = 1024  # the values of a row that pass through L1 together
+    SEGMENT = 1024  # the values of a row that pass through L1 together
 
 
 cdef struct Cursor:
-    # One thread's place in a grid of (batch, channel, z, y, strip of x).
+    # One thread's place in a grid of (batch, channel, z, y, segment of x).
     ptrdiff_t index[5]
     ptrdiff_t counts[5]
     ptrdiff_t left
 
 
 cdef Cursor cursor_of(
-    const View *view, ptrdiff_t channels, ptrdiff_t strips, ptrdiff_t thread, ptrdiff_t threads
+    const View *view, ptrdiff_t channels, ptrdiff_t segments, ptrdiff_t thread, ptrdiff_t threads
 ) noexcept nogil:
     """Just before this thread's even share of the grid."""
     cdef Cursor cursor
     cdef ptrdiff_t first, total = 1
     cdef int axis
     for axis in range(5):
-        cursor.counts[axis] = channels if axis == 1 else strips if axis == 4 else view.shape[axis]
+        cursor.counts[axis] = channels if axis == 1 else segments if axis == 4 else view.shape[axis]
         total *= cursor.counts[axis]
     first = total * thread // threads
     cursor.left = total * (thread + 1) // threads - first
@@ -53,16 +51,8 @@ cdef inline real *row_of(
     )
 
 
-cdef inline real *strip_of(const View *view, const Cursor *cursor) noexcept nogil:
-    return row_of(view, cursor, cursor.index[2], cursor.index[3]) + cursor.index[4] * STRIP * view.strides[4]
-
-
-cdef inline ptrdiff_t load_strip(real *target, const real *source, ptrdiff_t count) noexcept nogil:
-    """Copy values into whole vectors, and count those. The rest is NaN, which no log counts as spoiled."""
-    cdef ptrdiff_t vectors = ceil_div(count, LANES)
-    vstore(target + (vectors - 1) * LANES, vsplat(NAN))
-    memcpy(target, source, count * REAL_BYTES)
-    return vectors
+cdef inline real *segment_of(const View *view, const Cursor *cursor) noexcept nogil:
+    return row_of(view, cursor, cursor.index[2], cursor.index[3]) + cursor.index[4] * SEGMENT * view.strides[4]
 
 
 cdef void join_rows(View *views, int count) noexcept nogil:

@@ -1,6 +1,7 @@
 # The mean, variance and maximum of each channel, for normalisation and global pooling.
 
 cdef struct Moments:
+    # In the order of Moment.
     double mean
     double variance
     double largest
@@ -17,7 +18,7 @@ cdef inline real larger_or_nan(real a, real b) noexcept nogil:
     return a if a != a else larger
 
 
-cdef Moments moments_of_strip(const real *values, ptrdiff_t count) noexcept nogil:
+cdef Moments moments_of_segment(const real *values, ptrdiff_t count) noexcept nogil:
     """The second pass, about the first one's mean, keeps the digits of data with a large offset."""
     cdef real sums[LANES]
     cdef real squares[LANES]
@@ -68,19 +69,19 @@ cdef void measure_channels(void *address, int thread) noexcept nogil:
     cdef ptrdiff_t planes = x.shape[0] * x.shape[1]
     cdef ptrdiff_t plane, count, seen
     cdef Cursor cursor
-    cdef Moments strip, total
+    cdef Moments segment, total
     cdef double share, shift
     for plane in range(planes * thread // job.threads, planes * (thread + 1) // job.threads):
-        cursor = cursor_of(x, x.shape[1], ceil_div(x.shape[4], STRIP), plane, planes)
+        cursor = cursor_of(x, x.shape[1], ceil_div(x.shape[4], SEGMENT), plane, planes)
         total, seen = Moments(0, 0, -INFINITY), 0
         while advance_cursor(&cursor):
-            count = min(STRIP, x.shape[4] - cursor.index[4] * STRIP)
-            strip = moments_of_strip(strip_of(x, &cursor), count)
+            count = min(SEGMENT, x.shape[4] - cursor.index[4] * SEGMENT)
+            segment = moments_of_segment(segment_of(x, &cursor), count)
             seen += count
-            share, shift = <double> count / seen, strip.mean - total.mean
-            total.mean = total.mean * (1 - share) + strip.mean * share
-            total.variance = (total.variance + shift * shift * share) * (1 - share) + strip.variance * share
-            total.largest = larger_or_nan(strip.largest, total.largest)
+            share, shift = <double> count / seen, segment.mean - total.mean
+            total.mean = total.mean * (1 - share) + segment.mean * share
+            total.variance = (total.variance + shift * shift * share) * (1 - share) + segment.variance * share
+            total.largest = larger_or_nan(segment.largest, total.largest)
         job.results[plane] = total
 
 

@@ -10,7 +10,7 @@ import pytest
 from support.convolution import ORDINARY, worst_error
 from support.cross_builds import ROOT, built_file
 
-from hpcwino.planning.machine import MACHINES
+from hpcwino.engine.machine import MACHINES
 
 pytestmark = pytest.mark.cross_built
 
@@ -74,13 +74,13 @@ def test_two_ranks_give_the_bits_of_one(finish):
 
 
 def test_the_machine_is_the_one_that_dry_runs_plan_for():
-    program = "from hpcwino.planning.machine import this_machine; print(this_machine())"
+    program = "from hpcwino.engine.machine import this_machine; print(this_machine())"
     assert emulate("-c", program).stdout.strip() == str(MACHINES["a64fx"])
 
 
 @pytest.mark.parametrize("cpu", ["a64fx,sve256=on", "max,sve-default-vector-length=128", "neoverse-n1"])
 def test_other_vector_lengths_get_neon(cpu):
-    program = "from hpcwino.kernels import available_isas; print(*available_isas())"
+    program = "from hpcwino.engine import available_isas; print(*available_isas())"
     assert emulate("-c", program, QEMU_CPU=cpu).stdout.split() == ["neon"]
 
 

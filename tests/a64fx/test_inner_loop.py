@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from support.cross_builds import built_file
 
-from hpcwino.planning.machine import MACHINES
+from hpcwino.engine.machine import MACHINES
 
 pytestmark = pytest.mark.cross_built
 
@@ -52,7 +52,7 @@ def share_of_peak(loop, turns=300):
 
 @pytest.mark.parametrize("precision", ["float32", "float64"])
 def test_inner_loops_have_no_spills_and_near_the_peak(precision):
-    instructions = instructions_of(built_file(f"a64fx/lib/hpcwino/kernels/sve512_{precision}.so"))
+    instructions = instructions_of(built_file(f"a64fx/lib/hpcwino/engine/sve512_{precision}.so"))
     loops = [loop for loop in innermost_loops(instructions) if terms_in(loop)]
     assert sum(not count("st", loop) for loop in loops) >= 2  # Winograd's and the direct sum's
     for loop in loops:

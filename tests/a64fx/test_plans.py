@@ -9,10 +9,10 @@ import pytest
 
 import hpcwino
 from hpcwino.cli import main
-from hpcwino.kernels import available_isas, probe, sectors
+from hpcwino.engine import available_isas, probe, sectors
+from hpcwino.engine.machine import MACHINES
 from hpcwino.planning.groups import choose_groups
-from hpcwino.planning.layout import layout_on
-from hpcwino.planning.machine import MACHINES
+from hpcwino.planning.placement import placement_on
 
 A64FX = MACHINES["a64fx"]
 L2_SHARE = 14 * 512 * 1024 / 12
@@ -24,11 +24,11 @@ L1_WAY = 16 * 1024
 def test_blocks_fit_a_cores_l2_and_a_point_fits_an_l1_sector(itemsize, points):
     for channels, filters in itertools.product([3, 32, 64, 100, 256, 1000], repeat=2):
         sizes = (itemsize, points, channels, filters)
-        layout = layout_on(A64FX, *sizes, choose_groups("auto", A64FX, *sizes))
-        blocks = np.array([layout.filter_block, layout.tile_block, layout.sum_block]) * itemsize
-        assert blocks.sum() <= L2_SHARE, layout
-        assert blocks.max() / points <= L1_WAY, layout
-        assert (blocks[1:] / points % 512 == 256).all(), layout
+        placement = placement_on(A64FX, *sizes, choose_groups("auto", A64FX, *sizes))
+        blocks = np.array([placement.filter_block, placement.tile_block, placement.sum_block]) * itemsize
+        assert blocks.sum() <= L2_SHARE, placement
+        assert blocks.max() / points <= L1_WAY, placement
+        assert (blocks[1:] / points % 512 == 256).all(), placement
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ ORDER = ["scache_isolate_way", "scache_isolate_assign", "end_scache_isolate_assi
 
 
 def preprocessed(compiler, source):
-    folders = [ROOT / "pyx", *map(built_file, ["generated", "arm/include"])]
+    folders = [ROOT / "pyx/core", *map(built_file, ["generated", "arm/include"])]
     options = [
         "-E",
         "-P",

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from hpcwino.kernels import sectors
+from hpcwino.engine import sectors
 
 
 class MockNode:

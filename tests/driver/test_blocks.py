@@ -12,7 +12,7 @@ from support.jobs import noise, refusal, succeed, write
 import hpcwino
 from hpcwino.driver.grid import Grid, Tally, share_out
 from hpcwino.driver.sizing import OVERLAP_BLOCKS
-from hpcwino.storage.boxes import round_up
+from hpcwino.planning.boxes import round_up
 from hpcwino.storage.reader import Reader
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")

@@ -13,9 +13,8 @@ import pytest
 from support.jobs import noise, succeed, write
 
 from hpcwino.driver import resources
-from hpcwino.kernels import STARTING_CORES
-from hpcwino.planning import machine
-from hpcwino.planning.cgroups import cpu_quota
+from hpcwino.engine import STARTING_CORES, machine
+from hpcwino.engine.cgroups import cpu_quota
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 needs_two_cores = pytest.mark.skipif(len(STARTING_CORES) < 2 or sys.platform != "linux", reason="needs two on Linux")
@@ -29,7 +28,7 @@ assert len(os.sched_getaffinity(0)) == 1
 import hpcwino, numpy as np
 hpcwino.Conv(np.ones((16, 16, 3, 3), np.float32))(np.ones((2, 16, 200, 200), np.float32))
 masks = [os.sched_getaffinity(int(thread)) for thread in os.listdir("/proc/self/task")]
-print(json.dumps([len(hpcwino.kernels.STARTING_CORES), len({min(mask) for mask in masks if len(mask) == 1})]))
+print(json.dumps([len(hpcwino.engine.STARTING_CORES), len({min(mask) for mask in masks if len(mask) == 1})]))
 """
 
 

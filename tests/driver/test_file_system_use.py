@@ -54,13 +54,13 @@ def logged_calls():
 # One launch runs all of these. With `stop`, each rank is signalled after its second block.
 JOBS = """
 import itertools, signal, sys, hpcwino, hpcwino.driver.fragments, numpy
-from hpcwino.operations.window_plan import WindowPlan
-jobs, stop, apply = eval(sys.argv[1]), sys.argv[2] == "stop", WindowPlan.apply
+from hpcwino.algorithms.program import ProgramPlan
+jobs, stop, apply = eval(sys.argv[1]), sys.argv[2] == "stop", ProgramPlan.apply
 def stopping(*arguments):
     if next(calls) == 1 and stop:
         signal.raise_signal(signal.SIGUSR1)
     return apply(*arguments)
-WindowPlan.apply = stopping
+ProgramPlan.apply = stopping
 hpcwino.driver.fragments.ROOM_BYTES = 2**18, 2**18  # so that fragments overflow, and are joined in several rounds
 for number, (source, options) in enumerate(jobs):
     calls = itertools.count()

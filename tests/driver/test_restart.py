@@ -29,8 +29,8 @@ from support.jobs import (
 )
 
 import hpcwino
+from hpcwino.algorithms.program import ProgramPlan
 from hpcwino.driver import checkpoints, identity
-from hpcwino.operations.window_plan import WindowPlan
 from hpcwino.storage import lease
 from hpcwino.storage.lease import Lease
 
@@ -47,7 +47,7 @@ def source(in_tmp_path):
 
 @contextlib.contextmanager
 def counted_blocks(stop_after=None):
-    regions, apply = [], WindowPlan.apply
+    regions, apply = [], ProgramPlan.apply
 
     def counting(plan, x, region, out):
         regions.append(region)
@@ -56,7 +56,7 @@ def counted_blocks(stop_after=None):
         return apply(plan, x, region, out)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(WindowPlan, "apply", counting)
+        patch.setattr(ProgramPlan, "apply", counting)
         yield regions
 
 
@@ -211,14 +211,14 @@ def test_what_is_in_doubt_is_redone(damage, compress, monkeypatch):
 @contextlib.contextmanager
 def at_blocks(actions):
     """Each action runs just before the block of its number is computed."""
-    calls, apply = itertools.count(), WindowPlan.apply
+    calls, apply = itertools.count(), ProgramPlan.apply
 
     def acting(*arguments):
         actions.get(next(calls), lambda: None)()
         return apply(*arguments)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(WindowPlan, "apply", acting)
+        patch.setattr(ProgramPlan, "apply", acting)
         yield
 
 
@@ -325,8 +325,8 @@ def test_half_of_the_saved_state_is_not_trusted(remove):
 
 
 def test_a_source_that_changes_during_the_run_fails_it(monkeypatch):
-    apply = WindowPlan.apply
-    monkeypatch.setattr(WindowPlan, "apply", lambda *a: os.utime("in.h5", (1, 1)) or apply(*a))
+    apply = ProgramPlan.apply
+    monkeypatch.setattr(ProgramPlan, "apply", lambda *a: os.utime("in.h5", (1, 1)) or apply(*a))
     outcome = cli(*JOB)
     assert outcome.status == 1 and "changed while the job ran" in outcome.err
     assert not Path("out.h5").exists()

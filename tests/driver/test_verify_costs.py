@@ -13,8 +13,8 @@ from support.jobs import cli, noise, succeed, write
 
 import hpcwino
 from hpcwino.driver import identity, reference, verify, verify_costs
-from hpcwino.planning.geometry import BOUNDARIES
-from hpcwino.storage.boxes import cut
+from hpcwino.planning.boxes import cut
+from hpcwino.planning.windows import BOUNDARIES
 from hpcwino.storage.reader import Reader
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")

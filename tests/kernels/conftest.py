@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
+from support.watching import WatchedProgram
 
-from hpcwino.kernels import available_isas
-from hpcwino.operations import threads
-from hpcwino.operations.scratch import scratch
+from hpcwino.algorithms.program import ProgramPlan
+from hpcwino.engine import available_isas, threads
 
 
 @pytest.fixture(params=available_isas())
@@ -18,7 +18,14 @@ def rng():
 
 
 @pytest.fixture(autouse=True)
-def eager_threads_and_dirty_scratch(monkeypatch):
-    """Small cases use all the threads that they ask for, and stale scratch shows as NaN."""
+def eager_threads(monkeypatch):
+    """Small cases use all the threads that they ask for."""
     monkeypatch.setattr(threads, "CYCLES_PER_THREAD", 1)
-    scratch(1)[: 4 << 20] = 0xFF
+
+
+@pytest.fixture(autouse=True)
+def routes(monkeypatch):
+    """Those that the engine has taken. Every program runs on poisoned scratch, with canaries between its buffers."""
+    taken, make = set(), ProgramPlan._checked_program
+    monkeypatch.setattr(ProgramPlan, "_checked_program", lambda *arguments: WatchedProgram(make(*arguments), taken))
+    return taken

@@ -6,6 +6,7 @@ from support.convolution import ORDINARY, apply_counting, apply_in_blocks, sprea
 from support.layers import BOUNDARIES, pick
 
 from hpcwino import Conv, Kernel
+from hpcwino.engine.constants import Route
 
 
 def wide_layer(rng):
@@ -44,25 +45,29 @@ def test_wide_rows_in_place_give_the_bits_of_staged_ones(seed, isa):
 
 @pytest.mark.parametrize("kind", ["dense", "sparse", "separable"])
 @pytest.mark.parametrize("taps", [(5, 6), (34, 33), (4, 5, 6), (5, 1, 7), (1100,)])
-def test_kernels_over_wide_rows(taps, kind, rng, isa):
+def test_kernels_over_wide_rows(taps, kind, rng, isa, routes):
     kernel = rng.standard_normal(taps).astype(np.float32)
     if kind == "sparse":
         kernel *= rng.random(taps) < 0.5
     elif kind == "separable":
         kernel = np.prod(np.meshgrid(*(rng.integers(1, 9, size) for size in taps), indexing="ij"), axis=0)
     x = rng.standard_normal((1, 1, *(size + 9 for size in taps[:-1]), taps[-1] + 230), np.float32)
-    op = Kernel(kernel, flip=False, padding=2, boundary="reflect")
+    op = Kernel(kernel, flip=False, padding=2, boundary="reflect", threads=1)
     y, _ = apply_counting(op, x)
     assert worst_error(y, x, kernel[None, None], padding=2, boundary="reflect") <= ORDINARY
+    assert Route.IN_PLACE in routes
+    routes.clear()
     np.testing.assert_array_equal(op(spread_out(x)), y)
+    assert routes == {Route.STAGED}
 
 
-@pytest.mark.parametrize(("channels", "side", "taps"), [(300, 9, 3), (700, 3, 1), (150, 14, 1), (40, 5, 5)])
-def test_many_terms_are_summed_in_the_same_order_however_they_are_packed(channels, side, taps, rng, isa):
+@pytest.mark.parametrize(("channels", "side", "taps"), [(3000, 9, 3), (700, 3, 1), (150, 14, 1), (1200, 5, 5)])
+def test_many_terms_are_summed_in_the_same_order_however_they_are_packed(channels, side, taps, rng, isa, routes):
     x = rng.standard_normal((3, channels, side, side), np.float32)
     filters = rng.standard_normal((34, channels, taps, taps), np.float32)
     y, _ = apply_counting(Conv(filters, algorithm="direct"), x)
     assert worst_error(y, x, filters) <= ORDINARY
+    assert Route.PACKED_TERMS in routes
     np.testing.assert_array_equal(Conv(filters[:9], algorithm="direct")(x), y[:, :9])
 
 

@@ -6,6 +6,7 @@ from support.convolution import apply_counting, worst_error
 from support.hard_data import BANKS, DATA, conv_on, hard_error, hot_pixels, masked, on_faint_taps, tiles_for
 
 from hpcwino import Conv
+from hpcwino.engine.constants import Route
 from hpcwino.planning.bank_profile import FEW_VALUES, profile_bank
 
 
@@ -72,17 +73,20 @@ def test_the_support_of_few_values_is_a_lower_bound_even_at_the_faintest_weights
 
 
 @pytest.mark.parametrize("active", [0.005, 0.05, 0.1, 0.15])
-def test_tiles_have_the_same_bits_whether_or_not_they_are_screened(active, rng, isa):
+def test_tiles_have_the_same_bits_whether_or_not_they_are_screened(active, rng, isa, routes):
     """One thread meets long stretches of failures, and screens. One Q group of all tiles cannot."""
     filters, bias = rng.standard_normal((24, 24, 3, 3), np.float32), np.array([-0.0, 1] * 12)
     x = (rng.standard_normal((2, 24, 90, 100)) * (rng.random((2, 24, 90, 100)) < active)).astype(np.float32)
     x[0, :, 30:50], x[1, :, :, 40:48] = 0, 1
     tile = tiles_for((3, 3))[14]
     y, counts = apply_counting(conv_on(tile, filters, bias=bias, threads=1, post="abs,log"), x)
+    assert Route.SCREENED in routes
+    routes.clear()
     whole, whole_counts = apply_counting(
         conv_on(tile, filters, bias=bias, threads=1, post="abs,log", blocking=(counts.tiles, 24, 24)), x
     )
     assert 0 < counts.redone_tiles < counts.tiles
+    assert Route.SCREENED not in routes
     assert counts == whole_counts
     assert y.tobytes() == whole.tobytes()
 

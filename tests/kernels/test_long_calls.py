@@ -7,20 +7,21 @@ import pytest
 
 import hpcwino
 from hpcwino import Conv, Kernel
-from hpcwino.operations import logs, window_plan
-from hpcwino.planning.geometry import BOUNDARIES
+from hpcwino.algorithms import program
+from hpcwino.operations import logs
+from hpcwino.planning.windows import BOUNDARIES
 
 
 @pytest.fixture
 def pieces(monkeypatch):
     """The outputs of each call of the engine."""
-    shapes, apply = [], window_plan.WindowPlan._apply_piece
+    shapes, apply = [], program.ProgramPlan._apply_piece
 
     def noted(plan, x, region, out):
         shapes.append(out.shape)
         return apply(plan, x, region, out)
 
-    monkeypatch.setattr(window_plan.WindowPlan, "_apply_piece", noted)
+    monkeypatch.setattr(program.ProgramPlan, "_apply_piece", noted)
     return shapes
 
 
@@ -66,7 +67,7 @@ def test_an_interrupt_waits_only_for_one_short_piece(operation, shape, monkeypat
     def interrupted(plan, x, region, out):
         raise KeyboardInterrupt(plan.work(len(out), out.shape[2:]).direct_flops / plan.machine.lanes(4))
 
-    monkeypatch.setattr(window_plan.WindowPlan, "_apply_piece", interrupted)
+    monkeypatch.setattr(program.ProgramPlan, "_apply_piece", interrupted)
     with pytest.raises(KeyboardInterrupt) as caught:
         operation(np.empty(shape, np.float32))
     assert 2e8 < caught.value.args[0] < 4e9  # operations on vectors, of which a core does 10^10 a second

@@ -5,10 +5,10 @@ import pytest
 from support.convolution import ORDINARY, worst_error
 
 from hpcwino import Conv
-from hpcwino.operations.scratch import scratch
+from hpcwino.engine.machine import this_machine
+from hpcwino.engine.scratch import scratch
 from hpcwino.planning.groups import Groups, square_groups
-from hpcwino.planning.layout import Layout
-from hpcwino.planning.machine import this_machine
+from hpcwino.planning.placement import Placement
 
 # G of F(2, 3) for the points 0, 1, -1 and infinity.
 G = np.array([[-1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
@@ -26,23 +26,23 @@ def example(rng, isa):
 
 def test_sizes(example):
     plan = example[2]
-    assert square_groups(144, 16) == plan.layout.groups == Groups(3, 3, 3)
+    assert square_groups(144, 16) == plan.placement.groups == Groups(3, 3, 3)
     assert (plan.tiles, plan.work(1, (6, 8)).q_groups) == (12, 4)
-    assert (plan.layout.p_groups, plan.layout.channel_groups) == (3, 2)
+    assert (plan.placement.p_groups, plan.placement.channel_groups) == (3, 2)
     assert "NI' = 3, Nf' = 3, channel group = 3" in str(plan)
 
 
 def test_blocks_hold_nine_tiles_and_follow_each_other():
-    layout = Layout(16, 6, 9, Groups(3, 3, 3))
-    assert layout.tile_block == layout.filter_block == layout.sum_block == 9 * 16
+    placement = Placement(16, 6, 9, Groups(3, 3, 3))
+    assert placement.tile_block == placement.filter_block == placement.sum_block == 9 * 16
     expected = [(q, p, 144 * c, 144 * (2 * p + c)) for q in range(4) for p in range(3) for c in range(2)]
-    assert list(layout.steps(12)) == expected
+    assert list(placement.accumulations(12)) == expected
 
 
 def test_transformed_filters_lie_at_their_blocks_addresses(example):
     _, filters, plan = example
     # A block is padded to a whole panel of filters: P group, channel group, point, channel, filter.
-    placed = plan.transformed_filters().reshape(3, 2, 16, 3, plan.layout.panel_filters)
+    placed = plan.transformed_filters().reshape(3, 2, 16, 3, plan.placement.panel_filters)
     expected = (G @ filters @ G.T).reshape(3, 3, 2, 3, 16).transpose(0, 2, 4, 3, 1)
     np.testing.assert_array_equal(placed[..., :3], expected.astype(np.float32))
     assert not placed[..., 3:].any()
@@ -52,9 +52,10 @@ def test_the_kernel_takes_the_steps_in_order_and_gets_the_result(example):
     x, filters, plan = example
     program = plan._program(1, (range(1), range(6), range(8)), threads=1)
     y, trace = np.full(plan.output_shape, np.nan, np.float32), np.full((25, 4), -1, np.intp)
-    counts = program.run(x, y, scratch(program.scratch_bytes), 1, *plan._operands(), trace)
+    program.trace = trace
+    counts = program.run(x, y, scratch(program.scratch_bytes), 1, plan._operands())
     assert counts == (12, 0, 0)
-    assert trace.tolist() == [*map(list, plan.layout.steps(12)), [-1] * 4]
+    assert trace.tolist() == [*map(list, plan.placement.accumulations(12)), [-1] * 4]
     assert trace[:8:2, :2].tolist() == [[0, 0], [0, 1], [0, 2], [1, 0]]
     assert worst_error(y, x, filters, padding="valid") <= ORDINARY
 

@@ -6,7 +6,8 @@ from support.convolution import ORDINARY, apply_counting, apply_in_blocks, sprea
 from support.layers import BOUNDARIES, pick
 
 from hpcwino import Conv, Kernel
-from hpcwino.planning.machine import this_machine
+from hpcwino.engine.constants import Route
+from hpcwino.engine.machine import this_machine
 
 
 def among_nans(x):
@@ -52,28 +53,30 @@ def test_depthwise_layers_give_the_same_bits_by_every_route(seed, isa):
 @pytest.mark.parametrize("gaps", [(0, 0, 0), (1, 0, 0), (0, 1, 0), (0, 0, 1)])
 @pytest.mark.parametrize(("batch", "groups"), [(9, 1), (3, 6)])
 @pytest.mark.parametrize("side", [3, 5, 14])
-def test_narrow_rows_spill_nowhere_outside_the_output(side, batch, groups, gaps, rng, isa):
+def test_narrow_rows_spill_nowhere_outside_the_output(side, batch, groups, gaps, rng, isa, routes):
     x = rng.standard_normal((batch, groups, side, side), np.float32)
     op = Conv(rng.standard_normal((groups, 1, 3, 3), np.float32), groups=groups, algorithm="direct", threads=2)
     frame = np.full((batch + 1, *np.add(x.shape[1:], gaps)), np.nan, np.float32)
     out = op(x, out=frame[:batch, :groups, :side, :side])
+    assert Route.STENCIL in routes
     np.testing.assert_array_equal(out, op(spread_out(x)))
     assert np.count_nonzero(~np.isnan(frame)) == out.size
 
 
 @pytest.mark.parametrize("name", ["laplace", "sobel:x", "sobel:y"])
-def test_zero_taps_do_not_spread_a_nan(name, rng, isa):
+def test_zero_taps_do_not_spread_a_nan(name, rng, isa, routes):
     x = rng.standard_normal((3, 40, 300), np.float32)
     x[1, 20, 150] = np.nan
     op = Kernel(name)
     np.testing.assert_array_equal(op(x), op(spread_out(x)))
     assert np.count_nonzero(np.isnan(op(x))) == np.count_nonzero(op.kernel)
+    assert {Route.STENCIL, Route.STAGED} <= routes
 
 
 @pytest.mark.parametrize("boundary", ["constant", "symmetric"])
 @pytest.mark.parametrize("skew", [0, 5])
 @pytest.mark.parametrize("filters", [1, 16], ids=["stencil", "panels"])
-def test_streamed_outputs_may_start_anywhere_in_a_cache_line(filters, skew, boundary, rng, isa):
+def test_streamed_outputs_may_start_anywhere_in_a_cache_line(filters, skew, boundary, rng, isa, routes):
     x = rng.standard_normal((2, 1, 30, 320), np.float32)
     op = Conv(rng.standard_normal((filters, 1, 3, 3), np.float32), boundary=boundary, algorithm="direct")
     # Without an L3, every output is too large for it.
@@ -81,5 +84,6 @@ def test_streamed_outputs_may_start_anywhere_in_a_cache_line(filters, skew, boun
     frame = np.full(filters * x.size + 64, np.nan, np.float32)
     out = frame[-frame.ctypes.data % 64 // 4 + skew :][: filters * x.size].reshape(plan.output_shape)
     plan.apply(x, (range(30), range(320)), out)
+    assert (Route.STREAMED in routes) == (isa == "avx512" and (filters == 1 or skew == 0))
     np.testing.assert_array_equal(out, op(spread_out(x)))
     assert np.count_nonzero(~np.isnan(frame)) == out.size

@@ -7,7 +7,7 @@ import pytest
 from support.layers import pick
 
 from hpcwino import Conv
-from hpcwino.kernels.transposing import copy_transposed
+from hpcwino.engine.transposing import copy_transposed
 from hpcwino.operations import base
 from hpcwino.storage.boxes import copy_values
 

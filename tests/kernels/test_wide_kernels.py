@@ -8,8 +8,7 @@ import pytest
 from scipy import ndimage
 
 from hpcwino import Kernel
-from hpcwino.operations import kernel as kernel_module
-from hpcwino.operations import line_plan
+from hpcwino.algorithms import separable
 from hpcwino.operations.recipes import from_recipe
 
 SCIPY_MODES = {"constant": "constant", "edge": "nearest", "reflect": "mirror", "symmetric": "reflect", "wrap": "wrap"}
@@ -50,12 +49,12 @@ def test_a_pass_for_each_line_equals_the_sweeps(seed, monkeypatch, isa):
     x = rng.standard_normal((2, *(chance.randint(1, 30) for _ in taps[1:]), chance.choice([1, 5, 40, 230])))
     x.flat[rng.integers(x.size, size=2)] = np.nan, np.inf
     expected = Kernel(kernel, **options)(x)
-    monkeypatch.setattr(kernel_module, "MOST_SWEPT_TAPS", 0)
+    monkeypatch.setattr(separable, "MOST_SWEPT_TAPS", 0)
     in_passes = Kernel(kernel, **options)
-    assert isinstance(in_passes.plan(x.shape, x.dtype), line_plan.LinePlan)
+    assert isinstance(in_passes.plan(x.shape, x.dtype), separable.PassPlan)
     np.testing.assert_allclose(in_passes(x), expected, rtol=1e-12, atol=1e-12)
-    monkeypatch.setattr(line_plan, "SLAB_VALUES", 10)
-    monkeypatch.setattr(line_plan, "THINNEST_SLAB", 4)
+    monkeypatch.setattr(separable, "SLAB_VALUES", 10)
+    monkeypatch.setattr(separable, "THINNEST_SLAB", 4)
     np.testing.assert_array_equal(Kernel(kernel, **options)(x), in_passes(x))
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import hpcwino
-from hpcwino.kernels import available_isas
+from hpcwino.engine import available_isas
 
 NAMES = ["log", "log2", "log10", "log1p"]
 EXACT = {

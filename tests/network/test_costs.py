@@ -9,8 +9,8 @@ from support.jobs import succeed, write
 from support.onnx_models import ModelWriter, assert_close, noise, onnx_runtime, poisoned_call, reference_of
 
 from hpcwino import Conv, Network
+from hpcwino.engine.machine import MACHINES
 from hpcwino.operations.network import execution
-from hpcwino.planning.machine import MACHINES
 
 
 class CountingEngine:

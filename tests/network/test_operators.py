@@ -6,7 +6,7 @@ from scipy import special
 from support.onnx_models import ModelWriter, assert_close, noise, onnx_runtime, poisoned_call, reference_of
 
 from hpcwino import Network
-from hpcwino.kernels import available_isas
+from hpcwino.engine import available_isas
 
 CHANNELS = 4
 

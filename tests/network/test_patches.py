@@ -11,7 +11,7 @@ from support.torch_models import in_pytorch
 from hpcwino import Network
 from hpcwino.operations.network.arrays import blocks_over
 from hpcwino.operations.network.patches import PatchPlan
-from hpcwino.operations.recent import Recent
+from hpcwino.planning.recent import Recent
 
 OBSTACLES = {
     "InstanceNorm": lambda model: model.InstanceNormalization("x", np.ones(2), np.zeros(2)),

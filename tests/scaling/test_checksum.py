@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from hpcwino.planning.boxes import cut, slices, whole
 from hpcwino.scaling.checksum import MODULUS, checksum
-from hpcwino.storage.boxes import cut, slices, whole
 
 
 def of(values):

@@ -10,12 +10,12 @@ from support.onnx_models import ModelWriter
 from hpcwino import Conv, Network
 from hpcwino.cli import main
 from hpcwino.driver.ranks import Ranks
+from hpcwino.planning.boxes import slices, whole
 from hpcwino.scaling.checksum import checksum
 from hpcwino.scaling.generated import fill, generate
 from hpcwino.scaling.series import load_series
 from hpcwino.scaling.study import load_study
 from hpcwino.scaling.submit import local_cores
-from hpcwino.storage.boxes import slices, whole
 
 ONCE = ["--repeats", "1", "--submit"]
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from support.jobs import noise, write
 
+from hpcwino.planning.boxes import whole
 from hpcwino.storage.address import parse_address
-from hpcwino.storage.boxes import whole
 from hpcwino.storage.changes import SourceChanged
 from hpcwino.storage.reader import Reader
 from hpcwino.storage.source import describe_source

@@ -9,9 +9,11 @@ import pytest
 from support.jobs import FAULTY, assert_same_bits, finish, launch, noise, read, start, succeed, write
 
 import hpcwino
+from hpcwino.engine.scratch import PAGE
+from hpcwino.planning.boxes import cut, shape_of, whole
 from hpcwino.storage import shared_file, writers
-from hpcwino.storage.boxes import PAGE, cut, run_starts, run_values, shape_of, whole
-from hpcwino.storage.result import Layout
+from hpcwino.storage.boxes import run_starts, run_values
+from hpcwino.storage.result import DatasetLayout
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
@@ -28,7 +30,7 @@ def test_a_grid_fills_pages_only_if_every_run_does(monkeypatch):
             for start in run_starts(box, shape)
             for length in (0, run_values(shape_of(box), shape))
         ]
-        verdicts.append(writers.fills_pages(Layout("y", shape, np.dtype("f4"), None, None), PAGE, block))
+        verdicts.append(writers.fills_pages(DatasetLayout("y", shape, np.dtype("f4"), None, None), PAGE, block))
         assert verdicts[-1] == all(end % PAGE == 0 for end in ends)
     assert 30 < sum(verdicts) < 270
 

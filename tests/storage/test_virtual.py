@@ -12,8 +12,8 @@ import pytest
 from support.jobs import finish, launch, noise, read, refusal, start, succeed, write
 from support.sources import ENDLESS, IDENTITY, few_descriptors, hyperslabs, values_of, write_mapped, write_virtual
 
+from hpcwino.planning.boxes import shape_of, slices
 from hpcwino.storage.address import parse_address
-from hpcwino.storage.boxes import shape_of, slices
 from hpcwino.storage.changes import SourceChanged
 from hpcwino.storage.reader import Reader
 from hpcwino.storage.source import describe_source

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import pytest
 
-from hpcwino.kernels import available_isas, current_isa, sectors
+from hpcwino.engine import available_isas, current_isa, sectors
 
 COSTS = {"test_guard.py": 8, "test_direct.py": 8, "test_transposing.py": 4}  # of a case, against an ordinary one
 

@@ -8,12 +8,12 @@ import sys
 import time
 from pathlib import Path
 
+from hpcwino.algorithms.program import ProgramPlan
 from hpcwino.cli import main
 from hpcwino.driver.launcher import announced_rank
-from hpcwino.operations.window_plan import WindowPlan
 
 mishap, rank, calls = sys.argv[1], announced_rank() or 0, itertools.count()
-apply = WindowPlan.apply
+apply = ProgramPlan.apply
 
 
 def note_start():
@@ -37,7 +37,7 @@ def faulty_apply(*arguments):
     return apply(*arguments)
 
 
-WindowPlan.apply = faulty_apply
+ProgramPlan.apply = faulty_apply
 if mishap == "deaf" and rank == 1:
     from mpi4py.util import pkl5
 

@@ -7,8 +7,8 @@ import numpy as np
 from support.convolution import apply_counting, worst_error
 
 from hpcwino import Conv
-from hpcwino.planning.geometry import Axis
 from hpcwino.planning.transforms import transforms_for
+from hpcwino.planning.windows import Window
 
 
 def offsets(taps):
@@ -108,7 +108,7 @@ DATA = {
 
 
 def tiles_for(taps, stride=1):
-    windows = [Axis()] * (3 - len(taps)) + [Axis(taps=size, stride=stride) for size in taps]
+    windows = [Window()] * (3 - len(taps)) + [Window(taps=size, stride=stride) for size in taps]
     return list(itertools.product(*(transforms_for(axis)[: None if axis.taps > 1 else 1] for axis in windows)))
 
 

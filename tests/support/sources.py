@@ -7,8 +7,8 @@ import resource
 import h5py
 import numpy as np
 
+from hpcwino.planning.boxes import whole
 from hpcwino.storage.address import parse_address
-from hpcwino.storage.boxes import whole
 from hpcwino.storage.reader import Reader
 from hpcwino.storage.source import describe_source
 

@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 from numpy.typing import DTypeLike
 
+from hpcwino.engine.machine import Machine, this_machine
 from hpcwino.operations import arguments
 from hpcwino.operations.base import BaseOperation, checked_dtype
-from hpcwino.operations.post import parse_steps
-from hpcwino.operations.protocol import Array, Plan, Recipe, Shape
-from hpcwino.operations.recent import Recent
-from hpcwino.planning.machine import Machine, this_machine
+from hpcwino.operations.protocol import Plan, Recipe
+from hpcwino.planning.boxes import Array, Shape
+from hpcwino.planning.recent import Recent
+from hpcwino.planning.steps import parse_steps
 
 if TYPE_CHECKING:
     from hpcwino.operations.network.plan import NetworkPlan

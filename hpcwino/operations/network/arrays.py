@@ -9,8 +9,7 @@ import numpy as np
 from hpcwino.operations.base import COPY_BYTES
 from hpcwino.operations.network.layers import cut
 from hpcwino.operations.network.plan import NetworkPlan
-from hpcwino.operations.protocol import Array, Region, Shape
-from hpcwino.planning.geometry import ceil_div, round_up
+from hpcwino.planning.boxes import Array, Region, Shape, ceil_div, round_up
 
 ACTIVATION_BYTES = 1 << 30
 

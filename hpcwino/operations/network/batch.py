@@ -6,7 +6,7 @@ import numpy as np
 
 from hpcwino.operations.network.constants import TO_THE_END, axes_of, fold, outline, slices_of
 from hpcwino.operations.network.model import Model, Node
-from hpcwino.operations.protocol import Array
+from hpcwino.planning.boxes import Array
 
 OTHER_BATCH = 1009
 

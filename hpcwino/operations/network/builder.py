@@ -7,8 +7,8 @@ import numpy as np
 
 from hpcwino.operations.network.layers import Layer, Pointwise, Tensor, Term
 from hpcwino.operations.network.model import Model, Node
-from hpcwino.operations.post import Step
-from hpcwino.operations.protocol import Array, Shape
+from hpcwino.planning.boxes import Array, Shape
+from hpcwino.planning.steps import Step
 
 
 class SizeMismatchError(ValueError):

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from hpcwino.operations.network.model import Model, Node
-from hpcwino.operations.protocol import Array
+from hpcwino.planning.boxes import Array
 
 TO_THE_END = 2**31 - 1  # as a slice's stop; exporters write the largest int32 or int64
 

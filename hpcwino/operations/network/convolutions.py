@@ -2,24 +2,24 @@
 
 import functools
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from hpcwino.algorithms.plan import Work
+from hpcwino.algorithms.program import ProgramPlan
+from hpcwino.engine.machine import Machine
 from hpcwino.operations.conv import Conv
 from hpcwino.operations.network.layers import Convolution, Graph, Tensor, extents_of, volume
-from hpcwino.operations.post import TAKES_VALUE, Step
-from hpcwino.operations.protocol import Region, Work
-from hpcwino.operations.recent import Recent
-from hpcwino.operations.window_plan import WindowPlan
-from hpcwino.planning.machine import Machine
+from hpcwino.planning.boxes import Region
+from hpcwino.planning.recent import Recent
+from hpcwino.planning.steps import TAKES_VALUE, Step
 
 Convs = dict[Hashable, Conv]
 
 
 class _LayerConv(Conv):
-    # The errors of a network's layers add up, and a deep U-Net's would reach what `verify` allows.
-    accuracy_margin = 3.0
+    in_network = True
 
 
 class ConvPlans:
@@ -33,7 +33,7 @@ class ConvPlans:
         self, convs: Convs, dtype: np.dtype[Any], machine: Machine, graph: Graph, batch: int, typical: Region
     ) -> None:
         self._convs, self._dtype, self._machine = convs, dtype, machine
-        self._typical: dict[Conv, WindowPlan] = {}
+        self._typical: dict[Conv, ProgramPlan] = {}
         boxes = graph.boxes(typical)
         self.typical = [
             self.plan(self.conv(layer), layer, batch, boxes[layer.result]) for layer in convolutions_of(graph)
@@ -66,14 +66,14 @@ class ConvPlans:
         )
         return self._convs.get(key) or self._convs.setdefault(key, self._new_conv(layer))
 
-    def plan(self, conv: Conv, layer: Convolution, batch: int, box: Region) -> WindowPlan:
+    def plan(self, conv: Conv, layer: Convolution, batch: int, box: Region) -> ProgramPlan:
         (held,) = layer.needs(box)
         reaches = [window.reach(part) for window, part in zip(layer.windows, box, strict=True)]
         padding = tuple(
             (have.start - want.start, want.stop - have.stop) for have, want in zip(held, reaches, strict=True)
         )
         shape = (batch, layer.source.channels, *extents_of(held))
-        plan = conv.plan_piece(shape, self._dtype, padding, self._typical.get(conv), self._machine)
+        plan = cast(ProgramPlan, conv.plan_piece(shape, self._dtype, padding, self._typical.get(conv), self._machine))
         self._typical.setdefault(conv, plan)
         return plan
 

@@ -7,7 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from hpcwino.kernels import load_engine
+from hpcwino.algorithms.plan import Counts
+from hpcwino.engine import load_engine
+from hpcwino.engine.constants import Moment, StepCode
+from hpcwino.engine.machine import Machine
+from hpcwino.engine.threads import threads_for
 from hpcwino.operations.network.convolutions import ConvPlans
 from hpcwino.operations.network.layers import (
     Concat,
@@ -27,15 +31,10 @@ from hpcwino.operations.network.layers import (
 )
 from hpcwino.operations.network.placement import Placement
 from hpcwino.operations.network.sampling import ABSENT, Table
-from hpcwino.operations.post import STEP_NAMES, Step, step_codes
-from hpcwino.operations.protocol import Array, Counts, Region
-from hpcwino.operations.threads import threads_for
-from hpcwino.planning.machine import Machine
-from hpcwino.planning.pieces import piece_extents, pieces_of
+from hpcwino.planning import boxes
+from hpcwino.planning.boxes import Array, Region, piece_extents
+from hpcwino.planning.steps import Step
 
-# In the order of the engine's TermCode.
-TERM_NAMES = ("add", "sub", "mul", "div", "sub_from", "div_into", "leaky", "elu", "sigmoid", "tanh", "post")
-MEAN, VARIANCE, LARGEST = range(3)  # the engine's Moments
 CYCLES_PER_VALUE = 2
 # Python notices Ctrl-C only between calls of the engine, so each takes at most this many steps or taps in all.
 STEPS_AT_ONCE = 2**26
@@ -108,32 +107,30 @@ class Program:
                 x = cut(x, layer.source.whole, box)
             count = _threads(threads, out)
             if len(pieces) == 1:
-                return Counts(spoiled_by_log=self._engine.combine_terms(x, terms, out, count))
+                return Counts(spoiled_by_log=self._engine.apply_steps(x, terms, out, count))
             spoiled = 0
             for piece in pieces:
                 own = [(code, cut(each, box, piece) if _spans(each, out) else each) for code, each in terms]
-                spoiled += self._engine.combine_terms(cut(x, box, piece), own, cut(out, box, piece), count)
+                spoiled += self._engine.apply_steps(cut(x, box, piece), own, cut(out, box, piece), count)
             return Counts(spoiled_by_log=spoiled)
 
         return combine
 
     def _term(self, step: Step | Term, axes: int) -> tuple[int, Any]:
-        if isinstance(step, Step) and step.name in STEP_NAMES:
-            return TERM_NAMES.index("post"), step_codes((step,))
         operand = step[1]
         if not isinstance(operand, Tensor):
             operand = np.array(operand, self._dtype).reshape(1, -1, *[1] * axes)
-        return TERM_NAMES.index(step.name), operand
+        return StepCode[step.name.upper()], operand
 
     def _standardising_terms(self, layer: Normalise, x: Array, threads: int | None) -> list[tuple[int, Any]]:
         moments = self._moments(x, threads).reshape(len(x), layer.groups, -1, 3)
         with np.errstate(all="ignore"):
-            variance = moments[..., VARIANCE].mean(2) + moments[..., MEAN].var(2)
-            operands = {"sub": moments[..., MEAN].mean(2), "div": np.sqrt(variance + layer.epsilon)}
+            variance = moments[..., Moment.VARIANCE].mean(2) + moments[..., Moment.MEAN].var(2)
+            operands = {"sub": moments[..., Moment.MEAN].mean(2), "div": np.sqrt(variance + layer.epsilon)}
         shape = (*x.shape[:2], *[1] * (x.ndim - 2))
         return [
             (
-                TERM_NAMES.index(name),
+                StepCode[name.upper()],
                 np.repeat(values.astype(self._dtype), moments.shape[2], 1).reshape(shape),
             )
             for name, values in operands.items()
@@ -150,9 +147,9 @@ class Program:
 
     def _global_pool(self, layer: GlobalPool, box: Region) -> Action:
         def pool(inputs: list[Array], out: Array, threads: int | None) -> None:
-            out[...] = self._moments(inputs[0], threads)[..., LARGEST if layer.takes_maximum else MEAN].reshape(
-                out.shape
-            )
+            out[...] = self._moments(inputs[0], threads)[
+                ..., Moment.LARGEST if layer.takes_maximum else Moment.MEAN
+            ].reshape(out.shape)
 
         return pool
 
@@ -164,7 +161,7 @@ class Program:
             channel = 0
             for source, x in zip(layer.sources, inputs, strict=True):
                 if not self.placement.is_inside(source, layer.result, channel):
-                    self._engine.combine_terms(x, [], out[:, channel : channel + source.channels], _threads(threads, x))
+                    self._engine.apply_steps(x, [], out[:, channel : channel + source.channels], _threads(threads, x))
                 channel += source.channels
 
         return copy_the_rest
@@ -216,7 +213,7 @@ def _pieces(layer: Layer, box: Region) -> list[Region]:
         steps = math.prod(sampler.taps for sampler in layer.samplers)
     positions = STEPS_AT_ONCE / layer.result.channels / (1 + steps)
     _, *extents = piece_extents((1, *extents_of(box)), positions, [0] * len(box), [1] * len(box))
-    return list(pieces_of(box, extents))
+    return list(boxes.cut(box, extents, from_corner=True))
 
 
 def _spans(operand: Any, out: Array) -> bool:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hpcwino.engine.constants import MAX_STEPS
 from hpcwino.operations.network.layers import (
     Convolution,
     Graph,
@@ -23,8 +24,8 @@ from hpcwino.operations.network.layers import (
     part_of,
 )
 from hpcwino.operations.network.sampling import Border, Window
-from hpcwino.operations.post import MAX_STEPS, STEP_NAMES, Step
-from hpcwino.operations.protocol import Array, Shape
+from hpcwino.planning.boxes import Array, Shape
+from hpcwino.planning.steps import STEP_NAMES, Step
 
 
 def fuse(graph: Graph) -> Graph:

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hpcwino.operations.network.sampling import Border, Sampler, Window
-from hpcwino.operations.post import Step
-from hpcwino.operations.protocol import Array, AxisMap, Region, Shape
+from hpcwino.planning.boxes import Array, Region, Shape
+from hpcwino.planning.steps import Step
+from hpcwino.planning.windows import AxisMap
 
 
 @dataclass(frozen=True, eq=False)

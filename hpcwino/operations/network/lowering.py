@@ -15,9 +15,9 @@ from hpcwino.operations.network.builder import BakedSizeError, Builder, SizeMism
 from hpcwino.operations.network.constants import BLIND_TO_VALUES, FOLDS, fold, outline, with_weights_folded
 from hpcwino.operations.network.layers import Graph, Tensor
 from hpcwino.operations.network.model import Model, Node
-from hpcwino.operations.post import Step
-from hpcwino.operations.protocol import AxisMap, Shape
-from hpcwino.planning.geometry import round_up
+from hpcwino.planning.boxes import Shape, round_up
+from hpcwino.planning.steps import Step
+from hpcwino.planning.windows import AxisMap
 
 LOWERINGS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(["Relu", "LeakyRelu", "Elu", "Sigmoid", "Tanh", "Log"], value_nodes.activation),

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hpcwino.operations.network.torch_pools import Origin, origin_of
-from hpcwino.operations.protocol import Array
+from hpcwino.planning.boxes import Array
 
 OLDEST_OPSET = 11
 STANDARD_DOMAINS = ("", "ai.onnx")

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from hpcwino.engine.machine import Machine
+from hpcwino.engine.threads import ThreadLimit
 from hpcwino.operations.network.fusion import fuse
 from hpcwino.operations.network.layers import Graph, extents_of
 from hpcwino.operations.network.lowering import Lowered
 from hpcwino.operations.network.plan import NetworkPlan, Piece, Shared, times
-from hpcwino.operations.protocol import Region, Shape
-from hpcwino.operations.recent import Recent
-from hpcwino.operations.threads import ThreadLimit
-from hpcwino.planning.machine import Machine
+from hpcwino.planning.boxes import Region, Shape
+from hpcwino.planning.recent import Recent
 
 
 class PatchPlan(NetworkPlan):

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from hpcwino.operations.network.layers import Concat, Graph, Pointwise, Softmax, Tensor, extents_of, volume
-from hpcwino.operations.protocol import Array, Region
+from hpcwino.planning.boxes import Array, Region
 
 
 class Placement:

@@ -10,6 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hpcwino.algorithms.plan import Counts, Work
+from hpcwino.engine.cores import default_threads
+from hpcwino.engine.machine import Machine
+from hpcwino.engine.threads import ThreadLimit
 from hpcwino.operations.network import reference
 from hpcwino.operations.network.convolutions import ConvPlans, Convs, convolutions_of, direct_flops
 from hpcwino.operations.network.execution import Program
@@ -17,10 +21,8 @@ from hpcwino.operations.network.fusion import fuse
 from hpcwino.operations.network.layers import Graph, cut, extents_of, hull
 from hpcwino.operations.network.lowering import Lowered, Lowering
 from hpcwino.operations.network.placement import Placement
-from hpcwino.operations.protocol import Array, Counts, Region, Shape, Work
-from hpcwino.operations.recent import Recent
-from hpcwino.operations.threads import ThreadLimit
-from hpcwino.planning.machine import Machine, default_threads
+from hpcwino.planning.boxes import Array, Region, Shape
+from hpcwino.planning.recent import Recent
 
 # Small images go through the layers together, up to this much of activations.
 BATCH_BYTES = 32 << 20

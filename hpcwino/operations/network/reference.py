@@ -27,8 +27,8 @@ from hpcwino.operations.network.layers import (
     volume,
 )
 from hpcwino.operations.network.sampling import ABSENT, Border
-from hpcwino.operations.post import IN_NUMPY
-from hpcwino.operations.protocol import Array, Region
+from hpcwino.planning.boxes import Array, Region
+from hpcwino.planning.steps import IN_NUMPY
 
 STEPS: dict[str, Callable[[Array, Any], Any]] = {
     **IN_NUMPY,

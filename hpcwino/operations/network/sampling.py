@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcwino.operations.protocol import Array, AxisMap
+from hpcwino.planning.boxes import Array
+from hpcwino.planning.windows import AxisMap
 
 ABSENT = -1  # a tap in the padding
 

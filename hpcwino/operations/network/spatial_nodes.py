@@ -21,7 +21,8 @@ from hpcwino.operations.network.layers import (
 )
 from hpcwino.operations.network.model import Node
 from hpcwino.operations.network.sampling import Border, Pooling, Sampler, Scaling, Window
-from hpcwino.operations.protocol import Array, AxisMap
+from hpcwino.planning.boxes import Array
+from hpcwino.planning.windows import AxisMap
 
 # A float32 scale stands for the simple fraction next to it.
 LARGEST_DENOMINATOR = 10_000

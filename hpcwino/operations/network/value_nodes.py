@@ -11,8 +11,8 @@ from hpcwino.operations.network.constants import axes_of
 from hpcwino.operations.network.layers import GlobalPool, Normalise, Resample, Softmax, Tensor, Term
 from hpcwino.operations.network.model import Node
 from hpcwino.operations.network.sampling import Border
-from hpcwino.operations.post import Step
-from hpcwino.operations.protocol import Array, Shape
+from hpcwino.planning.boxes import Array, Shape
+from hpcwino.planning.steps import Step
 
 REVERSED = {"add": "add", "mul": "mul", "sub": "sub_from", "div": "div_into"}
 DEFAULT_ALPHAS = {"LeakyRelu": 0.01, "Elu": 1.0}

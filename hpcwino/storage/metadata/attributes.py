@@ -10,7 +10,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from hpcwino.storage.boxes import Shape
+from hpcwino.planning.boxes import Shape
 from hpcwino.storage.lookup import COMPANIONS, attribute_words
 from hpcwino.storage.metadata.dimensions import Origin, Origins, is_bare, scale_of, unchanged
 

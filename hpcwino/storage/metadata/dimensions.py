@@ -6,7 +6,7 @@ from typing import NamedTuple
 import h5py
 import numpy as np
 
-from hpcwino.storage.boxes import Shape
+from hpcwino.planning.boxes import Shape
 from hpcwino.storage.lookup import BARE_DIMENSION, attribute_words
 from hpcwino.storage.netcdf import scales_of
 

@@ -6,7 +6,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from hpcwino.storage.boxes import Array, pieces, slices, whole
+from hpcwino.planning.boxes import Array, pieces, slices, whole
 from hpcwino.storage.lookup import attribute_words
 from hpcwino.storage.metadata.dimensions import Origin
 from hpcwino.storage.netcdf import has_own_fill

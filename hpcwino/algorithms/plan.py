@@ -1,0 +1,178 @@
+"""What every algorithm is asked, and what its plan can do."""
+
+import abc
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from hpcwino.algorithms.weights import Weights
+from hpcwino.engine import load_engine
+from hpcwino.engine.interface import Engine
+from hpcwino.engine.machine import Machine
+from hpcwino.engine.threads import ThreadLimit
+from hpcwino.planning.boxes import Array, Region, Shape, cut, slices
+from hpcwino.planning.groups import Blocking
+from hpcwino.planning.recent import Recent
+from hpcwino.planning.steps import Step, step_codes
+from hpcwino.planning.transforms import Tile
+from hpcwino.planning.windows import AxisMap, ConvShape, Window
+
+
+class Holes(NamedTuple):
+    """What renormalizing needs to know of the kernel."""
+
+    centre: Shape  # the tap that lies on an output's own input, along z, y and x
+    kernel_sum: float
+
+
+class Problem(NamedTuple):
+    """One convolution, short of its weights."""
+
+    thread_limit: ThreadLimit
+    layer: ConvShape
+    space_axes: int
+    dtype: np.dtype[Any]
+    machine: Machine
+    steps: tuple[Step, ...] = ()
+    holes: Holes | None = None
+    blocking: Blocking = "auto"
+    tiles: tuple[Tile, ...] | None = None  # those that Winograd must choose from, whatever they cost
+    is_forced: bool = False  # by the user, so the guard may have less room
+    in_network: bool = False  # whose activations are dense, and whose layers' errors add up
+
+
+class Offer(NamedTuple):
+    """Of an algorithm that applies."""
+
+    cycles: float
+    plan: Callable[[], "ConvPlan"]
+
+
+class Counts(NamedTuple):
+    """What the kernels met in one region."""
+
+    tiles: int = 0  # Winograd tiles
+    redone_tiles: int = 0  # those of them that the guard sent to the direct sum
+    spoiled_by_log: int = 0  # finite values that a log step made infinite or NaN
+
+
+class Work(NamedTuple):
+    """What one region takes, short of redone tiles."""
+
+    q_groups: int
+    direct_flops: float  # of the direct sum, whatever the algorithm; a kernel counts its nonzero taps, or its lines
+    executed_flops: float  # of the multiplications that the algorithm makes, without its transforms
+
+
+class ConvPlan(abc.ABC):
+    """It depends on shapes, and `bind` gives it weights. It applies a large region in pieces, which changes no bit."""
+
+    weights: Weights
+    remark = ""  # on the choice of algorithm, where that may surprise
+    grid_changes_bits = False
+    fixed_extents: Shape | None = None
+    _uncut_values: float  # so many outputs are always one piece
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self._thread_limit, self.layer, self._space_axes, self.dtype, self.machine, *_ = problem
+        self._steps = step_codes(problem.steps)
+        self._axes = self.layer.axes[-self._space_axes :]
+        self._outputs = tuple(axis.outputs for axis in self._axes)
+        self._wraps = any(axis.boundary == "wrap" for axis in self._axes)
+        self.output_shape: Shape = (self.layer.batch, self.layer.groups * self.layer.filters, *self._outputs)
+        self.alignment: Shape = (1,) * self._space_axes
+        self._needs: Recent[tuple[tuple[range, ...], ...]] = Recent(1)
+
+    def bind(self, weights: Weights) -> Self:
+        """This plan for any weights of the same shape and, where zeros are skipped, the same zeros."""
+        bound = copy.copy(self)
+        bound.weights = weights
+        return bound
+
+    @property
+    def engine(self) -> Engine:
+        return load_engine(self.machine.isa, self.dtype)
+
+    @property
+    def axis_maps(self) -> tuple[AxisMap, ...]:
+        return tuple(axis.axis_map for axis in self._axes)
+
+    @property
+    def halos(self) -> Shape:
+        """How many more outputs' worth of input a region reads along each axis."""
+        return tuple((axis.span - 1) // axis.stride for axis in self._axes)
+
+    def needs(self, region: Region) -> tuple[tuple[range, ...], ...]:
+        return self._needs.get(region, lambda: tuple(map(Window.needs, self._axes, region)))
+
+    def needed(self, x: Array, region: Region, within: Region | None = None) -> Array:
+        """What the region reads of `x`, which is the whole input, or else what the region `within` reads."""
+        for number, parts in enumerate(self.needs(region), 2):
+            if len(parts[0]) < x.shape[number]:
+                axis = self._axes[number - 2]
+                origin = 0 if within is None else axis.needs(within[number - 2])[0].start
+                starts = [(part.start - origin) % axis.size for part in parts]
+                if len(parts) == 2 and starts[1] == starts[0] + len(parts[0]):  # `x` has them joined
+                    parts, starts = (range(sum(map(len, parts))),), starts[:1]
+                before = (slice(None),) * number
+                views = [x[*before, start : start + len(part)] for start, part in zip(starts, parts, strict=True)]
+                x = views[0] if len(views) == 1 else np.concatenate(views, number)
+        return x
+
+    def apply(self, x: Array, region: Region, out: Array) -> Counts:
+        if out.size <= self._uncut_values:
+            return self._apply_piece(x, region, out)
+        self._check_fit(x.shape, region, out.shape)
+        counts = []
+        whole = (range(len(out)), *region)
+        for piece in cut(whole, self._piece_extents((len(out), *out.shape[2:])), from_corner=True):
+            images, *place = slices(piece, whole)
+            counts.append(
+                self._apply_piece(self.needed(x[images], piece[1:], region), piece[1:], out[images, :, *place])
+            )
+        return Counts(*map(sum, zip(*counts, strict=True)))
+
+    def __str__(self) -> str:
+        rows = self._description()
+        width = max(map(len, rows))
+        return "\n".join(f"{name:<{width}}  {value}" for name, value in rows.items())
+
+    __repr__ = __str__
+
+    def _description(self) -> dict[str, str]:
+        return {"output": f"{' × '.join(map(str, self.output_shape))}, {self.dtype}", "ISA": self.machine.isa}
+
+    def _most_needed(self, extents: Sequence[int]) -> Shape:
+        """Of the input, by any region of these extents."""
+        return tuple(
+            min(axis.size, (n - 1) * axis.stride + axis.span) for axis, n in zip(self._axes, extents, strict=True)
+        )
+
+    def _check_fit(self, given: Shape, region: Region, target: Shape) -> None:
+        """The engine checks no index, so arrays that do not fit the region must stop here."""
+        needed = tuple(sum(map(len, parts)) for parts in self.needs(region))
+        fits = given == (target[0], self.layer.groups * self.layer.channels, *needed)
+        fits &= target[1:] == (self.output_shape[1], *map(len, region))
+        for outputs, step, end in zip(region, self.alignment, self._outputs, strict=True):
+            fits &= 0 <= outputs.start < outputs.stop <= end and outputs.start % step == 0
+        if not fits:
+            raise ValueError(f"arrays of the shapes {given} and {target} do not fit the region {region}.")
+
+    @abc.abstractmethod
+    def scratch_bytes(self, batch: int, extents: Shape) -> int: ...
+
+    @abc.abstractmethod
+    def work(self, batch: int, extents: Shape) -> Work: ...
+
+    @abc.abstractmethod
+    def facts(self) -> dict[str, Any]: ...
+
+    @abc.abstractmethod
+    def _piece_extents(self, extents: Shape) -> Shape:
+        """Both are (batch, *space)."""
+
+    @abc.abstractmethod
+    def _apply_piece(self, x: Array, region: Region, out: Array) -> Counts: ...

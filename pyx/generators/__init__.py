@@ -1,0 +1,1 @@
+"""Writes the parts of the engine that are derived, not typed. Each module's `sources` gives files by their names."""
