@@ -13,9 +13,9 @@ from pathlib import Path
 import numpy as np
 
 from hpcwino import Conv, Kernel
-from hpcwino.driver.grid import share_out
-from hpcwino.driver.ranks import Ranks
-from hpcwino.driver.report import work_of
+from hpcwino.driver.cluster.ranks import Ranks
+from hpcwino.driver.partition.grid import share_out
+from hpcwino.driver.reporting.report import work_of
 from hpcwino.driver.run import prepared
 from hpcwino.scaling.generated import generate
 from hpcwino.scaling.series import load_series

@@ -24,8 +24,8 @@ SECONDS_PER_JOB = 120
 INTERRUPTED = """
 import os, signal, sys
 from hpcwino.cli import main
-from hpcwino.driver.launcher import announced_rank
-from hpcwino.driver.progress import Progress
+from hpcwino.driver.cluster.launcher import announced_rank
+from hpcwino.driver.reporting.progress import Progress
 
 number = int(sys.argv[1])
 if number != signal.SIGKILL or announced_rank() == 1:

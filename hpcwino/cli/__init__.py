@@ -13,8 +13,8 @@ import time
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+from hpcwino.driver.cluster.launcher import announced_rank
 from hpcwino.driver.errors import RunFailed, describe
-from hpcwino.driver.launcher import announced_rank
 from hpcwino.version import VERSION
 
 COMMANDS = {
@@ -63,7 +63,7 @@ def _parse(parser: Parser, words: list[str]) -> argparse.Namespace:
         return parser.parse_args(words)
     except ValueError as error:
         if words[:1] == ["run"]:
-            from hpcwino.driver.farm import refuse_on_all
+            from hpcwino.driver.cluster.farm import refuse_on_all
 
             refuse_on_all(error)
         raise

@@ -5,10 +5,10 @@ import os
 from pathlib import Path
 from typing import Any
 
+from hpcwino.batch.site import SCHEDULERS, Site, load_site
 from hpcwino.cli import Parser, run
 from hpcwino.cli.operation import weight_files
 from hpcwino.driver.options import OPTION_NAMES, parse_count, parse_options
-from hpcwino.scaling.site import SCHEDULERS, Site, load_site
 from hpcwino.scaling.submit import with_this_installation
 
 

@@ -3,7 +3,7 @@
 import argparse
 import json
 
-from hpcwino.driver.launcher import announced_rank
+from hpcwino.driver.cluster.launcher import announced_rank
 from hpcwino.engine import current_isa
 from hpcwino.engine.cores import default_threads
 from hpcwino.engine.peaks import memory_bandwidth

@@ -3,9 +3,9 @@
 import argparse
 import json
 
-from hpcwino.driver.launcher import announced_rank
-from hpcwino.driver.ranks import library_name
-from hpcwino.driver.report import versions
+from hpcwino.driver.cluster.launcher import announced_rank
+from hpcwino.driver.cluster.ranks import library_name
+from hpcwino.driver.reporting.report import versions
 from hpcwino.engine import available_isas, sectors
 from hpcwino.engine.cores import default_threads, usable_cores
 from hpcwino.engine.machine import KIB, this_machine

@@ -5,9 +5,9 @@ import os
 import sys
 from dataclasses import replace
 
+from hpcwino.batch.scripts import run_script
 from hpcwino.cli.batch import add_site_options, count, parse_run, site_for
 from hpcwino.cli.preflight import check_run
-from hpcwino.scaling.scripts import run_script
 from hpcwino.scaling.submit import bound_if_it_fits, local_cores
 from hpcwino.storage.address import parse_address
 

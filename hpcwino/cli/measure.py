@@ -6,8 +6,8 @@ from pathlib import Path
 
 from hpcwino.cli.batch import count, parse_run, run_keywords
 from hpcwino.cli.operation import build_operation
-from hpcwino.driver.ranks import connect
-from hpcwino.driver.signals import StopRequest
+from hpcwino.driver.cluster.ranks import connect
+from hpcwino.driver.cluster.signals import StopRequest
 from hpcwino.scaling.measure import measure
 from hpcwino.scaling.study import load_study
 

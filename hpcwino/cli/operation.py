@@ -5,9 +5,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-from hpcwino.driver.axes import count_space_axes
+from hpcwino.driver.cluster.ranks import Ranks
 from hpcwino.driver.options import parse_options
-from hpcwino.driver.ranks import Ranks
+from hpcwino.driver.partition.axes import count_space_axes
 from hpcwino.operations.conv import Conv
 from hpcwino.operations.kernel import Kernel
 from hpcwino.operations.named import Name, is_kernel_name
@@ -140,7 +140,7 @@ def build_conv(text: str, options: dict[str, Any], ranks: Ranks) -> Conv:
 
 
 def _build_network(text: str, options: dict[str, Any], ranks: Ranks) -> Network:
-    from hpcwino.operations.network.model import read_content
+    from hpcwino.onnx.model import read_content
 
     sizes = parse_options({name: options.pop(name, None) for name in ("block", "halo")})
     content = ranks.from_leader(lambda: read_content(text))

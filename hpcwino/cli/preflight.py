@@ -6,16 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
+from hpcwino.batch.site import Site
 from hpcwino.cli.batch import run_keywords
 from hpcwino.cli.operation import APPLICABLE, build_operation, given_options
-from hpcwino.driver.ranks import Ranks
-from hpcwino.driver.resources import MAX_DEFAULT_BYTES
+from hpcwino.driver.cluster.ranks import Ranks
+from hpcwino.driver.cluster.resources import MAX_DEFAULT_BYTES
 from hpcwino.driver.run import prepared
 from hpcwino.driver.target import check_not_input
 from hpcwino.operations.conv import Conv
 from hpcwino.operations.kernel import Kernel
 from hpcwino.planning.steps import parse_steps
-from hpcwino.scaling.site import Site
 from hpcwino.storage.address import Address, parse_address
 
 

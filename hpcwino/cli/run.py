@@ -4,12 +4,12 @@ import argparse
 import re
 
 from hpcwino.cli.operation import add_beyond_filters, add_choice, add_how, build_operation, weight_files
-from hpcwino.driver.clock import Clock
-from hpcwino.driver.farm import check_one_job
+from hpcwino.driver.cluster.farm import check_one_job
+from hpcwino.driver.cluster.ranks import connect
+from hpcwino.driver.cluster.signals import StopRequest
 from hpcwino.driver.options import OPTION_NAMES
-from hpcwino.driver.ranks import connect
+from hpcwino.driver.reporting.clock import Clock
 from hpcwino.driver.run import run_on
-from hpcwino.driver.signals import StopRequest
 
 AXES_HELP = "a letter per axis: n batch (may repeat), c channel, z y x space; such as nyxc"
 

@@ -9,8 +9,8 @@ from hpcwino.cli import FAILED
 from hpcwino.cli.batch import add_site_options, count, counts, parse_run, run_keywords, site_for
 from hpcwino.cli.operation import build_operation
 from hpcwino.cli.preflight import check_run
+from hpcwino.driver.cluster.ranks import Ranks
 from hpcwino.driver.options import MAX_RANKS, parse_count, parse_options
-from hpcwino.driver.ranks import Ranks
 from hpcwino.driver.units import counted
 from hpcwino.scaling import tables
 from hpcwino.scaling.define import Request, define_study

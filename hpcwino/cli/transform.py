@@ -6,10 +6,10 @@ import numpy as np
 
 from hpcwino.cli.operation import add_how, build_conv, given_options
 from hpcwino.cli.run import AXES_HELP
+from hpcwino.driver.cluster.launcher import announced_rank
+from hpcwino.driver.cluster.ranks import Ranks
 from hpcwino.driver.job import lay_out
-from hpcwino.driver.launcher import announced_rank
 from hpcwino.driver.options import parse_options
-from hpcwino.driver.ranks import Ranks
 from hpcwino.driver.units import format_shape
 from hpcwino.storage.address import parse_address
 from hpcwino.storage.bank import read_bank

@@ -4,10 +4,10 @@ import argparse
 import math
 import sys
 
+from hpcwino.driver.cluster.launcher import announced_rank
 from hpcwino.driver.errors import RunFailed, describe
-from hpcwino.driver.finished import open_finished
-from hpcwino.driver.launcher import announced_rank
-from hpcwino.driver.verify import verify
+from hpcwino.results.finished import open_finished
+from hpcwino.results.verify import verify
 
 
 def add_result(parser: argparse.ArgumentParser) -> None:

@@ -4,9 +4,9 @@ import argparse
 from pathlib import Path
 
 from hpcwino.cli.verify import add_result
-from hpcwino.driver.finished import open_finished
-from hpcwino.driver.launcher import announced_rank
-from hpcwino.driver.preview import draw
+from hpcwino.driver.cluster.launcher import announced_rank
+from hpcwino.results.finished import open_finished
+from hpcwino.results.preview import draw
 
 
 def indices(text: str) -> list[int]:

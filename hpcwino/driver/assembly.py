@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hpcwino.driver.ranks import Ranks
+from hpcwino.driver.cluster.ranks import Ranks
 from hpcwino.planning.boxes import Array
 from hpcwino.storage import spool
 from hpcwino.storage.chunk_index import header_units, reserve_chunks

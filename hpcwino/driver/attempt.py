@@ -12,15 +12,15 @@ from typing import NamedTuple
 
 from hpcwino.driver.assembly import Spooled, join_fragments, store_chunks
 from hpcwino.driver.checkpoints import Bookkeeper
-from hpcwino.driver.clock import Clock
+from hpcwino.driver.cluster.ranks import Ranks
+from hpcwino.driver.cluster.signals import StopRequest
 from hpcwino.driver.errors import RunFailed, describe
-from hpcwino.driver.fragments import fragment_room
-from hpcwino.driver.grid import Share
 from hpcwino.driver.job import Job
 from hpcwino.driver.loop import work_through
-from hpcwino.driver.progress import Progress
-from hpcwino.driver.ranks import Ranks
-from hpcwino.driver.signals import StopRequest
+from hpcwino.driver.partition.fragments import fragment_room
+from hpcwino.driver.partition.grid import Share
+from hpcwino.driver.reporting.clock import Clock
+from hpcwino.driver.reporting.progress import Progress
 from hpcwino.driver.target import check_replaceable
 from hpcwino.storage.caches import forget, refresh
 from hpcwino.storage.changes import SourceChanged

@@ -7,9 +7,9 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
 
-from hpcwino.driver.clock import Clock
+from hpcwino.driver.cluster.ranks import Ranks
 from hpcwino.driver.helper import Helper
-from hpcwino.driver.ranks import Ranks
+from hpcwino.driver.reporting.clock import Clock
 from hpcwino.planning.boxes import Array, Box
 from hpcwino.storage.ledger import Checkpoint, Ledger
 from hpcwino.storage.writers import Writer

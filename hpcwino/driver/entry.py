@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from hpcwino.driver import launcher  # noqa: F401  (it must note the cores before any kernel is loaded)
+from hpcwino.driver.cluster import launcher  # noqa: F401  (it must note the cores before any kernel is loaded)
 from hpcwino.operations.protocol import Operation
 
 
@@ -21,10 +21,10 @@ def run(
     Bad input raises the same ValueError, TypeError or OSError on all ranks. A later failure raises
     RunFailed on all, and aborts them if one hangs. A signal raises Stopped, a SystemExit.
     """
-    from hpcwino.driver.clock import Clock
-    from hpcwino.driver.ranks import connect
+    from hpcwino.driver.cluster.ranks import connect
+    from hpcwino.driver.cluster.signals import StopRequest
+    from hpcwino.driver.reporting.clock import Clock
     from hpcwino.driver.run import run_on
-    from hpcwino.driver.signals import StopRequest
 
     clock = Clock()
     with StopRequest() as stop, connect(comm) as ranks:

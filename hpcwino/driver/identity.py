@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hpcwino.driver.options import Options
-from hpcwino.driver.task import Task
+from hpcwino.driver.partition.task import Task
 from hpcwino.operations.lines import OuterProduct
 from hpcwino.operations.protocol import Recipe
 from hpcwino.planning.boxes import Array, Shape, shape_of

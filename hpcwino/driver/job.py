@@ -4,18 +4,18 @@ import os
 from dataclasses import dataclass, replace
 from typing import Any
 
-from hpcwino.driver.axes import resolve_axes
-from hpcwino.driver.footprint import Footprint
-from hpcwino.driver.fragments import fragment_room, spools_too_much
-from hpcwino.driver.grid import Grid, Share, share_out
+from hpcwino.driver.cluster.ranks import Ranks
+from hpcwino.driver.cluster.resources import Resources
 from hpcwino.driver.identity import Fingerprint, fingerprint
-from hpcwino.driver.network_sizing import fitted_to, network_extents
 from hpcwino.driver.options import Options
-from hpcwino.driver.ranks import Ranks
-from hpcwino.driver.resources import Resources
-from hpcwino.driver.sizing import check_memory, choose_chunks, choose_extents
+from hpcwino.driver.partition.axes import resolve_axes
+from hpcwino.driver.partition.footprint import Footprint
+from hpcwino.driver.partition.fragments import fragment_room, spools_too_much
+from hpcwino.driver.partition.grid import Grid, Share, share_out
+from hpcwino.driver.partition.network_sizing import fitted_to, network_extents
+from hpcwino.driver.partition.sizing import check_memory, choose_chunks, choose_extents
+from hpcwino.driver.partition.task import Task
 from hpcwino.driver.target import Found, check_not_input, inspect
-from hpcwino.driver.task import Task
 from hpcwino.driver.units import counted, format_bytes
 from hpcwino.engine.sectors import OFF, Sectors
 from hpcwino.operations.protocol import Operation

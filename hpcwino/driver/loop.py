@@ -7,9 +7,9 @@ from collections.abc import Generator, Sequence
 from concurrent.futures import Future
 
 from hpcwino.driver.checkpoints import Bookkeeper, Checkpointer
-from hpcwino.driver.clock import Clock
 from hpcwino.driver.helper import Helper
 from hpcwino.driver.job import Job
+from hpcwino.driver.reporting.clock import Clock
 from hpcwino.engine.scratch import Buffer
 from hpcwino.planning.boxes import Array, shape_of
 from hpcwino.storage.reader import Reader

@@ -7,16 +7,16 @@ from dataclasses import replace
 from typing import Any
 
 from hpcwino.driver.attempt import Attempt, explain
-from hpcwino.driver.clock import Clock
+from hpcwino.driver.cluster.farm import check_one_job
+from hpcwino.driver.cluster.ranks import Ranks
+from hpcwino.driver.cluster.resources import as_on_a64fx, survey
+from hpcwino.driver.cluster.signals import StopRequest
 from hpcwino.driver.errors import RunFailed, Stopped
-from hpcwino.driver.farm import check_one_job
 from hpcwino.driver.job import Job, prepare
 from hpcwino.driver.options import Options, parse_options
-from hpcwino.driver.ranks import Ranks
-from hpcwino.driver.report import Report, build_report, check_report_path, write_report
-from hpcwino.driver.resources import as_on_a64fx, survey
-from hpcwino.driver.signals import StopRequest
-from hpcwino.driver.summary import log_warning, plan_text, stop_text, summary_text
+from hpcwino.driver.reporting.clock import Clock
+from hpcwino.driver.reporting.report import Report, build_report, check_report_path, write_report
+from hpcwino.driver.reporting.summary import log_warning, plan_text, stop_text, summary_text
 from hpcwino.driver.target import is_left_over
 from hpcwino.engine.sectors import use_sectors
 from hpcwino.operations.network import Network

@@ -29,7 +29,7 @@ EMPTY_TERMS = 3  # a register tile's start and end, in terms
 SCREENING = 8.0  # per point and channel
 JUDGING = 60.0  # per point
 REDONE_STORING = 13.0  # per output and filter
-MOST_SLOWDOWN = 1.23  # a quarter, less the model's error
+MOST_SLOWDOWN = 1.225  # a quarter, less the model's error
 # Transformed filters beyond this size come from memory, at this many bytes a cycle.
 CACHED_FILTERS = 16 * MIB
 MEMORY_PACE = 6.0
@@ -155,12 +155,9 @@ def _route_costs(layer: ConvShape, sides: Sequence[TileSide], machine: Machine) 
     storing = layer.filters * (outputs * np.where(singly, lanes * SINGLE_MOVE, REDONE_STORING) + CALLS)
     redoing = summing + screening + storing
     winograd = cycles / (vectors * redoing)
-    # The worst is where just so many tiles pass that sorting them out begins to pay. The first are never screened.
-    worst = redoing + winograd * screening + transforming * np.minimum(1, machine.panel_vectors / vectors)
-    # Outputs past the edges are summed in vain, unless the tiles are sorted by shape and read again.
-    worst = worst + np.minimum(
-        screening, summing * (outputs * z.tiles * y.tiles * x.tiles / math.prod(layer.outputs) - 1)
-    )
+    # On a large image, the worst is where just so many tiles pass that sorting them out begins to pay.
+    passing = transforming + layer.filters * store + points * (pairs * MULTIPLY_ADD)
+    worst = redoing + passing * screening / redoing
     return RouteCosts(
         layer.groups * cycles, winograd, screening / redoing, worst / (summing + outputs * layer.channels * STAGING)
     )

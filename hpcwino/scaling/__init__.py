@@ -1,1 +1,1 @@
-"""Job scripts, scaling studies and their reports."""
+"""Scaling studies and their reports."""

@@ -6,14 +6,14 @@ import secrets
 from dataclasses import dataclass
 from pathlib import Path
 
+from hpcwino.batch.site import Site
 from hpcwino.driver.job import lay_out
 from hpcwino.driver.options import Options, parse_count
+from hpcwino.driver.partition.task import Task
 from hpcwino.driver.run import in_blocks
-from hpcwino.driver.task import Task
 from hpcwino.operations.protocol import Operation
 from hpcwino.planning.boxes import Shape
 from hpcwino.scaling.generated import imagined_source
-from hpcwino.scaling.site import Site
 from hpcwino.scaling.study import Experiment, Study, join_stored
 from hpcwino.storage.address import parse_address
 from hpcwino.storage.files import check_folder

@@ -6,7 +6,7 @@ import platform
 import re
 from pathlib import Path
 
-from hpcwino.driver.report import Report
+from hpcwino.driver.reporting.report import Report
 from hpcwino.driver.units import format_bytes
 
 LIBRARY_NAMES = {"python": "Python", "numpy": "NumPy", "hdf5": "HDF5"}

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from hpcwino.driver.assembly import write_together
-from hpcwino.driver.ranks import Ranks
+from hpcwino.driver.cluster.ranks import Ranks
 from hpcwino.driver.units import format_bytes
 from hpcwino.engine.scratch import Buffer
 from hpcwino.planning.boxes import Array, Box, Shape, pieces, shape_of, slices, whole

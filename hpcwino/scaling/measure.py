@@ -9,13 +9,13 @@ from typing import Any
 
 from hpcwino.driver import run as driver
 from hpcwino.driver.checkpoints import Bookkeeper
-from hpcwino.driver.clock import Clock
+from hpcwino.driver.cluster.ranks import Ranks
+from hpcwino.driver.cluster.signals import StopRequest
 from hpcwino.driver.errors import Stopped
 from hpcwino.driver.job import Job
 from hpcwino.driver.loop import work_through
-from hpcwino.driver.ranks import Ranks
-from hpcwino.driver.report import Report, build_report
-from hpcwino.driver.signals import StopRequest
+from hpcwino.driver.reporting.clock import Clock
+from hpcwino.driver.reporting.report import Report, build_report
 from hpcwino.engine.peaks import fma_peak, memory_bandwidth
 from hpcwino.engine.scratch import Buffer
 from hpcwino.operations.protocol import Operation

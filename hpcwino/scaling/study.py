@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from hpcwino.scaling.site import Site
+from hpcwino.batch.site import Site
 from hpcwino.version import VERSION
 
 FORMAT_VERSION = 1

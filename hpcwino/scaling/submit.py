@@ -12,10 +12,10 @@ from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 
+from hpcwino.batch.scripts import quote, script
+from hpcwino.batch.site import Site
 from hpcwino.engine import STARTING_CORES
 from hpcwino.engine.cores import usable_cores
-from hpcwino.scaling.scripts import quote, script
-from hpcwino.scaling.site import Site
 from hpcwino.scaling.study import Study, load_study
 
 SUBMITTERS = {"local": "bash", "slurm": "sbatch", "pjm": "pjsub", "pbs": "qsub"}

@@ -84,7 +84,7 @@ cdef void read_rows(const LoadJob *job) noexcept nogil:
         read_columns(6, job)
     elif columns == 5:
         read_columns(5, job)
-    elif columns == 4:
-        read_columns(4, job)
+    elif columns == LEAST_COLUMNS:
+        read_columns(LEAST_COLUMNS, job)
     else:
         read_rows_by(columns, True, True, job)

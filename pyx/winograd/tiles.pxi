@@ -4,6 +4,7 @@
 cdef enum:
     MAX_ROWS = MAX_POINTS * MAX_POINTS
     MAX_TILE = MAX_ROWS * MAX_POINTS
+    LEAST_COLUMNS = 4  # narrower tiles are always gathered
     TILES_PER_LINE = PIECE // 2  # at least, where they follow each other along x
 
 
@@ -92,7 +93,7 @@ cdef bint find_inner_sources(
     cdef const Window *axis
     cdef ptrdiff_t lane, first, extent, z, y
     cdef int a
-    if x.strides[4] != 1 or grid.axes[2].dilation > 1 or count < LANES:
+    if x.strides[4] != 1 or grid.axes[2].dilation > 1 or grid.points[2] < LEAST_COLUMNS or count < LANES:
         return False
     for lane in range(LANES):
         sources.corners[lane] = tiles[lane].image * x.strides[0]

@@ -9,8 +9,8 @@ from scipy import ndimage
 from support.jobs import assert_same_bits, noise, read, refusal, succeed, write
 
 import hpcwino
-from hpcwino.driver import preview
-from hpcwino.driver.finished import open_finished
+from hpcwino.results import preview
+from hpcwino.results.finished import open_finished
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 X, FILTERS, BIAS = noise(2, 6, 20, 30), noise(8, 3, 3, 2), noise(8)

@@ -10,8 +10,8 @@ import pytest
 from support.jobs import noise, refusal, succeed, write
 
 import hpcwino
-from hpcwino.driver.grid import Grid, Tally, share_out
-from hpcwino.driver.sizing import OVERLAP_BLOCKS
+from hpcwino.driver.partition.grid import Grid, Tally, share_out
+from hpcwino.driver.partition.sizing import OVERLAP_BLOCKS
 from hpcwino.planning.boxes import round_up
 from hpcwino.storage.reader import Reader
 

@@ -12,8 +12,9 @@ from pathlib import Path
 import pytest
 from support.jobs import noise, succeed, write
 
-from hpcwino.driver import resources
+from hpcwino.driver.cluster import resources
 from hpcwino.engine import STARTING_CORES, machine
+from hpcwino.engine import cores as core_counts
 from hpcwino.engine.cgroups import cpu_quota
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
@@ -74,13 +75,13 @@ def test_the_quota_is_read_from_both_versions_of_cgroups(entry, files, cores):
 
 
 def test_ranks_share_the_quota(monkeypatch, request):
-    request.addfinalizer(machine.usable_cores.cache_clear)
-    machine.usable_cores.cache_clear()
+    request.addfinalizer(core_counts.usable_cores.cache_clear)
+    core_counts.usable_cores.cache_clear()
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    for module in (machine, resources):
+    for module in (core_counts, resources):
         monkeypatch.setattr(module, "STARTING_CORES", frozenset(range(64)))
         monkeypatch.setattr(module, "cpu_quota", lambda: 7.5)
-    assert [machine.default_threads(*ranks) for ranks in ((1, 1), (4, 4), (1, 4), (64, 64))] == [8, 2, 2, 1]
+    assert [core_counts.default_threads(*ranks) for ranks in ((1, 1), (4, 4), (1, 4), (64, 64))] == [8, 2, 2, 1]
     assert "8 on 8 cores" in succeed("info").out
     write("in.h5", noise(20, 20))
     succeed("run", "in.h5", "out.h5", "--kernel", "box:3", "--dry-run", "--report", "run.json")

@@ -18,8 +18,8 @@ from support.jobs import FAULTY, assert_same_bits, launch, noise, read, refusal,
 
 import hpcwino
 from hpcwino.driver import checkpoints, job
-from hpcwino.driver.fragments import spools_too_much
-from hpcwino.driver.grid import Grid
+from hpcwino.driver.partition.fragments import spools_too_much
+from hpcwino.driver.partition.grid import Grid
 from hpcwino.storage.workspace import Workspace
 
 pytestmark = [
@@ -53,7 +53,7 @@ def logged_calls():
 
 # One launch runs all of these. With `stop`, each rank is signalled after its second block.
 JOBS = """
-import itertools, signal, sys, hpcwino, hpcwino.driver.fragments, numpy
+import itertools, signal, sys, hpcwino, hpcwino.driver.partition.fragments, numpy
 from hpcwino.algorithms.program import ProgramPlan
 jobs, stop, apply = eval(sys.argv[1]), sys.argv[2] == "stop", ProgramPlan.apply
 def stopping(*arguments):
@@ -61,7 +61,7 @@ def stopping(*arguments):
         signal.raise_signal(signal.SIGUSR1)
     return apply(*arguments)
 ProgramPlan.apply = stopping
-hpcwino.driver.fragments.ROOM_BYTES = 2**18, 2**18  # so that fragments overflow, and are joined in several rounds
+hpcwino.driver.partition.fragments.ROOM_BYTES = 2**18, 2**18  # so that fragments overflow, and take several rounds
 for number, (source, options) in enumerate(jobs):
     calls = itertools.count()
     operation = hpcwino.Conv(numpy.load("w.npy")) if source == "channels" else hpcwino.Kernel("box:3")

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from support.jobs import launch, noise, write
 
-from hpcwino.driver.launcher import announced_rank, announced_size
+from hpcwino.driver.cluster.launcher import announced_rank, announced_size
 
 JOB = ["run", "in.h5", "out.h5", "--kernel", "box:3"]
 SRUN_SHELL = {"SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "0", "SLURM_PTY_PORT": "1"}

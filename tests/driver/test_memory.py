@@ -9,7 +9,7 @@ from support.jobs import assert_same_bits, launch, noise, read, refusal, succeed
 from support.sources import write_virtual
 
 import hpcwino
-from hpcwino.driver.resources import default_memory
+from hpcwino.driver.cluster.resources import default_memory
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 

@@ -8,7 +8,8 @@ import pytest
 from support.jobs import assert_same_bits, cli, noise, read, refusal, succeed, write
 
 import hpcwino
-from hpcwino.driver import sizing, verify
+from hpcwino.driver.partition import sizing
+from hpcwino.results import verify
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 BOUNDARIES = ["constant", "edge", "reflect", "symmetric", "wrap"]

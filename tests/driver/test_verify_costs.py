@@ -12,9 +12,11 @@ import pytest
 from support.jobs import cli, noise, succeed, write
 
 import hpcwino
-from hpcwino.driver import identity, reference, verify, verify_costs
+from hpcwino.driver import identity
 from hpcwino.planning.boxes import cut
 from hpcwino.planning.windows import BOUNDARIES
+from hpcwino.results import costs as verify_costs
+from hpcwino.results import reference, verify
 from hpcwino.storage.reader import Reader
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")

@@ -75,10 +75,10 @@ def test_sparse_banks_keep_the_promise(kind, algorithm, rng):
     assert worst_error(Conv(filters, algorithm=algorithm)(x), x, filters) <= 1
 
 
-@pytest.mark.parametrize("shape", [(2, 32, 60, 60), (1, 128, 30, 30), (1, 32, 16, 16, 16), (2, 64, 600)])
+@pytest.mark.parametrize("shape", [(2, 32, 60, 60), (1, 128, 30, 30), (1, 32, 16, 16, 16), (2, 128, 600)])
 def test_ordinary_data_takes_the_winograd_path(shape, rng, isa):
     x = np.maximum(rng.standard_normal(shape, np.float32), 0)
-    filters = rng.standard_normal((32, shape[1], *[3] * (len(shape) - 2)))
+    filters = rng.standard_normal((shape[1], shape[1], *[3] * (len(shape) - 2)))
     y, counts = apply_counting(Conv(filters), x)
     assert counts.redone_tiles < 0.02 * counts.tiles
     assert worst_error(y, x, filters) <= ORDINARY

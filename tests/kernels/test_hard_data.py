@@ -92,7 +92,7 @@ def test_tiles_have_the_same_bits_whether_or_not_they_are_screened(active, rng, 
 
 
 def test_tiny_values_in_a_channel_that_one_filter_ignores_are_not_taken_for_zeros(rng):
-    filters = rng.standard_normal((16, 32, 3, 3), np.float32)
+    filters = rng.standard_normal((48, 32, 3, 3), np.float32)
     filters[0, 0] = 0
     x = np.zeros((1, 32, 40, 40), np.float32)
     x[0, 0] = 1e-25 * rng.poisson(0.05, (40, 40))

@@ -10,12 +10,12 @@ from support.onnx_models import assert_close, noise
 from support.torch_models import in_pytorch
 
 from hpcwino import Network
-from hpcwino.operations.network import arrays
-from hpcwino.operations.network.fusion import fuse
-from hpcwino.operations.network.layers import Concat
-from hpcwino.operations.network.lowering import Lowering
-from hpcwino.operations.network.model import read_model
-from hpcwino.operations.network.placement import Placement
+from hpcwino.graph import arrays
+from hpcwino.graph.arena import Placement
+from hpcwino.graph.fusion import fuse
+from hpcwino.graph.layers import Concat
+from hpcwino.onnx.lowering import Lowering
+from hpcwino.onnx.model import read_model
 from hpcwino.operations.recipes import from_recipe
 
 

@@ -10,7 +10,7 @@ from support.onnx_models import ModelWriter, assert_close, noise, onnx_runtime, 
 
 from hpcwino import Conv, Network
 from hpcwino.engine.machine import MACHINES
-from hpcwino.operations.network import execution
+from hpcwino.graph import execution
 
 
 class CountingEngine:
@@ -106,5 +106,5 @@ def test_verify_counts_the_taps_of_a_narrow_network(tmp_path, monkeypatch):
     (tmp_path / "long.onnx").write_bytes(model.content())
     write("in.h5", noise(500_000))
     succeed("run", "in.h5", "out.h5", "--model", "long.onnx")
-    monkeypatch.setattr("hpcwino.driver.verify.BUDGET_SECONDS", 0.5)
+    monkeypatch.setattr("hpcwino.results.verify.BUDGET_SECONDS", 0.5)
     assert "samples" in succeed("verify", "out.h5").out

@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn import functional as fn
 
 from hpcwino import Network
-from hpcwino.operations.network import lowering
+from hpcwino.onnx import lowering
 
 both_exporters = pytest.mark.parametrize("dynamo", [False, True], ids=["torchscript", "dynamo"])
 

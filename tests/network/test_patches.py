@@ -9,8 +9,8 @@ from support.onnx_models import ModelWriter, assert_close, by_hand, noise, onnx_
 from support.torch_models import in_pytorch
 
 from hpcwino import Network
-from hpcwino.operations.network.arrays import blocks_over
-from hpcwino.operations.network.patches import PatchPlan
+from hpcwino.graph.arrays import blocks_over
+from hpcwino.graph.patches import PatchPlan
 from hpcwino.planning.recent import Recent
 
 OBSTACLES = {

@@ -14,8 +14,8 @@ from support.onnx_models import ModelWriter, assert_close, noise, onnx_runtime
 from support.torch_models import in_pytorch
 
 import hpcwino
-from hpcwino.driver import verify
-from hpcwino.operations.network.plan import NetworkPlan
+from hpcwino.graph.plan import NetworkPlan
+from hpcwino.results import verify
 from hpcwino.storage.result import read_record
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")

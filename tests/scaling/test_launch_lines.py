@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from support.batch import JOB, make_job
 
-from hpcwino.scaling.scripts import run_script
-from hpcwino.scaling.site import load_site
+from hpcwino.batch.scripts import run_script
+from hpcwino.batch.site import load_site
 from hpcwino.scaling.submit import bound_if_it_fits, local_cores
 
 OPEN_MPIS = os.environ.get("HPCWINO_TEST_OPEN_MPI", "").split()

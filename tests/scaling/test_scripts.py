@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 from support.batch import JOB, PATIENT, assert_continued_to_the_right_result, make_job, wait_for_both_ranks
 
+from hpcwino.batch.scripts import run_script
+from hpcwino.batch.site import SCHEDULERS, load_site
 from hpcwino.cli import main
-from hpcwino.scaling.scripts import run_script
-from hpcwino.scaling.site import SCHEDULERS, load_site
 from hpcwino.scaling.submit import local_cores
 
 JOBS = Path(__file__).parents[2] / "jobs"

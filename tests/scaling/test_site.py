@@ -1,6 +1,6 @@
 import pytest
 
-from hpcwino.scaling.site import load_site
+from hpcwino.batch.site import load_site
 
 
 def site_of(tmp_path, text, **overrides):

@@ -9,7 +9,7 @@ from support.onnx_models import ModelWriter
 
 from hpcwino import Conv, Network
 from hpcwino.cli import main
-from hpcwino.driver.ranks import Ranks
+from hpcwino.driver.cluster.ranks import Ranks
 from hpcwino.planning.boxes import slices, whole
 from hpcwino.scaling.checksum import checksum
 from hpcwino.scaling.generated import fill, generate

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from hpcwino.algorithms.program import ProgramPlan
 from hpcwino.cli import main
-from hpcwino.driver.launcher import announced_rank
+from hpcwino.driver.cluster.launcher import announced_rank
 
 mishap, rank, calls = sys.argv[1], announced_rank() or 0, itertools.count()
 apply = ProgramPlan.apply
@@ -43,7 +43,7 @@ if mishap == "deaf" and rank == 1:
 
     pkl5.Intracomm.bcast = lambda *_: 1 / 0
 if mishap == "stray" and rank == 1:
-    from hpcwino.driver import ranks
+    from hpcwino.driver.cluster import ranks
     from hpcwino.driver.job import Job
 
     ranks.PATIENCE_SECONDS = 0.1

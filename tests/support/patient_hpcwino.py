@@ -5,9 +5,9 @@ import time
 from pathlib import Path
 
 from hpcwino.cli import main
-from hpcwino.driver.launcher import announced_rank
-from hpcwino.driver.progress import Progress
-from hpcwino.driver.signals import StopRequest
+from hpcwino.driver.cluster.launcher import announced_rank
+from hpcwino.driver.cluster.signals import StopRequest
+from hpcwino.driver.reporting.progress import Progress
 
 marker = Path(f"waiting-{announced_rank()}")
 listen = StopRequest.listen

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from hpcwino.scaling.site import Site
+from hpcwino.batch.site import Site
 from hpcwino.scaling.study import Experiment, Run, Study
 
 

@@ -1,0 +1,1 @@
+"""How a job is cut into blocks, and who computes each."""

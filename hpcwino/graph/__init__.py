@@ -1,0 +1,1 @@
+"""A graph of layers: its fusion, its memory, and its execution in regions."""

@@ -1,0 +1,245 @@
+"""Runs a fused graph's layers on the engine, for one region."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from hpcwino.algorithms.plan import Counts
+from hpcwino.engine import load_engine
+from hpcwino.engine.constants import Moment, StepCode
+from hpcwino.engine.machine import Machine
+from hpcwino.engine.threads import threads_for
+from hpcwino.graph.arena import Placement
+from hpcwino.graph.convolutions import ConvPlans
+from hpcwino.graph.layers import (
+    Concat,
+    Convolution,
+    GlobalPool,
+    Graph,
+    Interleave,
+    Layer,
+    Normalise,
+    Pointwise,
+    Resample,
+    Softmax,
+    Tensor,
+    Term,
+    cut,
+    extents_of,
+)
+from hpcwino.graph.samplers import ABSENT, Table
+from hpcwino.planning import boxes
+from hpcwino.planning.boxes import Array, Region, piece_extents
+from hpcwino.planning.steps import Step
+
+CYCLES_PER_VALUE = 2
+# Python notices Ctrl-C only between calls of the engine, so each takes at most this many steps or taps in all.
+STEPS_AT_ONCE = 2**26
+
+# Takes the boxes that a layer needs, its result's box and the operation's threads.
+Action = Callable[[list[Array], Array, int | None], Counts | None]
+
+
+class Program:
+    def __init__(self, graph: Graph, region: Region, machine: Machine, dtype: np.dtype[Any], plans: ConvPlans) -> None:
+        self._engine, self._dtype, self._plans = load_engine(machine.isa, dtype), dtype, plans
+        self.boxes = graph.boxes(region)
+        self.placement = Placement(graph, self.boxes, machine.line // dtype.itemsize)
+        self.steps = [
+            (layer, layer.needs(box := self.boxes[layer.result]), self._prepare(layer, box)) for layer in graph.layers
+        ]
+
+    def run(self, x: Array, out: Array, arena: Array, threads: int | None) -> list[Counts]:
+        arrays = self.placement.arrays(x, out, arena)
+        counts = []
+        for layer, needs, action in self.steps:
+            inputs = [cut(arrays[each], self.boxes[each], box) for each, box in zip(layer.sources, needs, strict=True)]
+            counts.append(action(inputs, arrays[layer.result], threads) or Counts())
+        return counts
+
+    def _prepare(self, layer: Layer, box: Region) -> Action:
+        kinds: dict[type, Callable[[Any, Region], Action]] = {
+            Convolution: self._convolution,
+            GlobalPool: self._global_pool,
+            Normalise: self._pointwise,
+            Pointwise: self._pointwise,
+        }
+        return kinds.get(type(layer), self._in_pieces)(layer, box)
+
+    def _in_pieces(self, layer: Layer, box: Region) -> Action:
+        kinds: dict[type, Callable[[Any, Region], Action]] = {
+            Concat: self._concat,
+            Interleave: self._interleave,
+            Resample: self._resample,
+            Softmax: self._softmax,
+        }
+        parts = [(piece, layer.needs(piece), kinds[type(layer)](layer, piece)) for piece in _pieces(layer, box)]
+        held = layer.needs(box)
+
+        def run(inputs: list[Array], out: Array, threads: int | None) -> None:
+            for piece, needs, action in parts:
+                action(list(map(cut, inputs, held, needs)), cut(out, box, piece), threads)
+
+        return run if len(parts) > 1 else parts[0][2]
+
+    def _convolution(self, layer: Convolution, box: Region) -> Action:
+        conv, whole = self._plans.conv(layer), tuple(map(range, extents_of(box)))
+
+        def convolve(inputs: list[Array], out: Array, threads: int | None) -> Counts:
+            conv.threads = threads
+            return self._plans.plan(conv, layer, len(out), box).apply(inputs[0], whole, out)
+
+        return convolve
+
+    def _pointwise(self, layer: Pointwise, box: Region) -> Action:
+        steps = [self._term(step, len(box)) for step in layer.steps]
+
+        pieces = _pieces(layer, box)
+
+        def combine(inputs: list[Array], out: Array, threads: int | None) -> Counts:
+            x, others = inputs[0], iter(inputs[1:])
+            terms = [(code, next(others) if isinstance(operand, Tensor) else operand) for code, operand in steps]
+            if isinstance(layer, Normalise):
+                terms = self._standardising_terms(layer, x, threads) + terms
+                x = cut(x, layer.source.whole, box)
+            count = _threads(threads, out)
+            if len(pieces) == 1:
+                return Counts(spoiled_by_log=self._engine.apply_steps(x, terms, out, count))
+            spoiled = 0
+            for piece in pieces:
+                own = [(code, cut(each, box, piece) if _spans(each, out) else each) for code, each in terms]
+                spoiled += self._engine.apply_steps(cut(x, box, piece), own, cut(out, box, piece), count)
+            return Counts(spoiled_by_log=spoiled)
+
+        return combine
+
+    def _term(self, step: Step | Term, axes: int) -> tuple[int, Any]:
+        operand = step[1]
+        if not isinstance(operand, Tensor):
+            operand = np.array(operand, self._dtype).reshape(1, -1, *[1] * axes)
+        return StepCode[step.name.upper()], operand
+
+    def _standardising_terms(self, layer: Normalise, x: Array, threads: int | None) -> list[tuple[int, Any]]:
+        moments = self._moments(x, threads).reshape(len(x), layer.groups, -1, 3)
+        with np.errstate(all="ignore"):
+            variance = moments[..., Moment.VARIANCE].mean(2) + moments[..., Moment.MEAN].var(2)
+            operands = {"sub": moments[..., Moment.MEAN].mean(2), "div": np.sqrt(variance + layer.epsilon)}
+        shape = (*x.shape[:2], *[1] * (x.ndim - 2))
+        return [
+            (
+                StepCode[name.upper()],
+                np.repeat(values.astype(self._dtype), moments.shape[2], 1).reshape(shape),
+            )
+            for name, values in operands.items()
+        ]
+
+    def _moments(self, x: Array, threads: int | None) -> Array:
+        count, parts = _threads(threads, x), []
+        together = count * max(1, STEPS_AT_ONCE // x[:, 0].size // count)  # each thread takes whole channels
+        for first in range(0, x.shape[1], together):
+            channels = x[:, first : first + together]
+            parts.append(np.empty((*channels.shape[:2], 3)))
+            self._engine.channel_moments(channels, parts[-1], count)
+        return np.concatenate(parts, 1)
+
+    def _global_pool(self, layer: GlobalPool, box: Region) -> Action:
+        def pool(inputs: list[Array], out: Array, threads: int | None) -> None:
+            out[...] = self._moments(inputs[0], threads)[
+                ..., Moment.LARGEST if layer.takes_maximum else Moment.MEAN
+            ].reshape(out.shape)
+
+        return pool
+
+    def _softmax(self, layer: Softmax, box: Region) -> Action:
+        return lambda inputs, out, threads: self._engine.softmax_channels(inputs[0], out, _threads(threads, out))
+
+    def _concat(self, layer: Concat, box: Region) -> Action:
+        def copy_the_rest(inputs: list[Array], out: Array, threads: int | None) -> None:
+            channel = 0
+            for source, x in zip(layer.sources, inputs, strict=True):
+                if not self.placement.is_inside(source, layer.result, channel):
+                    self._engine.apply_steps(x, [], out[:, channel : channel + source.channels], _threads(threads, x))
+                channel += source.channels
+
+        return copy_the_rest
+
+    def _interleave(self, layer: Interleave, box: Region) -> Action:
+        needs, picks = layer.needs(box), []
+        # The engine's first phase is the one with which the box starts.
+        for firsts in itertools.product(
+            *(range(part.start, part.start + factor) for part, factor in zip(box, layer.factors, strict=True))
+        ):
+            starts, offsets = np.divmod(firsts, layer.factors)
+            phase = layer.phases[np.ravel_multi_index(tuple(offsets), layer.factors)]
+            source = layer.sources.index(phase.tensor)
+            rows = (slice(start - held.start, None) for start, held in zip(starts, needs[source], strict=True))
+            picks.append((source, (slice(None), phase.channels, *rows)))
+        factors = (1, 1, *layer.factors)[-3:]
+
+        def interleave(inputs: list[Array], out: Array, threads: int | None) -> None:
+            phases = [inputs[source][index] for source, index in picks]
+            self._engine.interleave_phases(phases, factors, out, _threads(threads, out))
+
+        return interleave
+
+    def _resample(self, layer: Resample, box: Region) -> Action:
+        (held,) = layer.needs(box)
+        tables = [
+            sampler.table(np.arange(part.start, part.stop)) for sampler, part in zip(layer.samplers, box, strict=True)
+        ]
+        filled = [np.flatnonzero((table.indices != ABSENT).any(1)) for table in tables]
+        inner = [slice(rows[0], rows[-1] + 1) if rows.size else slice(0, 0) for rows in filled]
+        tables = [
+            _engine_table(table, part, inputs.start, self._dtype)
+            for table, part, inputs in zip(tables, inner, held, strict=True)
+        ]
+        tables = [Table(np.zeros((1, 1), np.intp), np.ones((1, 1), self._dtype))] * (3 - len(box)) + tables
+
+        def resample(inputs: list[Array], out: Array, threads: int | None) -> None:
+            _fill_around(out, inner, layer.fill)
+            if (target := out[..., *inner]).size:
+                count = _threads(threads, max(inputs[0], target, key=np.size))
+                self._engine.resample_by_tables(inputs[0], tables, layer.takes_maximum, target, count)
+
+        return resample
+
+
+def _pieces(layer: Layer, box: Region) -> list[Region]:
+    steps = len(layer.steps) if isinstance(layer, Pointwise) else 0
+    if isinstance(layer, Resample):
+        steps = math.prod(sampler.taps for sampler in layer.samplers)
+    positions = STEPS_AT_ONCE / layer.result.channels / (1 + steps)
+    _, *extents = piece_extents((1, *extents_of(box)), positions, [0] * len(box), [1] * len(box))
+    return list(boxes.cut(box, extents, from_corner=True))
+
+
+def _spans(operand: Any, out: Array) -> bool:
+    return isinstance(operand, np.ndarray) and operand.shape[2:] == out.shape[2:]
+
+
+def _threads(threads: int | None, array: Array) -> int:
+    return threads_for(threads, array.size * CYCLES_PER_VALUE)
+
+
+def _engine_table(table: Table, outputs: slice, first_input: int, dtype: np.dtype[Any]) -> Table:
+    """One tap or an even number. An absent one repeats the last present tap, and shares its weight."""
+    indices, weights = table.indices[outputs], table.weights[outputs]
+    if indices.shape[1] > 1 and indices.shape[1] % 2:
+        indices, weights = np.insert(indices, 0, ABSENT, 1), np.insert(weights, 0, 0, 1)
+    last = indices.max(1, keepdims=True)
+    indices = np.where(indices == ABSENT, last, indices)
+    shares = indices == last
+    weights = np.where(shares, (weights * shares).sum(1, keepdims=True) / shares.sum(1, keepdims=True), weights)
+    return Table(
+        np.ascontiguousarray(np.maximum(indices - first_input, 0), np.intp),
+        np.ascontiguousarray(weights, dtype),
+    )
+
+
+def _fill_around(out: Array, inner: Sequence[slice], value: float) -> None:
+    for axis, part in enumerate(inner, 2):
+        for margin in slice(part.start), slice(part.stop, None):
+            out[(*[slice(None)] * axis, margin)] = value

@@ -1,0 +1,154 @@
+"""Rewrites a graph so that as little as possible is left between the convolutions."""
+
+import collections
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from hpcwino.engine.constants import MAX_STEPS
+from hpcwino.graph.layers import (
+    Convolution,
+    Graph,
+    Interleave,
+    Layer,
+    Phase,
+    Pointwise,
+    Resample,
+    Tensor,
+    Term,
+    Transposed,
+    part_of,
+)
+from hpcwino.graph.samplers import Border, Window
+from hpcwino.planning.boxes import Array, Shape
+from hpcwino.planning.steps import STEP_NAMES, Step
+
+
+def fuse(graph: Graph) -> Graph:
+    """An equal graph without Transposed layers, whose convolutions never see padding alone."""
+    readers = collections.Counter(source for layer in graph.layers for source in layer.sources)
+    makers: dict[Tensor, Layer] = {}
+    for layer in graph.layers:
+        maker = makers.get(layer.source)
+        if type(layer) is Convolution and isinstance(maker, Resample):
+            layer = _absorb_padding(layer, maker)
+        elif type(layer) is Pointwise and readers[layer.source] == 1 and layer.source.channels == layer.result.channels:
+            if isinstance(maker, Pointwise):
+                layer = replace(maker, result=layer.result, steps=maker.steps + layer.steps)
+            elif isinstance(maker, Convolution):
+                makers[layer.source], left = _absorb_steps(maker, layer.steps)
+                layer = replace(layer, steps=left) if left else replace(makers[layer.source], result=layer.result)
+            elif maker and not layer.steps:
+                layer = replace(maker, result=layer.result)
+        makers[layer.result] = layer
+    plain = (part for layer in makers.values() for part in _split_phases(layer))
+    return Graph(graph.input, graph.output, [part for layer in plain for part in _split_padding(layer)]).pruned()
+
+
+def _absorb_steps(layer: Convolution, steps: tuple[Step | Term, ...]) -> tuple[Convolution, tuple[Step | Term, ...]]:
+    """Moves the leading steps into the filters, the bias and the post steps; also gives those left."""
+    for index, step in enumerate(steps):
+        operand = step[1]
+        is_linear = step.name in ("add", "mul") and not isinstance(operand, Tensor) and np.isfinite(operand).all()
+        if is_linear and not layer.post and step.name == "add":
+            layer = replace(layer, bias=layer.bias + operand)
+        elif is_linear and not layer.post:
+            layer = replace(layer, scale=layer.scale * operand, bias=layer.bias * operand)
+        elif isinstance(step, Step) and step.name in STEP_NAMES and len(layer.post) < MAX_STEPS:
+            layer = replace(layer, post=(*layer.post, step))
+        else:
+            return layer, steps[index:]
+    return layer, ()
+
+
+def _absorb_padding(layer: Convolution, padding: Resample) -> Convolution:
+    borders = [sampler for sampler in padding.samplers if isinstance(sampler, Border)]
+    if len(borders) < len(layer.windows) or padding.fill or borders[0].mode == "wrap":
+        return layer
+    mode, windows = borders[0].mode, []
+    for window, border in zip(layer.windows, borders, strict=True):
+        # A block holds only what its windows cover, so a mirror image must lie inside the window.
+        widest = window.span - 1 if mode == "constant" else min((window.span - 1) // 2, border.size - 1)
+        if window.before or window.after or not all(0 <= side <= widest for side in (border.before, border.after)):
+            return layer
+        windows.append(window._replace(before=border.before, after=border.after))
+    return replace(layer, source=padding.source, windows=tuple(windows), boundary=mode)
+
+
+class _AxisPhase(NamedTuple):
+    """Every stride-th output of a transposed convolution is a plain convolution with some of its taps."""
+
+    taps: list[int]
+    window: Window
+    outputs: int
+
+
+def _axis_phase(window: Window, phase: int, inputs: int, outputs: int) -> _AxisPhase:
+    offsets = {tap: divmod(phase + window.before - tap * window.dilation, window.stride) for tap in range(window.taps)}
+    taps = [tap for tap in reversed(offsets) if offsets[tap][1] == 0]
+    count = max(len(range(phase, outputs, window.stride)), 1)
+    dilation = window.dilation // math.gcd(window.dilation, window.stride)
+    plain = Window(max(len(taps), 1), 1, dilation, -offsets[taps[0]][0] if taps else 0)
+    return _AxisPhase(taps, plain._replace(after=count - plain.outputs(inputs)), count)
+
+
+def _split_phases(layer: Layer) -> Iterator[Layer]:
+    """A transposed convolution as stride-1 ones, one for all phases that read the same inputs."""
+    if not isinstance(layer, Transposed):
+        yield layer
+        return
+    by_axis = [
+        [_axis_phase(window, phase, inputs, outputs) for phase in range(window.stride)]
+        for window, inputs, outputs in zip(layer.windows, layer.source.space, layer.result.space, strict=True)
+    ]
+    alike: dict[tuple[tuple[Window, ...], Shape], dict[int, tuple[_AxisPhase, ...]]] = collections.defaultdict(dict)
+    for number, axes in enumerate(itertools.product(*by_axis)):
+        alike[tuple(axis.window for axis in axes), tuple(axis.outputs for axis in axes)][number] = axes
+    phases = {}
+    for (windows, space), members in alike.items():
+        # The phases of one filter follow each other, which keeps the groups apart.
+        count = len(members)
+        filters = np.stack([_taps_of(layer.filters, axes) for axes in members.values()], axis=1)
+        result = Tensor(layer.result.channels * count, space, layer.source.maps)
+        scale, bias = np.repeat(layer.scale, count), np.repeat(layer.bias, count)
+        taps = [[axis.taps for axis in axes] for axes in members.values()]  # they move with the padding
+        name = f"{layer.name}, phases {list(members)} of the taps {taps}"
+        yield Convolution(
+            name,
+            layer.source,
+            result,
+            filters.reshape(-1, *filters.shape[2:]),
+            scale,
+            bias,
+            windows,
+            layer.groups,
+            post=layer.post,
+        )
+        phases.update({number: Phase(result, slice(place, None, count)) for place, number in enumerate(members)})
+    factors = tuple(window.stride for window in layer.windows)
+    yield Interleave(layer.name, phases[0].tensor, layer.result, factors, [phases[number] for number in sorted(phases)])
+
+
+def _taps_of(filters: Array, axes: tuple[_AxisPhase, ...]) -> Array:
+    if all(axis.taps for axis in axes):
+        return part_of(filters, np.ix_(*(axis.taps for axis in axes)))
+    return np.zeros((*filters.shape[:2], *(axis.window.taps for axis in axes)), filters.dtype)
+
+
+def _split_padding(layer: Layer) -> Iterator[Layer]:
+    """Makes padding that is as wide as a window a layer of its own."""
+    if not isinstance(layer, Convolution) or all(max(each.before, each.after) < each.span for each in layer.windows):
+        yield layer
+        return
+    source = layer.source
+    borders = tuple(
+        Border(size, each.before, each.after) for size, each in zip(source.space, layer.windows, strict=True)
+    )
+    space = (each.size + each.before + each.after for each in borders)
+    padded = source.mapped(source.channels, space, (each.axis_map for each in borders))
+    yield Resample(layer.name, source, padded, borders)
+    yield replace(layer, source=padded, windows=tuple(each._replace(before=0, after=0) for each in layer.windows))

@@ -1,0 +1,248 @@
+"""A network at one size: a few kinds of layer, and the inputs that a box of each one's result needs."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hpcwino.graph.samplers import Border, Sampler, Window
+from hpcwino.planning.boxes import Array, Region, Shape
+from hpcwino.planning.steps import Step
+from hpcwino.planning.windows import AxisMap
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """An image between two layers. The batch plays no part in the geometry."""
+
+    channels: int
+    space: Shape
+    maps: tuple[AxisMap, ...]  # onto the network's input
+    is_global: bool = False  # one value per channel, which spreads over any space
+
+    @property
+    def shape(self) -> Shape:
+        return (1, self.channels, *self.space)
+
+    @property
+    def whole(self) -> Region:
+        return tuple(map(range, self.space))
+
+    def mapped(self, channels: int, space: Iterable[int], maps: Iterable[AxisMap]) -> "Tensor":
+        """A tensor that lies on this one as `maps` say."""
+        joined = tuple(
+            AxisMap(outer.first + inner.first * outer.step, inner.step * outer.step)
+            for outer, inner in zip(self.maps, maps, strict=True)
+        )
+        sizes = tuple(space)
+        return Tensor(channels, sizes, joined, self.is_global and sizes == self.space)
+
+
+class Term(NamedTuple):
+    """An element-wise step with one value per channel, or with another tensor."""
+
+    name: str
+    operand: Array | Tensor
+
+
+@dataclass(eq=False)
+class Layer:
+    name: str
+    source: Tensor
+    result: Tensor
+
+    @property
+    def sources(self) -> list[Tensor]:
+        return [self.source]
+
+    def needs(self, box: Region) -> list[Region]:
+        """One box for each of `sources`."""
+        return [source.whole if source.is_global else box for source in self.sources]
+
+
+@dataclass(eq=False)
+class Convolution(Layer):
+    filters: Array  # (N, M / groups, *taps)
+    scale: Array  # of each filter; applied only when the filters are transformed
+    bias: Array
+    windows: tuple[Window, ...]
+    groups: int
+    boundary: str = "constant"
+    post: tuple[Step, ...] = ()
+
+    def needs(self, box: Region) -> list[Region]:
+        return [clipped(map(Window.reach, self.windows, box), self.source)]
+
+
+@dataclass(eq=False)
+class Transposed(Convolution):
+    """Input i and tap t add to output i * stride + t * dilation - before."""
+
+    def needs(self, box: Region) -> list[Region]:
+        reaches = (
+            range(
+                -((window.span - 1 - window.before - part[0]) // window.stride),
+                (part[-1] + window.before) // window.stride + 1,
+            )
+            for window, part in zip(self.windows, box, strict=True)
+        )
+        return [clipped(reaches, self.source)]
+
+
+class Phase(NamedTuple):
+    tensor: Tensor
+    channels: slice
+
+
+@dataclass(eq=False)
+class Interleave(Layer):
+    """DepthToSpace: along each axis, output i is value i // factor of phase i % factor."""
+
+    factors: Shape
+    phases: list[Phase]  # in C order
+
+    @property
+    def sources(self) -> list[Tensor]:
+        return list(dict.fromkeys(phase.tensor for phase in self.phases))
+
+    def needs(self, box: Region) -> list[Region]:
+        coarse = [
+            range(part[0] // factor, part[-1] // factor + 1) for part, factor in zip(box, self.factors, strict=True)
+        ]
+        return [clipped(coarse, source) for source in self.sources]
+
+
+@dataclass(eq=False)
+class Resample(Layer):
+    samplers: tuple[Sampler, ...]
+    takes_maximum: bool = False  # of the taps, in place of their weighted sum
+    fill: float = 0.0  # for outputs that have no tap
+
+    def needs(self, box: Region) -> list[Region]:
+        return [tuple(sampler.reach(part) for sampler, part in zip(self.samplers, box, strict=True))]
+
+
+@dataclass(eq=False)
+class Pointwise(Layer):
+    steps: tuple[Step | Term, ...] = ()
+
+    @property
+    def sources(self) -> list[Tensor]:
+        operands = (step.operand for step in self.steps if isinstance(step, Term))
+        return [self.source, *(operand for operand in operands if isinstance(operand, Tensor))]
+
+
+@dataclass(eq=False)
+class Normalise(Pointwise):
+    """Brings each group of channels to mean 0 and variance 1, before the steps."""
+
+    groups: int = 1
+    epsilon: float = 0.0
+
+    def needs(self, box: Region) -> list[Region]:
+        return [self.source.whole, *super().needs(box)[1:]]
+
+
+@dataclass(eq=False)
+class GlobalPool(Layer):
+    takes_maximum: bool
+
+    def needs(self, box: Region) -> list[Region]:
+        return [self.source.whole]
+
+
+@dataclass(eq=False)
+class Softmax(Layer):
+    """Over the channels."""
+
+
+@dataclass(eq=False)
+class Concat(Layer):
+    """Along the channels."""
+
+    others: list[Tensor]
+
+    @property
+    def sources(self) -> list[Tensor]:
+        return [self.source, *self.others]
+
+
+@dataclass(eq=False)
+class Graph:
+    input: Tensor
+    output: Tensor
+    layers: list[Layer] = field(default_factory=list)
+
+    @property
+    def periods(self) -> Shape:
+        """Of the coarsest pooling, in values of the input."""
+        tensors = [self.input, *(layer.result for layer in self.layers)]
+        steps = zip(*(each.maps for each in tensors), strict=True)
+        return tuple(math.lcm(*(max(1, round(each.step)) for each in along)) for along in steps)
+
+    @property
+    def grid(self) -> Shape:
+        """The same, in values of the output."""
+        return tuple(max(1, round(size / each.step)) for size, each in zip(self.periods, self.output.maps, strict=True))
+
+    @property
+    def wrapped_axes(self) -> set[int]:
+        """Those along which a block at the image's border needs the other end, and so all between."""
+        resampled = (enumerate(layer.samplers) for layer in self.layers if isinstance(layer, Resample))
+        return {
+            axis
+            for each in resampled
+            for axis, sampler in each
+            if isinstance(sampler, Border) and sampler.mode == "wrap" and sampler.irregular
+        }
+
+    def boxes(self, region: Region) -> dict[Tensor, Region]:
+        """The part of each tensor that this region of the output depends on."""
+        boxes = {self.output: region}
+        for layer in reversed(self.layers):
+            for source, box in zip(layer.sources, layer.needs(boxes[layer.result]), strict=True):
+                boxes[source] = hull(boxes.get(source, box), box)
+        return boxes
+
+    def pruned(self) -> "Graph":
+        """Without the layers that the output does not depend on."""
+        wanted, kept = {self.output}, []
+        for layer in reversed(self.layers):
+            if layer.result in wanted:
+                kept.append(layer)
+                wanted.update(layer.sources)
+        return Graph(self.input, self.output, kept[::-1])
+
+
+def clipped(box: Iterable[range], tensor: Tensor) -> Region:
+    """The part of the box that is inside the tensor; at least its nearest value."""
+    starts_and_parts = (
+        (min(max(part.start, 0), size - 1), part, size) for part, size in zip(box, tensor.space, strict=True)
+    )
+    return tuple(range(start, max(min(part.stop, size), start + 1)) for start, part, size in starts_and_parts)
+
+
+def hull(one: Region, other: Region) -> Region:
+    return tuple(range(min(a.start, b.start), max(a.stop, b.stop)) for a, b in zip(one, other, strict=True))
+
+
+def extents_of(box: Region) -> Shape:
+    return tuple(map(len, box))
+
+
+def volume(box: Region) -> int:
+    return math.prod(map(len, box))
+
+
+def cut(array: Array, held: Region, box: Region) -> Array:
+    """The view of `box` in an array (batch, channel, *space) that holds the box `held`."""
+    parts = zip(box, held, strict=True)
+    return part_of(array, (slice(part.start - whole.start, part.stop - whole.start) for part, whole in parts))
+
+
+def part_of(array: Array, space: Iterable[Any]) -> Array:
+    """Indexes the space axes."""
+    index: Any = (..., *space)
+    return np.asarray(array[index])

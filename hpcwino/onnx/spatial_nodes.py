@@ -1,0 +1,309 @@
+"""Turns the ONNX operators that move values in space into layers."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hpcwino.graph.layers import (
+    Concat,
+    Convolution,
+    Interleave,
+    Phase,
+    Resample,
+    Tensor,
+    Transposed,
+)
+from hpcwino.graph.samplers import Border, Pooling, Sampler, Scaling, Window
+from hpcwino.onnx.builder import Builder, SizeMismatchError, require_same_space
+from hpcwino.onnx.constants import TO_THE_END, axes_of, slices_of
+from hpcwino.onnx.model import Node
+from hpcwino.planning.boxes import Array
+from hpcwino.planning.windows import AxisMap
+
+# A float32 scale stands for the simple fraction next to it.
+LARGEST_DENOMINATOR = 10_000
+# Pooling by a wider window into no more bins than pyramid pooling has may stem from the image's shape.
+USUAL_WINDOW, PYRAMID_BINS = 4, 6
+
+
+class Strip(NamedTuple):
+    """A slice that is only joined on again along its axis: the TorchScript exporter's circular padding."""
+
+    source: Tensor
+    axis: int
+    part: range
+
+
+def convolution(builder: Builder, node: Node, x: Tensor, filters: Array, bias: Array | None = None) -> Tensor:
+    groups = node.attributes.get("group", 1)
+    _check_filters(builder, node, x, filters, filters.shape[1] * groups)
+    windows = _windows(node, x, filters.shape[2:])
+    result = x.mapped(len(filters), map(Window.outputs, windows, x.space), (each.axis_map for each in windows))
+    return builder.add(Convolution(str(node), x, result, filters, *_scale_and_bias(result, bias), windows, groups))
+
+
+def transposed(builder: Builder, node: Node, x: Tensor, filters: Array, bias: Array | None = None) -> Tensor:
+    _check_filters(builder, node, x, filters, len(filters))
+    groups, taps = node.attributes.get("group", 1), filters.shape[2:]
+    windows = list(_windows(node, x, taps))
+    extras = node.attributes.get("output_padding", [0] * len(taps))
+    rule, wanted = node.attributes.get("auto_pad", ""), node.attributes.get("output_shape")
+    for axis, window in enumerate(windows if wanted or rule.startswith("SAME") else ()):
+        total = window.span + extras[axis] - window.stride
+        if wanted:
+            target = wanted[axis - len(taps)]
+            written_for = builder.size_when_exported(node, axis, target)
+            total += written_for * window.stride - target
+            if written_for != x.space[axis]:
+                builder.resized.append((node, axis))
+        before = max(total + (rule != "SAME_UPPER"), 0) // 2
+        windows[axis] = window._replace(before=before, after=total - before)
+    result = x.mapped(
+        filters.shape[1] * groups,
+        (
+            (size - 1) * window.stride + window.span + extra - window.before - window.after
+            for size, window, extra in zip(x.space, windows, extras, strict=True)
+        ),
+        (AxisMap(-window.axis_map.first / window.stride, 1 / window.stride) for window in windows),
+    )
+    by_output = filters.reshape(groups, -1, *filters.shape[1:]).swapaxes(1, 2).reshape(result.channels, -1, *taps)
+    return builder.add(
+        Transposed(str(node), x, result, by_output, *_scale_and_bias(result, bias), tuple(windows), groups)
+    )
+
+
+def pool(builder: Builder, node: Node, x: Tensor) -> Tensor:
+    windows = _windows(node, x, node.attributes["kernel_shape"])
+    for axis, window in enumerate(windows):
+        _check_pooling(builder, node, axis, window)
+    round_up, counts_padding = (bool(node.attributes.get(name)) for name in ("ceil_mode", "count_include_pad"))
+    samplers = [Pooling(size, window, counts_padding) for size, window in zip(x.space, windows, strict=True)]
+    space = [sampler.window.outputs(sampler.size, round_up) for sampler in samplers]
+    return _resample(builder, node, x, samplers, space, takes_maximum=node.operator == "MaxPool")
+
+
+def resize(
+    builder: Builder,
+    node: Node,
+    x: Tensor,
+    roi: Array | None = None,
+    scales: Array | None = None,
+    sizes: Array | None = None,
+) -> Tensor:
+    mode = node.attributes.get("mode", "nearest")
+    placing = node.attributes.get("coordinate_transformation_mode", "half_pixel")
+    policy = node.attributes.get("keep_aspect_ratio_policy", "stretch")
+    known = (
+        "nearest",
+        "linear",
+        "half_pixel",
+        "pytorch_half_pixel",
+        "asymmetric",
+        "align_corners",
+        "stretch",
+    )
+    for choice in (mode, placing, policy, *(["antialias"] if node.attributes.get("antialias") else [])):
+        if choice not in known:
+            raise node.refusal(f"uses {choice!r}. Only plain nearest and linear resizing are supported.")
+    if placing == "align_corners":
+        builder.obstacles.append(f"{node} uses align_corners, so its weights depend on the image's size")
+    rounding = "linear" if mode == "linear" else node.attributes.get("nearest_mode", "round_prefer_floor")
+    values = scales if sizes is None or not sizes.size else sizes
+    if values is None:
+        raise node.refusal("has neither scales nor sizes.")
+    wanted = _by_axis(x, axes_of(node, None), values.tolist())
+    if wanted.get(1) not in (None, x.channels if values is sizes else 1):
+        raise node.refusal("resizes the channel axis.")
+    samplers: list[Sampler] = []
+    space, maps = [], []
+    for axis, size in enumerate(x.space):
+        value, like = wanted.get(axis + 2), []
+        if value is None or values is scales:
+            scale = Fraction(value or 1).limit_denominator(LARGEST_DENOMINATOR)
+        else:
+            if x.is_global and builder.is_baked(node, axis, value):
+                like = builder.images_sized_like([node], axis)
+            scale = Fraction(like[-1].space[axis]) if like else _scale_to_size(builder, node, axis, size, value)
+        space.append(math.floor(size * scale))
+        samplers.append(_scaling(size, scale, placing, rounding, stretches=values is sizes))
+    if x.is_global:
+        # One value has no step to scale, so the result lies as an image of its size does.
+        maps = [each.result.maps for each in builder.layers if each.result.space == tuple(space) != x.space]
+    result = x.mapped(x.channels, space, (sampler.axis_map for sampler in samplers))
+    return builder.add(Resample(str(node), x, replace(result, maps=maps[-1]) if maps else result, tuple(samplers)))
+
+
+def pad(
+    builder: Builder,
+    node: Node,
+    x: Tensor,
+    pads: Array,
+    value: Array | None = None,
+    axes: Array | None = None,
+) -> Tensor:
+    pairs = _by_axis(x, axes_of(node, axes), list(zip(*pads.reshape(2, -1).tolist(), strict=True)))
+    if any(pairs.get(0, ())) or any(pairs.get(1, ())):
+        raise node.refusal("pads the batch or the channels.")
+    margins = [pairs.get(axis + 2, (0, 0)) for axis in range(len(x.space))]
+    fill = float(value.flat[0]) if value is not None and value.size else 0.0
+    return add_border(builder, node, x, margins, node.attributes.get("mode", "constant"), fill)
+
+
+def crop(builder: Builder, node: Node, x: Tensor, *bounds: Array) -> Tensor | Strip:
+    margins = [(0, 0)] * len(x.space)
+    readers = [other for other in builder.model.nodes if node.output in other.inputs]
+    parts = {place % len(x.shape) - 2: part for place, part in slices_of(*bounds).items()}
+    parts.pop(-2, None)  # the batch has a check of its own
+    if range(x.channels)[parts.pop(-1, slice(None))] != range(x.channels) or any(p.step != 1 for p in parts.values()):
+        raise node.refusal("does more than crop the space axes.")
+    for axis, part in parts.items():
+        joins = [each.operator == "Concat" and each.attributes["axis"] % len(x.shape) == axis + 2 for each in readers]
+        if len(parts) == 1 and joins and all(joins):
+            return Strip(x, axis, range(x.space[axis])[part])
+        size = builder.size_when_exported(node, axis, part)
+        kept = range(size)[part]
+        margins[axis] = (-kept.start, kept.stop - size)
+        counts_from_both_ends = part.start >= 0 and not 0 <= part.stop < TO_THE_END
+        is_frame = 0 < kept.start == size - kept.stop and 2 * len(kept) > size
+        if size != x.space[axis] and not counts_from_both_ends and not is_frame:
+            if size < part.stop < TO_THE_END:
+                builder.doubt(f"{node} keeps at most {part.stop} values, and had only {size} at the export")
+            builder.resized.append((node, axis))
+    return add_border(builder, node, x, margins)
+
+
+def concat(builder: Builder, node: Node, *parts: Tensor | Strip) -> Tensor:
+    tensors = [part for part in parts if isinstance(part, Tensor)]
+    if len(tensors) == len(parts) and node.attributes["axis"] % len(tensors[0].shape) == 1:
+        first, *others = tensors
+        for other in others:
+            require_same_space(node, first.space, other.space)
+        is_global = all(each.is_global for each in tensors)
+        result = Tensor(sum(each.channels for each in tensors), first.space, first.maps, is_global)
+        return builder.add(Concat(str(node), first, result, others))
+    match parts:
+        case (Strip(one, axis, tail), Tensor() as x, Strip(other, _, head)) if (
+            one is x is other and tail.stop == x.space[axis] and head.start == 0
+        ):
+            margins = [(len(tail), len(head)) if each == axis else (0, 0) for each in range(len(x.space))]
+            return add_border(builder, node, x, margins, "wrap")
+    raise node.refusal("does more than join images along the channels.")
+
+
+def depth_to_space(builder: Builder, node: Node, x: Tensor) -> Tensor:
+    factor, axes = node.attributes["blocksize"], len(x.space)
+    count = factor**axes
+    channels = x.channels // count
+    if channels * count != x.channels:
+        raise node.refusal(f"needs a multiple of {count} channels, but gets {x.channels}.")
+    if node.attributes.get("mode", "DCR") == "CRD":
+        phases = [Phase(x, slice(phase, None, count)) for phase in range(count)]
+    else:
+        phases = [Phase(x, slice(phase * channels, (phase + 1) * channels)) for phase in range(count)]
+    result = x.mapped(channels, (size * factor for size in x.space), [AxisMap(0.5 / factor - 0.5, 1 / factor)] * axes)
+    return builder.add(Interleave(str(node), x, result, (factor,) * axes, phases))
+
+
+def add_border(
+    builder: Builder,
+    name: object,
+    x: Tensor,
+    margins: Sequence[tuple[int, int]],
+    mode: str = "constant",
+    fill: float = 0.0,
+) -> Tensor:
+    if not any(map(any, margins)):
+        return x
+    samplers = [Border(size, *pair, mode) for size, pair in zip(x.space, margins, strict=True)]
+    space = [sampler.size + sampler.before + sampler.after for sampler in samplers]
+    return _resample(builder, name, x, samplers, space, fill=fill)
+
+
+def _resample(
+    builder: Builder,
+    name: object,
+    x: Tensor,
+    samplers: Sequence[Sampler],
+    space: list[int],
+    takes_maximum: bool = False,
+    fill: float = 0.0,
+) -> Tensor:
+    result = x.mapped(x.channels, space, (sampler.axis_map for sampler in samplers))
+    return builder.add(Resample(str(name), x, result, tuple(samplers), takes_maximum, fill))
+
+
+def _check_pooling(builder: Builder, node: Node, axis: int, window: Window) -> None:
+    if window.taps == 1 and node.origin != "adaptive":
+        return
+    if node.origin == "adaptive" and builder.model.exported_space[axis] is None:
+        builder.doubt(
+            f"the model's {node} looks like adaptive pooling, whose window the exporter fixed for a size that the "
+            "file does not name",
+            "without dynamic sizes; or, if the window is meant to be fixed, with a module such as nn.AvgPool2d.",
+        )
+    size = builder.size_when_exported(node, axis, window.taps)
+    bins = window.outputs(size)
+    suggests_shape = node.origin == "unknown" and window.taps > max(USUAL_WINDOW, bins) and bins <= PYRAMID_BINS
+    if size != builder.values[node.inputs[0]].space[axis] and (node.origin == "adaptive" or suggests_shape):
+        builder.doubt(
+            f"{node} pools {size} values into {bins}, as adaptive pooling does, and its window was fixed at the export",
+            "at the size of your images"
+            + " (or with dynamic sizes, if the window is meant to be fixed)" * suggests_shape,
+        )
+
+
+def _check_filters(builder: Builder, node: Node, x: Tensor, filters: Array, channels: int) -> None:
+    first = builder.trial.values[node.inputs[1]] if builder.trial else filters
+    if first is not filters and not np.array_equal(first, filters):
+        raise node.refusal("has filters that depend on the image's size.")
+    if filters.ndim != len(x.shape) or channels != x.channels:
+        raise node.refusal(f"has filters of shape {filters.shape}, which do not suit its input {x.shape}.")
+
+
+def _scale_and_bias(result: Tensor, bias: Array | None) -> tuple[Array, Array]:
+    return np.ones(result.channels), np.zeros(result.channels) if bias is None else bias.astype(np.float64)
+
+
+def _windows(node: Node, x: Tensor, taps: Sequence[int]) -> tuple[Window, ...]:
+    axes = len(x.space)
+    strides, dilations = (node.attributes.get(name, [1] * axes) for name in ("strides", "dilations"))
+    pads = node.attributes.get("pads", [0] * 2 * axes)
+    windows = list(map(Window, taps, strides, dilations, pads[:axes], pads[axes:]))
+    if (rule := node.attributes.get("auto_pad", "")).startswith("SAME"):
+        for axis, window in enumerate(windows):
+            total = max(window.span - 1 - (x.space[axis] - 1) % window.stride, 0)
+            before = (total + (rule == "SAME_LOWER")) // 2
+            windows[axis] = window._replace(before=before, after=total - before)
+    return tuple(windows)
+
+
+def _by_axis(x: Tensor, axes: Sequence[int] | None, values: list[Any]) -> dict[int, Any]:
+    rank = len(x.shape)
+    return {axis % rank: value for axis, value in zip(axes or range(rank), values, strict=True)}
+
+
+def _scale_to_size(builder: Builder, node: Node, axis: int, size: int, target: int) -> Fraction:
+    written_for = builder.size_when_exported(node, axis, target)
+    scale = Fraction(target, written_for)
+    if size != written_for:
+        builder.resized.append((node, axis))
+        if 1 not in (scale.numerator, scale.denominator) or size % scale.denominator:
+            raise SizeMismatchError(f"{node} was exported to resize {written_for} values to {target}", [axis])
+    return scale
+
+
+def _scaling(size: int, scale: Fraction, placing: str, rounding: str, stretches: bool) -> Sampler:
+    if scale == 1:
+        return Border(size, 0, 0)
+    outputs, factor = math.floor(size * scale), round(scale)
+    nominal_step = 1 / (factor if stretches and abs(outputs - factor * size) < factor else float(scale))
+    first, step = Fraction(0), 1 / scale
+    if placing == "align_corners":
+        step = Fraction(size - 1, max(outputs - 1, 1))
+    elif placing == "half_pixel" or (placing == "pytorch_half_pixel" and outputs > 1):
+        first = (step - 1) / 2
+    return Scaling(size, first, step, rounding, nominal_step)
