@@ -15,7 +15,7 @@ from hpcwino.operations.network import Network
 from hpcwino.operations.protocol import Operation
 from hpcwino.planning.boxes import Array
 from hpcwino.storage.address import parse_address
-from hpcwino.storage.bank import Bank, is_bank, read_bank
+from hpcwino.storage.hdf5.bank import Bank, is_bank, read_bank
 from hpcwino.storage.weights import read_array
 
 # For each option that names what to apply, the options that go with it.

@@ -16,9 +16,9 @@ import numpy as np
 from hpcwino.driver.cluster.ranks import Ranks
 from hpcwino.planning.boxes import Array
 from hpcwino.storage import spool
-from hpcwino.storage.chunk_index import header_units, reserve_chunks
 from hpcwino.storage.files import UNIT
-from hpcwino.storage.result import DatasetLayout
+from hpcwino.storage.hdf5.chunk_index import header_units, reserve_chunks
+from hpcwino.storage.hdf5.result import DatasetLayout
 from hpcwino.storage.shared_file import Piece, SharedFile, UnitWriter
 
 ADDRESS, SIZE, MASK = range(3)  # columns of a spool's records

@@ -24,12 +24,12 @@ from hpcwino.driver.reporting.progress import Progress
 from hpcwino.driver.target import check_replaceable
 from hpcwino.storage.caches import forget, refresh
 from hpcwino.storage.changes import SourceChanged
+from hpcwino.storage.hdf5.result import SourceMetadata, create_result, data_offset, drop_range, valid_range
+from hpcwino.storage.hdf5.writers import CompressingWriter, InPlaceWriter, Writer, fills_pages
 from hpcwino.storage.ledger import Checkpoint, Ledger, remaining
-from hpcwino.storage.result import SourceMetadata, create_result, data_offset, drop_range, valid_range
 from hpcwino.storage.shared_file import SharedFile
 from hpcwino.storage.spool import sound_length
 from hpcwino.storage.workspace import LostClaim, Saved, Workspace
-from hpcwino.storage.writers import CompressingWriter, InPlaceWriter, Writer, fills_pages
 
 FRAGMENT_COPIES = 4  # that exist of each fragment while ranks exchange them
 

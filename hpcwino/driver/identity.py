@@ -11,8 +11,8 @@ from hpcwino.driver.partition.task import Task
 from hpcwino.operations.lines import OuterProduct
 from hpcwino.operations.protocol import Recipe
 from hpcwino.planning.boxes import Array, Shape, shape_of
-from hpcwino.storage.parts import Stored
-from hpcwino.storage.source import Source, Stamp
+from hpcwino.storage.hdf5.parts import Stored
+from hpcwino.storage.hdf5.source import Source, Stamp
 from hpcwino.version import VERSION
 
 BITS_FACTS = ("isa", "algorithm", "tile")

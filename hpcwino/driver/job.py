@@ -23,9 +23,9 @@ from hpcwino.planning.boxes import Shape
 from hpcwino.planning.precision import compute_dtype
 from hpcwino.storage.address import Address
 from hpcwino.storage.files import check_folder
+from hpcwino.storage.hdf5.result import MAX_CHUNK_BYTES, DatasetLayout, check_names, check_type, unlimited_axes
+from hpcwino.storage.hdf5.source import Source, Stamp
 from hpcwino.storage.ledger import remaining
-from hpcwino.storage.result import MAX_CHUNK_BYTES, DatasetLayout, check_names, check_type, unlimited_axes
-from hpcwino.storage.source import Source, Stamp
 from hpcwino.storage.workspace import Workspace
 from hpcwino.version import VERSION
 

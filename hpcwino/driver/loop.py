@@ -12,9 +12,9 @@ from hpcwino.driver.job import Job
 from hpcwino.driver.reporting.clock import Clock
 from hpcwino.engine.scratch import Buffer
 from hpcwino.planning.boxes import Array, shape_of
-from hpcwino.storage.reader import Reader
-from hpcwino.storage.result import leaves_range
-from hpcwino.storage.writers import Writer
+from hpcwino.storage.hdf5.reader import Reader
+from hpcwino.storage.hdf5.result import leaves_range
+from hpcwino.storage.hdf5.writers import Writer
 
 
 def work_through(

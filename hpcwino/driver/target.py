@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from hpcwino.driver.identity import Fingerprint, difference
 from hpcwino.storage.caches import forget
-from hpcwino.storage.result import added_since, read_record
+from hpcwino.storage.hdf5.result import added_since, read_record
 from hpcwino.storage.workspace import Saved, Workspace
 
 

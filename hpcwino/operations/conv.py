@@ -22,7 +22,7 @@ from hpcwino.planning.transforms import Tile
 from hpcwino.planning.windows import ConvShape, Padding, Window, windows_over
 
 if TYPE_CHECKING:
-    from hpcwino.storage.bank import Bank
+    from hpcwino.storage.hdf5.bank import Bank
 
 # The side of the data that a bank is planned for by default, for 1, 2 and 3 space axes.
 LARGE_SIDES = {1: 1 << 22, 2: 4200, 3: 420}
@@ -127,7 +127,7 @@ class Conv(BaseOperation):
 
     def save(self, path: str | os.PathLike[str], like: Shape | None = None, dtype: DTypeLike = np.float32) -> None:
         """Write a filter bank, with the filters transformed for data of the shape `like` (default: large)."""
-        from hpcwino.storage.bank import Bank, write_bank
+        from hpcwino.storage.hdf5.bank import Bank, write_bank
 
         large = (1, self.channels, *[LARGE_SIDES[self.space_axes]] * self.space_axes)
         plan = self.plan(large if like is None else like, dtype)
@@ -139,7 +139,7 @@ class Conv(BaseOperation):
     @classmethod
     def load(cls, path: str | os.PathLike[str], **options: Any) -> "Conv":
         """Read a filter bank. `options`, which may include `bias`, override the stored ones."""
-        from hpcwino.storage.bank import read_bank
+        from hpcwino.storage.hdf5.bank import read_bank
 
         return cls.from_bank(read_bank(path), **options)
 

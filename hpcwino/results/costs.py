@@ -7,8 +7,8 @@ from hpcwino.planning.boxes import Shape
 from hpcwino.results.finished import Finished
 from hpcwino.results.reference import Reference
 from hpcwino.storage.boxes import run_values
-from hpcwino.storage.reader import SIEVE_BYTES
-from hpcwino.storage.source import Source
+from hpcwino.storage.hdf5.reader import SIEVE_BYTES
+from hpcwino.storage.hdf5.source import Source
 
 BOX_SECONDS = 3e-4
 VALUE_SECONDS = 8e-9  # to read one, and convert it

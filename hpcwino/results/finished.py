@@ -7,8 +7,8 @@ from typing import Any
 from hpcwino.driver.identity import stored_shape
 from hpcwino.driver.partition.axes import Axes
 from hpcwino.storage.address import Address, parse_address
-from hpcwino.storage.result import read_record
-from hpcwino.storage.source import Source, describe_source
+from hpcwino.storage.hdf5.result import read_record
+from hpcwino.storage.hdf5.source import Source, describe_source
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ import numpy as np
 from hpcwino.driver.partition.axes import Axes
 from hpcwino.planning.boxes import Array, pieces, shape_of
 from hpcwino.results.finished import Finished
-from hpcwino.storage.reader import Reader
-from hpcwino.storage.source import Source
+from hpcwino.storage.hdf5.reader import Reader
+from hpcwino.storage.hdf5.source import Source
 
 IMAGE_SIDE = 1024
 LINE_POINTS = 2**14

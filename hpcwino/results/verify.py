@@ -18,8 +18,8 @@ from hpcwino.results.finished import Finished
 from hpcwino.results.intervals import Interval, through_steps
 from hpcwino.results.reference import REFERENCES, runs
 from hpcwino.results.sampling import select
-from hpcwino.storage.reader import Reader
-from hpcwino.storage.result import read_weights
+from hpcwino.storage.hdf5.reader import Reader
+from hpcwino.storage.hdf5.result import read_weights
 
 BUDGET_SECONDS = 5.0
 LISTED_FAULTS = 5

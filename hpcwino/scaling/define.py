@@ -17,8 +17,8 @@ from hpcwino.scaling.generated import imagined_source
 from hpcwino.scaling.study import Experiment, Study, join_stored
 from hpcwino.storage.address import parse_address
 from hpcwino.storage.files import check_folder
-from hpcwino.storage.result import check_names
-from hpcwino.storage.source import describe_source
+from hpcwino.storage.hdf5.result import check_names
+from hpcwino.storage.hdf5.source import describe_source
 
 
 @dataclass(frozen=True)

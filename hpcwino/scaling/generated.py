@@ -18,14 +18,14 @@ from hpcwino.planning.boxes import Array, Box, Shape, pieces, shape_of, slices, 
 from hpcwino.scaling.checksum import scramble
 from hpcwino.storage.address import Address
 from hpcwino.storage.boxes import CACHED_VALUES, run_starts
-from hpcwino.storage.chunk_index import header_units
-from hpcwino.storage.files import create_file
-from hpcwino.storage.parts import Mosaic
-from hpcwino.storage.reader import Reader
-from hpcwino.storage.result import DatasetLayout, data_offset
+from hpcwino.storage.hdf5.chunk_index import header_units
+from hpcwino.storage.hdf5.files import create_file
+from hpcwino.storage.hdf5.parts import Mosaic
+from hpcwino.storage.hdf5.reader import Reader
+from hpcwino.storage.hdf5.result import DatasetLayout, data_offset
+from hpcwino.storage.hdf5.source import Source
+from hpcwino.storage.hdf5.writers import as_bytes
 from hpcwino.storage.shared_file import Piece, SharedFile
-from hpcwino.storage.source import Source
-from hpcwino.storage.writers import as_bytes
 
 NAME = "/data"
 PIECE_VALUES = 2**22

@@ -26,11 +26,11 @@ from hpcwino.scaling.generated import NoiseReader, generate, own_pieces
 from hpcwino.scaling.study import Run, Study
 from hpcwino.storage.address import Address, parse_address
 from hpcwino.storage.caches import forget, refresh
-from hpcwino.storage.packing import Nodata
-from hpcwino.storage.reader import Reader
-from hpcwino.storage.result import DatasetLayout
-from hpcwino.storage.source import Source, describe_source
-from hpcwino.storage.writers import Writer
+from hpcwino.storage.hdf5.packing import Nodata
+from hpcwino.storage.hdf5.reader import Reader
+from hpcwino.storage.hdf5.result import DatasetLayout
+from hpcwino.storage.hdf5.source import Source, describe_source
+from hpcwino.storage.hdf5.writers import Writer
 
 
 def measure(

@@ -1,114 +1,16 @@
-"""Opening HDF5 files with clear errors, marking our own, and putting finished ones in place."""
+"""Writing files, and putting finished ones in place."""
 
 import errno
-import io
 import os
-import threading
-from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
-import h5py
-
-from hpcwino.engine.scratch import PAGE
 from hpcwino.storage.caches import refresh
-from hpcwino.version import VERSION
 
-FORMAT_VERSIONS = {"bank": 1, "result": 2}
-RECORD_GROUP = "/hpcwino"
-# HDF5 1.10's structures: older ones need a table of chunk addresses, and newer ones shut out its tools.
-LIBRARY_VERSIONS = ("v110", "v110")
 # Nodes may cache and write back this much as one: it is the page of an A64FX, and so the unit of LLIO.
 UNIT = 2**16
 MAX_WRITE_BYTES = 2**30
 
 PathLike = str | os.PathLike[str]
-T = TypeVar("T")
-
-_without_locks = threading.Event()
-
-
-def library_versions() -> dict[str, str]:
-    return {"h5py": h5py.__version__, "hdf5": h5py.version.hdf5_version}
-
-
-def open_file(path: PathLike) -> h5py.File:
-    """The file, for reading."""
-    with open(path, "rb") as stream:
-        signature = stream.read(4)
-    if signature[:3] == b"CDF":
-        raise ValueError(f"{path} is NetCDF-3, which is not HDF5. Convert it with `nccopy -k nc4`.")
-    if not h5py.is_hdf5(path):
-        raise ValueError(f"{path} is not an HDF5 file.")
-    try:
-        return _open_with_or_without_lock(path)
-    except OSError as error:
-        raise explain_refusal(path, error) from None
-
-
-def explain_refusal(path: PathLike, error: Exception) -> OSError:
-    """HDF5's reason for not opening a file, in the user's terms."""
-    if isinstance(error, BlockingIOError) or "already open for" in str(error):
-        return OSError(f"{path} is held open by a writer. Let it finish; if it crashed, `h5clear -s` frees the file.")
-    if "truncated file" in str(error):
-        return OSError(f"{path} is truncated: it is shorter than its header says. Copy it again.")
-    return OSError(f"{path} cannot be opened: {error}")
-
-
-def _open_with_or_without_lock(path: PathLike) -> h5py.File:
-    try:
-        return h5py.File(path, "r", locking=False if _without_locks.is_set() else None)
-    except OSError as error:
-        # File systems say in many ways that they have no locks: Cray's DVS with 524, which has no name.
-        if isinstance(error, BlockingIOError) or "lock" not in str(error).lower():
-            raise
-    return h5py.File(path, "r", locking=False)
-
-
-def even_without_locks(action: Callable[[], T]) -> T:
-    """HDF5 opens linked files as it opened the first, though they may lie on a file system without locks."""
-    try:
-        return action()
-    except (OSError, RuntimeError, KeyError) as error:
-        if not lacks_locks(error):
-            raise
-    _without_locks.set()
-    return action()
-
-
-def lacks_locks(error: Exception) -> bool:
-    return "unable to lock file" in str(error) and f"errno = {errno.EWOULDBLOCK}," not in str(error)
-
-
-def create_file(path: PathLike) -> h5py.File:
-    """A new file that only this process knows of, so that it needs no lock."""
-    # Large datasets start on a page, so that ranks seldom write to the same one.
-    alignment = {"alignment_threshold": 2**16, "alignment_interval": PAGE}
-    return h5py.File(path, "w", libver=LIBRARY_VERSIONS, locking=False, track_order=True, **alignment)
-
-
-def reopen_file(path: PathLike | io.RawIOBase) -> h5py.File:
-    """A draft from `create_file`, by its path or as a stream, for adding to it."""
-    return h5py.File(path, "r+", libver=LIBRARY_VERSIONS, locking=False)
-
-
-def mark(node: h5py.Group, kind: str) -> None:
-    node.attrs["hpcwino_format"] = kind
-    node.attrs["hpcwino_format_version"] = FORMAT_VERSIONS[kind]
-    node.attrs["hpcwino_version"] = VERSION
-
-
-def is_marked(node: h5py.Group, kind: str) -> bool:
-    """Whether `mark` made this. One from a later format is refused."""
-    if str(node.attrs.get("hpcwino_format")) != kind:
-        return False
-    version = int(node.attrs["hpcwino_format_version"])
-    if version > FORMAT_VERSIONS[kind]:
-        raise ValueError(
-            f"{node.file.filename} is a {kind} of format {version}, but hpcwino {VERSION} knows formats "
-            f"up to {FORMAT_VERSIONS[kind]}. Upgrade hpcwino."
-        )
-    return True
 
 
 def sync(path: PathLike) -> None:

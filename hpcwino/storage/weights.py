@@ -8,9 +8,9 @@ from numpy.lib import format as npy
 
 from hpcwino.planning.boxes import Array, Shape, whole
 from hpcwino.storage.address import Address
-from hpcwino.storage.lookup import check_numbers
-from hpcwino.storage.reader import Reader
-from hpcwino.storage.source import describe_source
+from hpcwino.storage.hdf5.lookup import check_numbers
+from hpcwino.storage.hdf5.reader import Reader
+from hpcwino.storage.hdf5.source import describe_source
 
 MAX_WEIGHTS = 2**28
 

@@ -13,7 +13,7 @@ import hpcwino
 from hpcwino.driver.partition.grid import Grid, Tally, share_out
 from hpcwino.driver.partition.sizing import OVERLAP_BLOCKS
 from hpcwino.planning.boxes import round_up
-from hpcwino.storage.reader import Reader
+from hpcwino.storage.hdf5.reader import Reader
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 

@@ -17,7 +17,7 @@ from hpcwino.planning.boxes import cut
 from hpcwino.planning.windows import BOUNDARIES
 from hpcwino.results import costs as verify_costs
 from hpcwino.results import reference, verify
-from hpcwino.storage.reader import Reader
+from hpcwino.storage.hdf5.reader import Reader
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 

@@ -7,7 +7,7 @@ import pytest
 from support.jobs import succeed, write
 
 from hpcwino import Conv
-from hpcwino.storage.bank import read_bank, write_bank
+from hpcwino.storage.hdf5.bank import read_bank, write_bank
 
 
 @pytest.fixture

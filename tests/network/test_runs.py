@@ -16,7 +16,7 @@ from support.torch_models import in_pytorch
 import hpcwino
 from hpcwino.graph.plan import NetworkPlan
 from hpcwino.results import verify
-from hpcwino.storage.result import read_record
+from hpcwino.storage.hdf5.result import read_record
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 

@@ -2,7 +2,7 @@ import h5py
 import numpy as np
 import pytest
 
-from hpcwino.storage.bank import Bank, is_bank, read_bank, write_bank
+from hpcwino.storage.hdf5.bank import Bank, is_bank, read_bank, write_bank
 
 FILTERS = np.random.default_rng(0).normal(size=(4, 3, 3, 3))
 BANK = Bank(FILTERS, None, {"stride": [1, 2]}, {"tile": [4, 4]}, np.arange(9, dtype=np.float32))

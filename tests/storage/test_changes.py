@@ -11,8 +11,8 @@ from support.jobs import noise, write
 from hpcwino.planning.boxes import whole
 from hpcwino.storage.address import parse_address
 from hpcwino.storage.changes import SourceChanged
-from hpcwino.storage.reader import Reader
-from hpcwino.storage.source import describe_source
+from hpcwino.storage.hdf5.reader import Reader
+from hpcwino.storage.hdf5.source import describe_source
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 X = noise(4, 64, 64)

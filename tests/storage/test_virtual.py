@@ -15,8 +15,8 @@ from support.sources import ENDLESS, IDENTITY, few_descriptors, hyperslabs, valu
 from hpcwino.planning.boxes import shape_of, slices
 from hpcwino.storage.address import parse_address
 from hpcwino.storage.changes import SourceChanged
-from hpcwino.storage.reader import Reader
-from hpcwino.storage.source import describe_source
+from hpcwino.storage.hdf5.reader import Reader
+from hpcwino.storage.hdf5.source import describe_source
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 FRAME = (5, 7)

@@ -9,8 +9,8 @@ import numpy as np
 
 from hpcwino.planning.boxes import whole
 from hpcwino.storage.address import parse_address
-from hpcwino.storage.reader import Reader
-from hpcwino.storage.source import describe_source
+from hpcwino.storage.hdf5.reader import Reader
+from hpcwino.storage.hdf5.source import describe_source
 
 ENDLESS = h5py.h5s.UNLIMITED
 IDENTITY = ("out.h5", "--kernel", "box:1")

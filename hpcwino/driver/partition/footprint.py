@@ -10,8 +10,8 @@ from hpcwino.driver.partition.grid import Grid, Tally
 from hpcwino.driver.partition.task import Task
 from hpcwino.planning.boxes import Shape, round_up
 from hpcwino.storage.boxes import run_values
-from hpcwino.storage.reader import reading_bytes
-from hpcwino.storage.source import Source
+from hpcwino.storage.hdf5.reader import reading_bytes
+from hpcwino.storage.hdf5.source import Source
 
 MAX_CACHE_BYTES = 2**31
 FEW_CHUNKS = 4  # a cache of so many costs little beside decoding one

@@ -16,7 +16,8 @@ from hpcwino.driver.cluster.resources import peak_resident_bytes
 from hpcwino.driver.job import Job
 from hpcwino.driver.partition.grid import Grid, Tally
 from hpcwino.driver.reporting.clock import PHASES, Clock
-from hpcwino.storage.files import check_folder, library_versions
+from hpcwino.storage.files import check_folder
+from hpcwino.storage.hdf5.files import library_versions
 from hpcwino.storage.workspace import Workspace
 from hpcwino.version import VERSION
 

@@ -12,12 +12,12 @@ import numpy as np
 from hpcwino.planning.boxes import Shape
 from hpcwino.storage.address import Address
 from hpcwino.storage.changes import State, Watch
-from hpcwino.storage.files import even_without_locks, open_file
-from hpcwino.storage.labels import Labels, labels_of
-from hpcwino.storage.lookup import check_meaning, check_numbers, find_dataset, follow, only_name, stored_name
-from hpcwino.storage.packing import Nodata, Packing, as_value
-from hpcwino.storage.parts import Gap, Mosaic, Part, Stored
-from hpcwino.storage.tracing import Tracer
+from hpcwino.storage.hdf5.files import even_without_locks, open_file
+from hpcwino.storage.hdf5.labels import Labels, labels_of
+from hpcwino.storage.hdf5.lookup import check_meaning, check_numbers, find_dataset, follow, only_name, stored_name
+from hpcwino.storage.hdf5.packing import Nodata, Packing, as_value
+from hpcwino.storage.hdf5.parts import Gap, Mosaic, Part, Stored
+from hpcwino.storage.hdf5.tracing import Tracer
 
 
 class Stamp(NamedTuple):

@@ -14,16 +14,17 @@ import numpy as np
 
 from hpcwino.planning.boxes import Array, Shape, round_up
 from hpcwino.storage.address import Address
-from hpcwino.storage.files import LIBRARY_VERSIONS, RECORD_GROUP, UNIT, is_marked, mark, open_file, reopen_file
-from hpcwino.storage.lookup import find_dataset, follow, links, load_plugins, stored_name
-from hpcwino.storage.metadata import SourceMetadata as SourceMetadata
-from hpcwino.storage.metadata import carry_over
-from hpcwino.storage.metadata.attributes import RANGES, is_portable
-from hpcwino.storage.metadata.dimensions import Origins, is_unlimited, max_shape
-from hpcwino.storage.metadata.variables import require_group
-from hpcwino.storage.netcdf import is_netcdf, scales_of
-from hpcwino.storage.source import Stamp
-from hpcwino.storage.virtual import stored_parts
+from hpcwino.storage.files import UNIT
+from hpcwino.storage.hdf5.files import LIBRARY_VERSIONS, RECORD_GROUP, is_marked, mark, open_file, reopen_file
+from hpcwino.storage.hdf5.lookup import find_dataset, follow, links, load_plugins, stored_name
+from hpcwino.storage.hdf5.metadata import SourceMetadata as SourceMetadata
+from hpcwino.storage.hdf5.metadata import carry_over
+from hpcwino.storage.hdf5.metadata.attributes import RANGES, is_portable
+from hpcwino.storage.hdf5.metadata.dimensions import Origins, is_unlimited, max_shape
+from hpcwino.storage.hdf5.metadata.variables import require_group
+from hpcwino.storage.hdf5.netcdf import is_netcdf, scales_of
+from hpcwino.storage.hdf5.source import Stamp
+from hpcwino.storage.hdf5.virtual import stored_parts
 
 COMPRESSIONS = ("gzip", "zstd")
 GZIP_LEVEL = 1  # on shuffled floats, higher levels gain little and take far longer

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hpcwino.planning.boxes import Array, Box, Shape, overlap, pieces, shape_of, whole
-from hpcwino.storage.packing import Packing
-from hpcwino.storage.selections import translate
+from hpcwino.storage.hdf5.packing import Packing
+from hpcwino.storage.hdf5.selections import translate
 
 PAINTED_PLACES = 2**22
 

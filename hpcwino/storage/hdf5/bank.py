@@ -13,7 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hpcwino.storage.address import Address
-from hpcwino.storage.files import PathLike, check_new, create_file, is_marked, mark, open_file, publish
+from hpcwino.storage.files import PathLike, check_new, publish
+from hpcwino.storage.hdf5.files import create_file, is_marked, mark, open_file
 from hpcwino.storage.weights import read_array
 
 ARRAYS = ("filters", "bias", "transformed")

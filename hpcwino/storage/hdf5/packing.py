@@ -10,8 +10,8 @@ import numpy as np
 
 from hpcwino.planning.boxes import Array
 from hpcwino.storage.boxes import copy_values
-from hpcwino.storage.lookup import attribute_words
-from hpcwino.storage.netcdf import default_fill
+from hpcwino.storage.hdf5.lookup import attribute_words
+from hpcwino.storage.hdf5.netcdf import default_fill
 
 SCALING = ("scale_factor", "add_offset")
 ATTRIBUTES = (*SCALING, "_FillValue", "missing_value", "_Unsigned")

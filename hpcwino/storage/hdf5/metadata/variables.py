@@ -9,11 +9,11 @@ from typing import Any
 import h5py
 import numpy as np
 
-from hpcwino.storage.files import RECORD_GROUP
-from hpcwino.storage.lookup import BARE_DIMENSION, NOT_A_COORDINATE, attribute_words, filters_of
-from hpcwino.storage.metadata import resampling
-from hpcwino.storage.metadata.attributes import REFERENCES, Change, copy_attributes, is_portable, write_text
-from hpcwino.storage.metadata.dimensions import (
+from hpcwino.storage.hdf5.files import RECORD_GROUP
+from hpcwino.storage.hdf5.lookup import BARE_DIMENSION, NOT_A_COORDINATE, attribute_words, filters_of
+from hpcwino.storage.hdf5.metadata import resampling
+from hpcwino.storage.hdf5.metadata.attributes import REFERENCES, Change, copy_attributes, is_portable, write_text
+from hpcwino.storage.hdf5.metadata.dimensions import (
     Origin,
     ancestors,
     is_bare,
@@ -22,8 +22,8 @@ from hpcwino.storage.metadata.dimensions import (
     scale_of,
     unchanged,
 )
-from hpcwino.storage.netcdf import has_own_fill, is_netcdf
-from hpcwino.storage.virtual import stored_parts
+from hpcwino.storage.hdf5.netcdf import has_own_fill, is_netcdf
+from hpcwino.storage.hdf5.virtual import stored_parts
 
 OF_CELLS = ("bounds", "climatology", "cell_measures")  # a stride makes other cells
 COMPRESSED_BYTES = 2**16

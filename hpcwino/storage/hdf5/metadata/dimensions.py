@@ -7,8 +7,8 @@ import h5py
 import numpy as np
 
 from hpcwino.planning.boxes import Shape
-from hpcwino.storage.lookup import BARE_DIMENSION, attribute_words
-from hpcwino.storage.netcdf import scales_of
+from hpcwino.storage.hdf5.lookup import BARE_DIMENSION, attribute_words
+from hpcwino.storage.hdf5.netcdf import scales_of
 
 
 class Origin(NamedTuple):

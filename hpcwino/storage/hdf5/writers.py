@@ -13,7 +13,7 @@ import numpy as np
 from hpcwino.engine.scratch import PAGE, Buffer
 from hpcwino.planning.boxes import Array, Box, Shape, cut, shape_of, slices, whole
 from hpcwino.storage.boxes import copy_values, run_starts, run_values
-from hpcwino.storage.result import GZIP_LEVEL, DatasetLayout, filter_options
+from hpcwino.storage.hdf5.result import GZIP_LEVEL, DatasetLayout, filter_options
 from hpcwino.storage.shared_file import SharedFile, UnitWriter
 from hpcwino.storage.spool import Spool
 

@@ -7,9 +7,9 @@ import h5py
 import numpy as np
 
 from hpcwino.planning.boxes import Array, pieces, slices, whole
-from hpcwino.storage.lookup import attribute_words
-from hpcwino.storage.metadata.dimensions import Origin
-from hpcwino.storage.netcdf import has_own_fill
+from hpcwino.storage.hdf5.lookup import attribute_words
+from hpcwino.storage.hdf5.metadata.dimensions import Origin
+from hpcwino.storage.hdf5.netcdf import has_own_fill
 
 PIECE_VALUES = 2**20
 EXACT_IN_FLOAT64 = 2**52  # with halves

@@ -14,12 +14,12 @@ from hpcwino.engine.scratch import Buffer
 from hpcwino.planning.boxes import Array, Box, overlap, pieces, shape_of, slices, whole
 from hpcwino.storage.boxes import run_starts, run_values
 from hpcwino.storage.changes import Watch
-from hpcwino.storage.files import even_without_locks, open_file
-from hpcwino.storage.lookup import load_plugins
-from hpcwino.storage.packing import Packing
-from hpcwino.storage.parts import Gap, Part, Stored
-from hpcwino.storage.selections import translate
-from hpcwino.storage.source import Source
+from hpcwino.storage.hdf5.files import even_without_locks, open_file
+from hpcwino.storage.hdf5.lookup import load_plugins
+from hpcwino.storage.hdf5.packing import Packing
+from hpcwino.storage.hdf5.parts import Gap, Part, Stored
+from hpcwino.storage.hdf5.selections import translate
+from hpcwino.storage.hdf5.source import Source
 
 PIECE_VALUES = 2**20
 PIECE_CHUNKS = 512  # HDF5 takes a few KiB for each chunk of one read

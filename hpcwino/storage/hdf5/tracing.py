@@ -11,13 +11,13 @@ import numpy as np
 
 from hpcwino.planning.boxes import Box, Shape, whole
 from hpcwino.storage.changes import State
-from hpcwino.storage.files import open_file
-from hpcwino.storage.lookup import check_numbers, filters_of, find_dataset, follow, is_plugin, load_filters
-from hpcwino.storage.netcdf import full_shape, has_own_fill
-from hpcwino.storage.packing import Declarations, Nodata, Packing, declarations_of, packing_from
-from hpcwino.storage.parts import Gap, Mosaic, Part, Stored
-from hpcwino.storage.selections import MAX_PARTS, translate
-from hpcwino.storage.virtual import Virtual, raw_files
+from hpcwino.storage.hdf5.files import open_file
+from hpcwino.storage.hdf5.lookup import check_numbers, filters_of, find_dataset, follow, is_plugin, load_filters
+from hpcwino.storage.hdf5.netcdf import full_shape, has_own_fill
+from hpcwino.storage.hdf5.packing import Declarations, Nodata, Packing, declarations_of, packing_from
+from hpcwino.storage.hdf5.parts import Gap, Mosaic, Part, Stored
+from hpcwino.storage.hdf5.selections import MAX_PARTS, translate
+from hpcwino.storage.hdf5.virtual import Virtual, raw_files
 
 
 class Traced(NamedTuple):

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import h5py
 
 from hpcwino.planning.boxes import Box, Shape
-from hpcwino.storage.files import open_file
-from hpcwino.storage.lookup import find_dataset, load_filters
-from hpcwino.storage.selections import (
+from hpcwino.storage.hdf5.files import open_file
+from hpcwino.storage.hdf5.lookup import find_dataset, load_filters
+from hpcwino.storage.hdf5.selections import (
     MAX_PARTS,
     Pattern,
     Selection,

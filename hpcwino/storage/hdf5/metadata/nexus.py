@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import h5py
 import numpy as np
 
-from hpcwino.storage.lookup import attribute_words
-from hpcwino.storage.metadata.attributes import Change, write_text
-from hpcwino.storage.metadata.variables import Carrier
+from hpcwino.storage.hdf5.lookup import attribute_words
+from hpcwino.storage.hdf5.metadata.attributes import Change, write_text
+from hpcwino.storage.hdf5.metadata.variables import Carrier
 
 OF_FIELDS = ("target", "uncertainties", "errors", "depends_on")
 OF_GROUPS = ("default", "signal", "auxiliary_signals", "default_slice", "target", "depends_on")

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import h5py
 
-from hpcwino.storage.lookup import attribute_words
-from hpcwino.storage.netcdf import scales_of
+from hpcwino.storage.hdf5.lookup import attribute_words
+from hpcwino.storage.hdf5.netcdf import scales_of
 
 NAMES = {
     "x": ("x", "lon", "longitude"),

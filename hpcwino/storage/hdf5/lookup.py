@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import h5py
 import numpy as np
 
-from hpcwino.storage.files import RECORD_GROUP, lacks_locks
+from hpcwino.storage.hdf5.files import RECORD_GROUP, lacks_locks
 
 LISTED_CHOICES = 20
 # NetCDF's mark for a variable that has the name of a dimension, and for a dimension that is no variable.

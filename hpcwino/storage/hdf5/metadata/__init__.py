@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import h5py
 import numpy as np
 
-from hpcwino.storage import packing
 from hpcwino.storage.address import Address
-from hpcwino.storage.lookup import find_dataset, follow, links, stored_name
-from hpcwino.storage.metadata import nexus
-from hpcwino.storage.metadata.attributes import RANGES, REFERENCES, Change, copy_attributes
-from hpcwino.storage.metadata.dimensions import Origin, Origins
-from hpcwino.storage.metadata.variables import Carrier, require_group
-from hpcwino.storage.netcdf import full_shape, has_own_fill
+from hpcwino.storage.hdf5 import packing
+from hpcwino.storage.hdf5.lookup import find_dataset, follow, links, stored_name
+from hpcwino.storage.hdf5.metadata import nexus
+from hpcwino.storage.hdf5.metadata.attributes import RANGES, REFERENCES, Change, copy_attributes
+from hpcwino.storage.hdf5.metadata.dimensions import Origin, Origins
+from hpcwino.storage.hdf5.metadata.variables import Carrier, require_group
+from hpcwino.storage.hdf5.netcdf import full_shape, has_own_fill
 
 __all__ = ["Origin", "SourceMetadata", "carry_over"]
 

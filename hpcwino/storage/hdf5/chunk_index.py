@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from hpcwino.planning.boxes import Array
-from hpcwino.storage.files import UNIT, reopen_file
-from hpcwino.storage.result import DatasetLayout, filter_options
+from hpcwino.storage.files import UNIT
+from hpcwino.storage.hdf5.files import reopen_file
+from hpcwino.storage.hdf5.result import DatasetLayout, filter_options
 
 
 class Reserving(io.FileIO):
