@@ -2,7 +2,7 @@
 
 import abc
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -18,6 +18,15 @@ from hpcwino.planning.recent import Recent
 from hpcwino.planning.steps import Step, step_codes
 from hpcwino.planning.transforms import Tile
 from hpcwino.planning.windows import AxisMap, ConvShape, Window
+
+INPUT, OUTPUT = "x", "y"
+# Per space axis, the input ranges to read and join in this order: one, or two where it wraps.
+Spans = tuple[tuple[range, ...], ...]
+STORED_FILTERS = {
+    True: "the bank's stored transformed filters, used as they are",
+    False: "transformed again from the bank's originals, as the stored ones are for another plan "
+    "or not known to match them",
+}
 
 
 class Holes(NamedTuple):
@@ -66,13 +75,55 @@ class Work(NamedTuple):
     executed_flops: float  # of the multiplications that the algorithm makes, without its transforms
 
 
-class ConvPlan(abc.ABC):
+class ArrayPlan(abc.ABC):
+    """From one array to another. It is an `operations.protocol.Plan`, which says what the members mean."""
+
+    output_shape: Shape
+    dtype: np.dtype[Any]
+    grid_changes_bits = False
+    fixed_extents: Shape | None = None
+
+    @abc.abstractmethod
+    def needs(self, region: Region) -> Spans: ...
+
+    @abc.abstractmethod
+    def apply(self, x: Array, region: Region, out: Array) -> Counts: ...
+
+    @property
+    def output_shapes(self) -> Mapping[str, Shape]:
+        return {OUTPUT: self.output_shape}
+
+    def reads(self, region: Region) -> Mapping[str, Spans]:
+        return {INPUT: self.needs(region)}
+
+    def compute(self, inputs: Mapping[str, Array], region: Region, outputs: Mapping[str, Array]) -> Counts:
+        return self.apply(inputs[INPUT], region, outputs[OUTPUT])
+
+    def for_blocks(self, extents: Shape) -> Self:
+        return self
+
+    def halo_share(self, extents: Shape) -> float | None:
+        return None
+
+    def notes(self) -> Mapping[str, str]:
+        return {}
+
+    def __str__(self) -> str:
+        rows = self._description()
+        width = max(map(len, rows))
+        return "\n".join(f"{name:<{width}}  {value}" for name, value in rows.items())
+
+    __repr__ = __str__
+
+    @abc.abstractmethod
+    def _description(self) -> dict[str, str]: ...
+
+
+class ConvPlan(ArrayPlan):
     """It depends on shapes, and `bind` gives it weights. It applies a large region in pieces, which changes no bit."""
 
     weights: Weights
     remark = ""  # on the choice of algorithm, where that may surprise
-    grid_changes_bits = False
-    fixed_extents: Shape | None = None
     _uncut_values: float  # so many outputs are always one piece
 
     def __init__(self, problem: Problem) -> None:
@@ -84,7 +135,7 @@ class ConvPlan(abc.ABC):
         self._wraps = any(axis.boundary == "wrap" for axis in self._axes)
         self.output_shape: Shape = (self.layer.batch, self.layer.groups * self.layer.filters, *self._outputs)
         self.alignment: Shape = (1,) * self._space_axes
-        self._needs: Recent[tuple[tuple[range, ...], ...]] = Recent(1)
+        self._needs: Recent[Spans] = Recent(1)
 
     def bind(self, weights: Weights) -> Self:
         """This plan for any weights of the same shape and, where zeros are skipped, the same zeros."""
@@ -101,11 +152,15 @@ class ConvPlan(abc.ABC):
         return tuple(axis.axis_map for axis in self._axes)
 
     @property
+    def halo(self) -> Shape:
+        return tuple(axis.span // 2 for axis in self._axes)
+
+    @property
     def halos(self) -> Shape:
         """How many more outputs' worth of input a region reads along each axis."""
         return tuple((axis.span - 1) // axis.stride for axis in self._axes)
 
-    def needs(self, region: Region) -> tuple[tuple[range, ...], ...]:
+    def needs(self, region: Region) -> Spans:
         return self._needs.get(region, lambda: tuple(map(Window.needs, self._axes, region)))
 
     def needed(self, x: Array, region: Region, within: Region | None = None) -> Array:
@@ -135,12 +190,9 @@ class ConvPlan(abc.ABC):
             )
         return Counts(*map(sum, zip(*counts, strict=True)))
 
-    def __str__(self) -> str:
-        rows = self._description()
-        width = max(map(len, rows))
-        return "\n".join(f"{name:<{width}}  {value}" for name, value in rows.items())
-
-    __repr__ = __str__
+    def notes(self) -> Mapping[str, str]:
+        are_used = self.facts().get("stored_filters")
+        return {} if are_used is None else {"filters": STORED_FILTERS[are_used]}
 
     def _description(self) -> dict[str, str]:
         return {"output": f"{' × '.join(map(str, self.output_shape))}, {self.dtype}", "ISA": self.machine.isa}

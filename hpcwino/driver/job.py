@@ -228,9 +228,9 @@ def _schedule(
 
 
 def _halo_warnings(task: Task, extents: Shape) -> tuple[str, ...]:
-    if task.plan.fixed_extents or not hasattr(task.plan, "halo_share"):
+    if task.plan.fixed_extents:
         return ()
-    if (share := task.plan.halo_share(task.axes.of_space(extents))) < WASTEFUL_HALOS:
+    if (share := task.plan.halo_share(task.axes.of_space(extents)) or 0) < WASTEFUL_HALOS:
         return ()
     return (f"the blocks that fit are mostly halo ({share:.0%} of the work). A larger --memory is faster.",)
 

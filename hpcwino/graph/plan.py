@@ -6,11 +6,11 @@ import functools
 import itertools
 import math
 import threading
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from hpcwino.algorithms.plan import Counts, Work
+from hpcwino.algorithms.plan import ArrayPlan, Counts, Spans, Work
 from hpcwino.engine.cores import default_threads
 from hpcwino.engine.machine import Machine
 from hpcwino.engine.threads import ThreadLimit
@@ -69,7 +69,7 @@ class Measure(NamedTuple):
     flops: int
 
 
-class NetworkPlan:
+class NetworkPlan(ArrayPlan):
     """A `protocol.Plan` whose regions, of any size and place, are parts of the result for the whole image."""
 
     grid_changes_bits = True
@@ -96,7 +96,7 @@ class NetworkPlan:
         self._whole_flops = flops * math.prod(self._space) // math.prod(outputs)
         self._typical = block or self._space  # the block for which the convolutions choose their tiles
         self._programs: Recent[Program] = Recent(8)
-        self._fitted: Recent[NetworkPlan] = Recent(64)
+        self._fitted: Recent[Self] = Recent(64)
         self._measures: Recent[Measure] = Recent(256)
         self._inputs: Recent[Region] = Recent(256)
 
@@ -113,18 +113,19 @@ class NetworkPlan:
     def halo(self) -> Shape:
         return self._shared.lowering.halo
 
-    def for_blocks(self, extents: Shape) -> "NetworkPlan":
+    def for_blocks(self, extents: Shape) -> Self:
         """This plan with the tiles that suit such blocks. Smaller tiles also take less memory."""
+        if self.fixed_extents or extents == self._typical:
+            return self
+        return self._fitted.get(extents, lambda: self._fitted_to(extents))
 
-        def fit() -> NetworkPlan:
-            plan = copy.copy(self)
-            plan._typical, plan._programs, plan._fitted = extents, Recent(8), Recent(1)
-            vars(plan).pop("_conv_plans", None)
-            return plan
+    def _fitted_to(self, extents: Shape) -> Self:
+        plan = copy.copy(self)
+        plan._typical, plan._programs, plan._fitted = extents, Recent(8), Recent(1)
+        vars(plan).pop("_conv_plans", None)
+        return plan
 
-        return self if self.fixed_extents or extents == self._typical else self._fitted.get(extents, fit)
-
-    def needs(self, region: Region) -> tuple[tuple[range, ...], ...]:
+    def needs(self, region: Region) -> Spans:
         return tuple((part,) for part in self._piece(region).inputs)
 
     def activation_bytes(self, extents: Shape) -> int:
@@ -210,18 +211,15 @@ class NetworkPlan:
             "geometry": self._shared.lowering.geometry,
         }
 
-    def __str__(self) -> str:
+    def _description(self) -> dict[str, str]:
         tiles = self.facts()["tile"]
-        rows = {
+        return {
             "algorithm": f"network of {len(tiles)} convolutions ({sum(map(bool, tiles))} by Winograd) "
             f"and {len(self._graph.layers) - len(tiles)} other passes",
             "blocks": self._describe_blocks(),
             "output": f"{times(self.output_shape)}, {self.dtype}",
             "ISA": self._machine.isa,
         }
-        return "\n".join(f"{name:<9}  {value}" for name, value in rows.items())
-
-    __repr__ = __str__
 
     def _describe_blocks(self) -> str:
         if self._lowered.obstacles:

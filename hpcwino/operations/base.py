@@ -3,13 +3,14 @@
 import abc
 import inspect
 import math
-from collections.abc import Iterator
-from typing import Any, cast
+from collections.abc import Iterator, Mapping
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from hpcwino.algorithms.plan import ConvPlan
+from hpcwino.algorithms.plan import INPUT, OUTPUT, ConvPlan
+from hpcwino.engine.machine import Machine
 from hpcwino.engine.scratch import aligned_empty
 from hpcwino.engine.threads import ThreadLimit, threads_for
 from hpcwino.engine.transposing import copy_transposed
@@ -23,6 +24,8 @@ COPY_BYTES = 16 << 20
 
 
 class BaseOperation(abc.ABC):
+    inputs, outputs = (INPUT,), (OUTPUT,)
+
     def __init__(self, threads: int | None) -> None:
         self._thread_limit = ThreadLimit(arguments.thread_count(threads))
 
@@ -46,8 +49,16 @@ class BaseOperation(abc.ABC):
     def space_axes(self) -> int: ...
 
     @abc.abstractmethod
-    def plan(self, shape: Shape, dtype: DTypeLike = np.float32) -> Plan:
+    def plan(self, shape: Shape, dtype: DTypeLike = np.float32, machine: Machine | None = None) -> Any:
         """The plan for data of this shape and type."""
+
+    def plan_for(self, shapes: Mapping[str, Shape], dtype: DTypeLike, machine: Machine | None = None) -> Plan:
+        return cast(Plan, self.plan(shapes[INPUT], dtype, machine))
+
+    def in_blocks(self, block: Any = None, halo: Any = None) -> Self:
+        if block or halo:
+            raise ValueError("--block and --halo go with a network. Other results are the same in any blocks.")
+        return self
 
     def __call__(self, x: ArrayLike, out: Array | None = None) -> Array:
         """Apply the operation to `x`, into `out` if that is given. Releases the GIL."""

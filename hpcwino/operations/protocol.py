@@ -1,16 +1,17 @@
 """All that the driver knows of an operation.
 
 Here every array is (batch, channel, *space). A region is a box of the output's space; it always
-spans all channels, and any number of batch entries.
+spans all channels, and any number of batch entries. Inputs and outputs go by their names.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from hpcwino.algorithms.plan import Counts, Work
+from hpcwino.algorithms.plan import Counts, Spans, Work
 from hpcwino.engine.machine import Machine
 from hpcwino.operations.lines import OuterProduct
 from hpcwino.planning.boxes import Array, Region, Shape
@@ -29,17 +30,17 @@ class Recipe:
 
 
 class Plan(Protocol):
-    """An operation fixed for one whole input's shape and precision. `str` of it is for people.
+    """An operation fixed for the shapes of its whole inputs, and a precision. `str` of it is for people.
 
-    Making one is cheap, whatever the shape: filters are transformed by the first `apply`.
+    Making one is cheap, whatever the shape: filters are transformed by the first `compute`.
     """
 
     @property
-    def output_shape(self) -> Shape: ...
+    def output_shapes(self) -> Mapping[str, Shape]: ...
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """float32 or float64: the type of both arrays of `apply`."""
+        """float32 or float64: the type of all arrays of `compute`."""
 
     @property
     def alignment(self) -> Shape:
@@ -49,6 +50,10 @@ class Plan(Protocol):
     def axis_maps(self) -> tuple[AxisMap, ...]: ...
 
     @property
+    def halo(self) -> Shape:
+        """Per space axis, how far a region's inputs reach beyond it on either side, in input values."""
+
+    @property
     def grid_changes_bits(self) -> bool:
         """If so, the grid of regions must not depend on the number of ranks or threads."""
 
@@ -56,26 +61,48 @@ class Plan(Protocol):
     def fixed_extents(self) -> Shape | None:
         """The size of a region, where the user has chosen it."""
 
-    def needs(self, region: Region) -> tuple[tuple[range, ...], ...]:
-        """Per space axis, the input ranges to read and join in this order: one, or two where it wraps."""
+    def for_blocks(self, extents: Shape) -> "Plan":
+        """The plan that suits regions of this size best. It is this one, unless the grid changes bits."""
+
+    def halo_share(self, extents: Shape) -> float | None:
+        """The part of the arithmetic that a grid of such regions repeats. None if the sum of their `work` tells it."""
+
+    def reads(self, region: Region) -> Mapping[str, Spans]:
+        """What a region needs of each input."""
 
     def scratch_bytes(self, batch: int, extents: Shape) -> int:
-        """The most memory held for a region of this size, weights included, beyond `x` and `out`."""
+        """The most memory held for a region of this size, weights included, beyond its inputs and outputs."""
 
     def work(self, batch: int, extents: Shape) -> Work: ...
 
-    def apply(self, x: Array, region: Region, out: Array) -> Counts:
-        """Fill `out` with the region, from `x`, which holds what `needs` names. Releases the GIL.
+    def compute(self, inputs: Mapping[str, Array], region: Region, outputs: Mapping[str, Array]) -> Counts:
+        """Fill the outputs with the region, from inputs that hold what `reads` names. Releases the GIL.
 
-        Both are native and aligned, and contiguous along their last axis.
+        All are native and aligned, and contiguous along their last axis.
         """
+
+    @property
+    def output_shape(self) -> Shape: ...
+
+    def needs(self, region: Region) -> Spans: ...
+
+    def apply(self, x: Array, region: Region, out: Array) -> Counts: ...
 
     def facts(self) -> dict[str, Any]:
         """The plan as JSON values. "isa", "algorithm" and "tile" decide the result's bits."""
 
+    def notes(self) -> Mapping[str, str]:
+        """Lines for a run's summary beyond `str`, by their labels."""
+
 
 class Operation(Protocol):
-    threads: int | None  # None: as many as `planning.machine.default_threads`
+    threads: int | None  # None: as many as `engine.cores.default_threads`
+
+    @property
+    def inputs(self) -> tuple[str, ...]: ...
+
+    @property
+    def outputs(self) -> tuple[str, ...]: ...
 
     @property
     def space_axes(self) -> int: ...
@@ -87,6 +114,11 @@ class Operation(Protocol):
     @property
     def keeps_units(self) -> bool:
         """Whether the output is a weighted mean of the input, so that units and value ranges hold."""
+
+    def in_blocks(self, block: Shape | None, halo: Shape | None) -> "Operation":
+        """This operation for a run in blocks, with the user's sizes. Refuses if it cannot run so."""
+
+    def plan_for(self, shapes: Mapping[str, Shape], dtype: DTypeLike, machine: Machine | None = None) -> Plan: ...
 
     def plan(self, shape: Shape, dtype: DTypeLike = np.float32, machine: Machine | None = None) -> Plan: ...
 

@@ -1,4 +1,4 @@
-"""Chooses the blocks of a network, whose halos can be most of the work, and whose grid decides the last bits."""
+"""Chooses the blocks where their grid decides the last bits, and halos can be most of the work."""
 
 import bisect
 import functools
@@ -6,7 +6,6 @@ import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, cast
 
 from hpcwino.driver.partition.footprint import Footprint
 from hpcwino.driver.partition.sizing import choose_extents, largest_block
@@ -14,9 +13,6 @@ from hpcwino.driver.partition.task import Task
 from hpcwino.operations.protocol import Operation
 from hpcwino.planning.boxes import Shape, round_up
 from hpcwino.planning.precision import compute_dtype
-
-if TYPE_CHECKING:
-    from hpcwino.graph.plan import NetworkPlan
 
 DEFAULT_MEMORY = 2**31  # beside the weights
 USUAL_SHARE = 0.75  # the rest is for more threads
@@ -28,10 +24,7 @@ Rungs = tuple[int, ...]  # for each axis, an index into the sides that are tried
 
 
 def fitted_to(task: Task, extents: Shape) -> Task:
-    """A network's convolutions take the tiles that suit its blocks. Any other task stays as it is."""
-    if not task.plan.grid_changes_bits:
-        return task
-    return replace(task, plan=_plan(task).for_blocks(task.axes.of_space(extents)))
+    return replace(task, plan=task.plan.for_blocks(task.axes.of_space(extents)))
 
 
 def network_extents(footprint: Footprint, operation: Operation, asked: int | None, available: int) -> Shape:
@@ -58,7 +51,7 @@ def _for_any_threads(actual: Footprint, asked: int | None) -> Shape:
     # Room for any output format: the widest type, compressed.
     widest = replace(actual, out_dtype=compute_dtype("float64"), is_compressed=True)
     # A large model's weights must not crowd the blocks out.
-    plan = _plan(actual.task)
+    plan = actual.task.plan
     weights = plan.scratch_bytes(1, plan.alignment)
     if not asked:
         return _good_block(widest, *[weights + int(USUAL_SHARE * DEFAULT_MEMORY)] * 2)
@@ -76,7 +69,7 @@ def _unless_wasteful(extents: Shape, footprint: Footprint, limit: int) -> Shape:
 
     @functools.cache
     def work(extents: Shape) -> float:
-        return 1 / (1 - _plan(task).halo_share(task.axes.of_space(extents)))
+        return 1 / (1 - (task.plan.halo_share(task.axes.of_space(extents)) or 0))
 
     @functools.cache
     def fits(extents: Shape) -> bool:
@@ -92,7 +85,7 @@ class _Search:
     """Looks among blocks of one batch entry that fit, and that would not with one side longer."""
 
     def __init__(self, footprint: Footprint, fits: Callable[[Shape], bool]) -> None:
-        task, plan = footprint.task, _plan(footprint.task)
+        task, plan = footprint.task, footprint.task.plan
         _, units = largest_block(footprint)
         self._smallest, self._axes, self._fits = tuple(map(min, units, task.shape)), task.axes.space, fits
         self._sides = [_even_sides(task.shape[axis], units[axis]) for axis in self._axes]
@@ -145,7 +138,3 @@ def _even_sides(length: int, unit: int) -> list[int]:
         sides.add(min(round_up(-(-length // count), unit), length))
         count = math.ceil(count * SIDE_RATIO)
     return sorted(sides)
-
-
-def _plan(task: Task) -> "NetworkPlan":
-    return cast("NetworkPlan", task.plan)

@@ -40,8 +40,8 @@ def work_of(job: Job, share: Sequence[range], grid: Grid | None = None) -> dict[
 def halo_share(job: Job) -> float:
     """The part of the arithmetic that blocks repeat, against one block over each whole image."""
     task, grid = job.task, job.schedule.grid
-    if hasattr(task.plan, "halo_share"):  # a network's blocks have less halo at the image's border
-        return float(task.plan.halo_share(task.axes.of_space(grid.extents)))
+    if (share := task.plan.halo_share(task.axes.of_space(grid.extents))) is not None:
+        return share
     sides = zip(task.axes.letters, grid.extents, grid.shape, strict=True)
     seamless = Grid(grid.shape, tuple(side if letter == "n" else length for letter, side, length in sides))
     least, actual = (work_of(job, [range(g.blocks)], g)["executed_flops"] for g in (seamless, grid))
