@@ -1,1 +1,1 @@
-"""Pure functions from shapes and machine facts to plans."""
+"""Boxes, windows, costs and sizes, as functions of plain values and of what the engine was built with."""
