@@ -41,12 +41,7 @@ class TiledPlan(ProgramPlan):
         super().__init__(problem, self._costs.cycles)
         self._own_tile = tile[-self._space_axes :]
         self.alignment = tuple(t.outputs * axis.dilation for t, axis in zip(self._own_tile, self._axes, strict=True))
-        sizes = (
-            layer.itemsize,
-            math.prod(transform.points for transform in tile),
-            layer.channels,
-            layer.filters,
-        )
+        sizes = layer.itemsize, math.prod(transform.points for transform in tile), layer.channels, layer.filters
         self._widest = placement_on(self.machine, *sizes, choose_groups(problem.blocking, self.machine, *sizes))
         # A piece that is less than a Q group would pass over all of f' for fewer tiles.
         q_group = self._widest.groups.tiles * math.prod(self.alignment) * layer.filters

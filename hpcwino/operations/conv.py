@@ -15,10 +15,9 @@ from hpcwino.operations import arguments
 from hpcwino.operations.base import BaseOperation, checked_dtype
 from hpcwino.operations.protocol import Recipe
 from hpcwino.planning.boxes import Array, Shape
-from hpcwino.planning.costs import named_tile
 from hpcwino.planning.recent import Recent
 from hpcwino.planning.steps import parse_steps
-from hpcwino.planning.transforms import Tile
+from hpcwino.planning.transforms import Tile, named_tile
 from hpcwino.planning.windows import ConvShape, Padding, Window, windows_over
 
 if TYPE_CHECKING:

@@ -67,24 +67,6 @@ def side_of(axis: Window, transform: Transform) -> TileSide:
     return TileSide(transform.points, transform.outputs, tiles_along(axis, transform, axis.outputs))
 
 
-def named_tile(axes: Sequence[Window], side: int) -> Tile:
-    """The tile of algorithm="winograd:side"."""
-    tile = []
-    for number, axis in enumerate(axes):
-        choices = transforms_for(axis)
-        if axis.taps == 1:
-            tile.append(choices[-1] if number == 2 else choices[0])
-            continue
-        if side not in [transform.outputs for transform in choices]:
-            sides = ", ".join(str(transform.outputs) for transform in choices)
-            raise ValueError(
-                f"algorithm 'winograd:{side}' does not exist for {axis.taps} taps with stride {axis.stride} "
-                f"and dilation {axis.dilation}. " + (f"Its tile sides are {sides}." if sides else "Use 'auto'.")
-            )
-        tile.append(next(transform for transform in choices if transform.outputs == side))
-    return tuple(tile)
-
-
 def tiles_worth_trying(layer: ConvShape, machine: Machine, is_dense: bool = False) -> dict[Tile, float]:
     """Those that the model expects to beat the direct sum, with their cycles, the cheapest first.
 
@@ -107,9 +89,7 @@ def tiles_worth_trying(layer: ConvShape, machine: Machine, is_dense: bool = Fals
 
 def uses_sweeps(layer: ConvShape, machine: Machine) -> bool:
     """Whether the direct sum takes filters one by one, because a panel of them would be mostly empty."""
-    return layer.filters * SWEEP_MULTIPLY_ADD < round_up(
-        layer.filters, machine.panel_filters
-    ) * PANEL_MULTIPLY_ADD and (layer.filters < machine.panel_filters)
+    return layer.filters * SWEEP_MULTIPLY_ADD < machine.panel_filters * PANEL_MULTIPLY_ADD
 
 
 def direct_cycles(layer: ConvShape, machine: Machine) -> float:

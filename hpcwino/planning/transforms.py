@@ -2,6 +2,7 @@
 
 import functools
 import json
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +44,24 @@ def transforms_for(axis: Window) -> tuple[Transform, ...]:
     if axis.taps == 1 and axis.stride > 1:
         return _catalogue()[1, 1][:1]
     return _catalogue().get((axis.taps, axis.stride), ())
+
+
+def named_tile(axes: Sequence[Window], side: int) -> Tile:
+    """The tile of algorithm="winograd:side"."""
+    tile = []
+    for number, axis in enumerate(axes):
+        choices = transforms_for(axis)
+        if axis.taps == 1:
+            tile.append(choices[-1] if number == 2 else choices[0])
+            continue
+        if side not in [transform.outputs for transform in choices]:
+            sides = ", ".join(str(transform.outputs) for transform in choices)
+            raise ValueError(
+                f"algorithm 'winograd:{side}' does not exist for {axis.taps} taps with stride {axis.stride} "
+                f"and dilation {axis.dilation}. " + (f"Its tile sides are {sides}." if sides else "Use 'auto'.")
+            )
+        tile.append(next(transform for transform in choices if transform.outputs == side))
+    return tuple(tile)
 
 
 def copy_of(points: int) -> Transform:

@@ -102,7 +102,9 @@ cdef inline void sum_one_output(TileWorker *worker, PanelJob *job, ptrdiff_t fir
         for panel in range(ceil_div(filters, PANEL_FILTERS)):
             bias = group_bias(worker) + first + panel * PANEL_FILTERS
             job.weights = worker.job.weights + (bias - worker.job.bias) * terms + run * RUN * PANEL_FILTERS
-            job.bias, job.target = NULL if run else bias, worker.sums + panel * PANEL_FILTERS * job.filter_stride
+            job.bias, job.target = bias, worker.sums + panel * PANEL_FILTERS * job.filter_stride
+            if run:
+                job.bias = NULL
             sum_panel(job)
 
 
