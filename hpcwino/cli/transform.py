@@ -12,8 +12,8 @@ from hpcwino.driver.job import lay_out
 from hpcwino.driver.options import parse_options
 from hpcwino.driver.units import format_shape
 from hpcwino.storage.address import parse_address
+from hpcwino.storage.formats import describe_source
 from hpcwino.storage.hdf5.bank import read_bank
-from hpcwino.storage.hdf5.source import describe_source
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -8,9 +8,7 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
-from typing import NamedTuple
 
-from hpcwino.driver.assembly import Spooled, join_fragments, store_chunks
 from hpcwino.driver.checkpoints import Bookkeeper
 from hpcwino.driver.cluster.ranks import Ranks
 from hpcwino.driver.cluster.signals import StopRequest
@@ -22,24 +20,15 @@ from hpcwino.driver.partition.grid import Share
 from hpcwino.driver.reporting.clock import Clock
 from hpcwino.driver.reporting.progress import Progress
 from hpcwino.driver.target import check_replaceable
+from hpcwino.storage.assembly import Spooled
 from hpcwino.storage.caches import forget, refresh
 from hpcwino.storage.changes import SourceChanged
-from hpcwino.storage.hdf5.result import SourceMetadata, create_result, data_offset, drop_range, valid_range
-from hpcwino.storage.hdf5.writers import CompressingWriter, InPlaceWriter, Writer, fills_pages
+from hpcwino.storage.formats import target_for
 from hpcwino.storage.ledger import Checkpoint, Ledger, remaining
+from hpcwino.storage.protocols import Output, SourceMetadata
 from hpcwino.storage.shared_file import SharedFile
 from hpcwino.storage.spool import sound_length
 from hpcwino.storage.workspace import LostClaim, Saved, Workspace
-
-FRAGMENT_COPIES = 4  # that exist of each fragment while ranks exchange them
-
-
-class Output(NamedTuple):
-    """What rank 0 tells the others of the result."""
-
-    file: SharedFile
-    offset: int  # of uncompressed values
-    limits: tuple[float, float] | None  # the range that its attributes claim
 
 
 class Attempt:
@@ -105,10 +94,11 @@ class Attempt:
 
     def _begin(self, saved: Saved | None) -> Output:
         job, workspace, layout = self.job, self._workspace, self.job.schedule.layout
+        target = target_for(job.target.file)
 
         def create(path: Path) -> None:
-            metadata = SourceMetadata(job.source.address, job.task.origins, job.operation.keeps_units, job.options.copy)
-            create_result(path, layout, metadata, job.record(), job.operation.recipe().arrays)
+            metadata = SourceMetadata(job.source, job.task.origins, job.operation.keeps_units, job.options.copy)
+            target.create(path, layout, metadata, job.record(), job.operation.recipe().arrays)
 
         if saved:
             result, self._ledger = workspace.resume(saved, self._ranks.size)
@@ -117,8 +107,7 @@ class Attempt:
                 on_failure.callback(workspace.remove)
                 result, self._ledger = workspace.begin(create, job.record(), self._ranks.size)
                 on_failure.pop_all()
-        offset = 0 if layout.compression else data_offset(result.path, layout)
-        output = Output(result, offset, valid_range(result.path, layout))
+        output = target.open(result, layout)
         forget(result.path)  # what was read ahead is for other nodes to write
         return output
 
@@ -132,13 +121,14 @@ class Attempt:
             workspace.renew()
             books.exchange()
 
+        spool, threads = workspace.folder / books.spool, job.resources.threads if job.options.io_threads else None
         failure = None
         try:
             if share and not self._stop.signal:
                 with (
                     closing(progress),
-                    closing(self._writer(output, workspace.folder / books.spool)) as writer,
-                    closing(work_through(job, share, writer, books, self._clock, limits=output.limits)) as blocks,
+                    closing(output.writer(spool, job.schedule.grid.extents, self._room, threads)) as writer,
+                    closing(work_through(job, share, writer, books, self._clock)) as blocks,
                 ):
                     for _ in blocks:
                         progress.advance()
@@ -150,7 +140,7 @@ class Attempt:
         except Exception as error:
             if isinstance(error, SourceChanged):
                 books.revoke()
-                forget(output.file.path)  # another node may redo what this one wrote
+                forget(workspace.result)  # another node may redo what this one wrote
             failure = f"{f'rank {ranks.rank}: ' if ranks.size > 1 else ''}{explain(error, workspace)}"
         self.computed = [range(*span) for span in books.own.blocks] if books.own else []
         with self._clock.phase("idle"):
@@ -164,14 +154,6 @@ class Attempt:
             finally:
                 ranks.meanwhile = workspace.renew
                 books.flush()
-
-    def _writer(self, output: Output, spool: Path) -> Writer:
-        job, layout = self.job, self.job.schedule.layout
-        if layout.compression:
-            return CompressingWriter(layout, spool, job.resources.threads if job.options.io_threads else 1)
-        # That saves a copy, but the wait needs a thread of its own.
-        is_direct = job.options.io_threads and fills_pages(layout, output.offset, job.schedule.grid.extents)
-        return InPlaceWriter(layout, spool, output.file, output.offset, self._room, is_direct)
 
     def _close_books(self, books: Bookkeeper) -> Counter[str]:
         """Returns the counts of all finished blocks, also those of earlier attempts."""
@@ -193,8 +175,7 @@ class Attempt:
 
     def _finish(self, output: Output, checkpoints: Iterable[Checkpoint]) -> int:
         """Give the result its name. Returns the signal that prevented this, or 0."""
-        ranks, workspace, layout = self._ranks, self._workspace, self.job.schedule.layout
-        result, offset, _ = output
+        ranks, workspace = self._ranks, self._workspace
         spools = {workspace.folder / one.spool: one.length for one in checkpoints if one.length}
         spooled = ranks.everywhere(lambda: Spooled(spools))
         progress = Progress("storing chunks", len(spooled.rows), shown=self._is_talkative)
@@ -205,14 +186,9 @@ class Attempt:
             return not self._stop.signal
 
         try:
-            if not layout.compression:
-                values = range(offset, offset + layout.raw_bytes)
-                join_fragments(ranks, result, values, spooled, self._room // FRAGMENT_COPIES)
-            elif filled := store_chunks(ranks, result, workspace.draft, layout, spooled, goes_on):
-                result = filled
-            else:
+            if not (result := output.assemble(ranks, spooled, workspace.draft, self._room, goes_on)):
                 return int(ranks.spread([self._stop.signal])[-1, 0])
-            ranks.from_leader(lambda: self._publish(result))
+            ranks.from_leader(lambda: self._publish(output, result))
         finally:
             progress.close()
             if ranks.rank == 0:
@@ -222,12 +198,10 @@ class Attempt:
         refresh(workspace.folder)  # with those names, a node forgets its own idea of the result's size and time
         return 0
 
-    def _publish(self, result: SharedFile) -> None:
+    def _publish(self, output: Output, result: SharedFile) -> None:
         workspace, overwrite = self._workspace, self.job.options.overwrite
         workspace.check_claim(thoroughly=True)
-        if self.counts["blocks_out_of_range"]:
-            drop_range(result.unsealed(), self.job.schedule.layout)
-            result = SharedFile.sealed(result.path)
+        result = output.amend(result, self.counts)
         if overwrite:  # the name may mean another file by now
             refresh(workspace.target)
             check_replaceable(workspace.target, self.job.schedule.layout.name)

@@ -11,8 +11,8 @@ from hpcwino.driver.cluster.ranks import Ranks
 from hpcwino.driver.helper import Helper
 from hpcwino.driver.reporting.clock import Clock
 from hpcwino.planning.boxes import Array, Box
-from hpcwino.storage.hdf5.writers import Writer
 from hpcwino.storage.ledger import Checkpoint, Ledger
+from hpcwino.storage.writers import Writer
 
 # A kill loses the blocks since the last sync: a fifth of the time so far, within these bounds. The lower one is
 # for each rank of the job, so that all together sync no more often than one would, until the upper one holds.

@@ -10,9 +10,9 @@ from hpcwino.driver.options import Options
 from hpcwino.driver.partition.task import Task
 from hpcwino.operations.lines import OuterProduct
 from hpcwino.operations.protocol import Recipe
-from hpcwino.planning.boxes import Array, Shape, shape_of
-from hpcwino.storage.hdf5.parts import Stored
-from hpcwino.storage.hdf5.source import Source, Stamp
+from hpcwino.planning.boxes import Array, Shape
+from hpcwino.storage.changes import Stamp
+from hpcwino.storage.protocols import Source
 from hpcwino.version import VERSION
 
 BITS_FACTS = ("isa", "algorithm", "tile")
@@ -30,13 +30,6 @@ def _array_digest(array: Array | OuterProduct) -> tuple[Shape, str, str]:
     return array.shape, array.dtype.str, digest.hexdigest()
 
 
-def stored_shape(source: Source) -> Shape:
-    """Without the records that a NetCDF variable has not written, which format 1 left out of its results."""
-    box, content, _ = source.mosaic.parts[-1]
-    is_own = isinstance(content, Stored) and (content.path, content.name) == source.address
-    return shape_of(box) if is_own else source.shape
-
-
 def fingerprint(
     recipe: Recipe, task: Task, source: Source, files: list[Stamp], name: str, options: Options
 ) -> Fingerprint:
@@ -47,7 +40,8 @@ def fingerprint(
     facts = task.plan.facts()
     nodata = [] if source.nodata is None else [source.nodata]  # only if given, as format 1 knew none
     return {
-        "source": _digest([source.address.name, stored_shape(source), files]),
+        # Format 1 left what was not written out of its results.
+        "source": _digest([source.address.name, source.written_shape or source.shape, files]),
         "weights": _digest(weights),
         "options": _digest([recipe.kind, recipe.options, task.source_axes.letters, types, output, *nodata]),
         "kernels": _digest([VERSION, *(facts.get(fact) for fact in (*BITS_FACTS, "geometry"))]),

@@ -22,10 +22,12 @@ from hpcwino.operations.protocol import Operation
 from hpcwino.planning.boxes import Shape
 from hpcwino.planning.precision import compute_dtype
 from hpcwino.storage.address import Address
+from hpcwino.storage.changes import Stamp
 from hpcwino.storage.files import check_folder
-from hpcwino.storage.hdf5.result import MAX_CHUNK_BYTES, DatasetLayout, check_names, check_type, unlimited_axes
-from hpcwino.storage.hdf5.source import Source, Stamp
+from hpcwino.storage.formats import target_for
+from hpcwino.storage.layout import DatasetLayout
 from hpcwino.storage.ledger import remaining
+from hpcwino.storage.protocols import Source, Target
 from hpcwino.storage.workspace import Workspace
 from hpcwino.version import VERSION
 
@@ -115,8 +117,8 @@ def prepare(
     workspace: Workspace,
 ) -> Job:
     """Every rank gets the same job, or the same exception."""
-    name = target.name or DEFAULT_NAME
-    copied, copied_bytes = ranks.from_leader(lambda: check_names(source.address, name, options.copy))
+    name, writing = target.name or DEFAULT_NAME, target_for(target.file)
+    copied, copied_bytes = ranks.from_leader(lambda: writing.check_names(source, name, options.copy))
     files = sorted({*source.files, *copied})
     task = ranks.everywhere(lambda: lay_out(source, operation, options))
     own = ranks.everywhere(lambda: fingerprint(operation.recipe(), task, source, files, name, options))
@@ -129,10 +131,10 @@ def prepare(
         check_not_input(outputs, [*(stamp.path for stamp in files), *options.inputs])
         found = _claimed(workspace, name, own, options)
         if not found.record:
-            check_type(source.address, target.file, options.out_dtype or task.plan.dtype)
+            writing.check_type(source, target.file, options.out_dtype or task.plan.dtype)
         if source.doubt and not (options.dry_run or found.finished):
             raise ValueError(source.doubt)
-        schedule = _schedule(_footprint(task, source, options), operation, name, options, resources, found)
+        schedule = _schedule(_footprint(task, source, options), operation, writing, name, options, resources, found)
         if found.finished:
             return replace(schedule, remaining=[])
         schedule = replace(
@@ -191,6 +193,7 @@ def _footprint(task: Task, source: Source, options: Options) -> Footprint:
 def _schedule(
     footprint: Footprint,
     operation: Operation,
+    writing: Target,
     name: str,
     options: Options,
     resources: Resources,
@@ -209,14 +212,15 @@ def _schedule(
         room = fragment_room(resources.memory - footprint.memory(extents) - footprint.cache_bytes(extents))
         needs_chunks = (
             footprint.is_compressed
-            or bool(unlimited_axes(footprint.source.address, task.origins))
+            or writing.needs_chunks(footprint.source, task.origins)
             or spools_too_much(Grid(task.shape, extents), footprint.out_dtype.itemsize, room, ranks)
         )
         chunks = choose_chunks(replace(footprint, is_compressed=needs_chunks), extents)
     footprint = replace(footprint, task=fitted_to(task, extents))
     layout = DatasetLayout(name, task.shape, footprint.out_dtype, chunks, options.compress)
-    if layout.chunk_bytes > MAX_CHUNK_BYTES:
-        raise ValueError(f"--chunks gives chunks of {format_bytes(layout.chunk_bytes)}; the limit is 4 GiB.")
+    if layout.chunk_bytes > writing.max_chunk_bytes:
+        limit = f"{writing.max_chunk_bytes / 2**30:.0f} GiB"
+        raise ValueError(f"--chunks gives chunks of {format_bytes(layout.chunk_bytes)}; the limit is {limit}.")
     if not found.finished:
         check_memory(footprint, extents, resources.memory, reason)
     grid, memory = Grid(task.shape, extents), footprint.memory(extents) - footprint.needed_cache(extents)

@@ -12,19 +12,11 @@ from hpcwino.driver.job import Job
 from hpcwino.driver.reporting.clock import Clock
 from hpcwino.engine.scratch import Buffer
 from hpcwino.planning.boxes import Array, shape_of
-from hpcwino.storage.hdf5.reader import Reader
-from hpcwino.storage.hdf5.result import leaves_range
-from hpcwino.storage.hdf5.writers import Writer
+from hpcwino.storage.writers import Writer
 
 
 def work_through(
-    job: Job,
-    share: Sequence[range],
-    writer: Writer,
-    books: Bookkeeper,
-    clock: Clock,
-    reading_by: type[Reader] = Reader,
-    limits: tuple[float, float] | None = None,
+    job: Job, share: Sequence[range], writer: Writer, books: Bookkeeper, clock: Clock
 ) -> Generator[int, None, None]:
     """Compute each block and yield its number. However this ends, the computed blocks are made safe."""
     task, grid, threaded = job.task, job.schedule.grid, job.options.io_threads
@@ -41,8 +33,7 @@ def work_through(
 
     def write(block: int, out: Array, counts: dict[str, int]) -> None:
         box = grid.box(block)
-        if limits:
-            counts["blocks_out_of_range"] = int(leaves_range(out, job.schedule.layout, limits))
+        counts |= {name: int(test(out)) for name, test in writer.tests.items()}
         checkpointer.write(block, box, task.axes.as_stored(out, shape_of(task.axes.of_batch(box))), counts)
 
     def finish_writes(keep: int = 0) -> None:
@@ -50,7 +41,7 @@ def work_through(
             writes.popleft().result()
 
     with contextlib.ExitStack() as stack:
-        reader = stack.enter_context(reading_by(job.source, job.schedule.cache_bytes))
+        reader = stack.enter_context(job.source.open(job.schedule.cache_bytes))
         checkpointer = Checkpointer(writer, books, reader.check_unchanged, clock, threaded)
         stack.callback(checkpointer.close)
         reading, writing = (stack.enter_context(contextlib.closing(Helper(threaded))) for _ in range(2))

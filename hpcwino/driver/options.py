@@ -13,8 +13,8 @@ from hpcwino.engine.machine import MACHINES, Machine
 from hpcwino.engine.sectors import SECTOR_MODES
 from hpcwino.operations.arguments import MAX_THREADS
 from hpcwino.storage.address import absolute_name
-from hpcwino.storage.hdf5.packing import Nodata
-from hpcwino.storage.hdf5.result import COMPRESSIONS
+from hpcwino.storage.layout import COMPRESSIONS
+from hpcwino.storage.protocols import Nodata
 
 MAX_RANKS = 2**20  # Fugaku has 635,904 core groups
 MAX_COUNT = 2**48

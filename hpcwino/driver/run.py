@@ -24,8 +24,8 @@ from hpcwino.operations.protocol import Operation
 from hpcwino.storage.address import Address, parse_address
 from hpcwino.storage.caches import refresh
 from hpcwino.storage.files import PathLike
-from hpcwino.storage.hdf5.packing import Nodata
-from hpcwino.storage.hdf5.source import Source, describe_source
+from hpcwino.storage.formats import describe_source
+from hpcwino.storage.protocols import Nodata, Source
 from hpcwino.storage.workspace import Workspace
 
 

@@ -3,16 +3,17 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from hpcwino.driver.identity import Fingerprint, difference
 from hpcwino.storage.caches import forget
-from hpcwino.storage.hdf5.result import added_since, read_record
+from hpcwino.storage.formats import target_for
+from hpcwino.storage.protocols import Record
 from hpcwino.storage.workspace import Saved, Workspace
 
 
 class Found(NamedTuple):
-    record: dict[str, Any] | None = None  # of this very job
+    record: Record | None = None  # of this very job
     finished: bool = False
     saved: Saved | None = None  # its unfinished work
     warnings: tuple[str, ...] = ()
@@ -31,7 +32,7 @@ def check_not_input(outputs: Iterable[Path], inputs: Iterable[Path | str]) -> No
 def inspect(workspace: Workspace, name: str, ours: Fingerprint, overwrite: bool) -> Found:
     target, partial = workspace.target, workspace.partial
     if os.path.lexists(target) and not overwrite:
-        record = _own_record(target, read_record(target), name)
+        record = _record_of(target, name)
         if reason := difference(record, ours, finished=True):
             raise FileExistsError(
                 f"{target} exists: it is the result of a job with {reason}. Choose another name, or pass --overwrite."
@@ -42,7 +43,7 @@ def inspect(workspace: Workspace, name: str, ours: Fingerprint, overwrite: bool)
     if not os.path.lexists(partial):
         return Found()
     saved = workspace.saved()
-    unfinished = saved.record if saved else _record_if_readable(partial)
+    unfinished = saved.record if saved else _record_if_readable(workspace, partial)
     if unfinished or not (workspace.has_attempts() or _is_empty(partial)):
         record = _own_record(partial, unfinished, name)
         if reason := difference(record, ours, finished=False):
@@ -52,13 +53,13 @@ def inspect(workspace: Workspace, name: str, ours: Fingerprint, overwrite: bool)
                 f"{partial} is the unfinished work of a job with {reason}. "
                 "Continue that job, choose another target, or pass --overwrite to discard it."
             )
-    if saved and saved.result.is_intact() and _record_if_readable(saved.result.path):
+    if saved and saved.result.is_intact() and _record_if_readable(workspace, saved.result.path):
         return Found(saved.record, saved=saved)
     return Found(warnings=(f"{partial} or its ledger is missing parts, so the job starts afresh.",))
 
 
 def check_replaceable(target: Path, name: str) -> None:
-    if os.path.lexists(target) and (added := added_since(target, _own_record(target, read_record(target), name))):
+    if os.path.lexists(target) and (added := target_for(target).added_since(target, _record_of(target, name))):
         raise FileExistsError(
             f"{target} holds more than the result ({added[0]}), so --overwrite would lose data. Choose another name."
         )
@@ -69,7 +70,7 @@ def is_left_over(workspace: Workspace, ours: Fingerprint) -> bool:
     if not os.path.lexists(workspace.partial):
         return True
     saved = workspace.saved()
-    record = saved.record if saved else _record_if_readable(workspace.partial)
+    record = saved.record if saved else _record_if_readable(workspace, workspace.partial)
     return record["fingerprint"] == ours if record else _is_empty(workspace.partial)
 
 
@@ -77,16 +78,20 @@ def _is_empty(path: Path) -> bool:
     return path.is_file() and path.stat().st_size == 0
 
 
-def _record_if_readable(path: Path) -> dict[str, Any] | None:
+def _record_if_readable(workspace: Workspace, path: Path) -> Record | None:
     try:
-        return read_record(path)
-    except (OSError, KeyError, RuntimeError):  # the last two are h5py's words for a damaged structure
+        return target_for(workspace.target).read_record(path)
+    except (OSError, KeyError, RuntimeError):  # the last two are how libraries report a damaged structure
         return None
     finally:
         forget(path)  # what was read ahead is for other nodes to write
 
 
-def _own_record(path: Path, record: dict[str, Any] | None, name: str) -> dict[str, Any]:
+def _record_of(target: Path, name: str) -> Record:
+    return _own_record(target, target_for(target).read_record(target), name)
+
+
+def _own_record(path: Path, record: Record | None, name: str) -> Record:
     if record is None or record["output"]["dataset"] != name:
         raise FileExistsError(
             f"{path} exists and is not an hpcwino result at {name}. hpcwino never modifies a file, and "

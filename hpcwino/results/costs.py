@@ -7,12 +7,12 @@ from hpcwino.planning.boxes import Shape
 from hpcwino.results.finished import Finished
 from hpcwino.results.reference import Reference
 from hpcwino.storage.boxes import run_values
-from hpcwino.storage.hdf5.reader import SIEVE_BYTES
-from hpcwino.storage.hdf5.source import Source
+from hpcwino.storage.protocols import Source
 
 BOX_SECONDS = 3e-4
 VALUE_SECONDS = 8e-9  # to read one, and convert it
 RUN_SECONDS = 1.5e-6  # for each read of a contiguous dataset
+PAGE_BYTES = 4096  # shorter rows come with one read
 CHUNK_SECONDS = 2e-5
 MAPPING_SECONDS = 5e-4  # to open one source of a virtual dataset
 COPIED_BYTE_SECONDS, DECODED_BYTE_SECONDS = 5e-10, 5e-9
@@ -58,14 +58,14 @@ def cache_bytes(source: Source, extents: Sequence[int]) -> int:
 
 def _reading(source: Source, extents: Sequence[int]) -> float:
     seconds = math.prod(extents) * VALUE_SECONDS
-    if len(source.stored) > 1:
+    if source.datasets > 1:
         middle = [range((end - side) // 2, (end + side) // 2) for end, side in zip(source.shape, extents, strict=True)]
-        seconds += len(source.mosaic.near(tuple(middle))) * MAPPING_SECONDS
+        seconds += source.datasets_near(tuple(middle)) * MAPPING_SECONDS
     if not source.chunks:
         runs = math.prod(extents) / run_values(extents, source.shape)
-        return seconds + runs * min(1, source.shape[-1] * source.dtype.itemsize / SIEVE_BYTES) * RUN_SECONDS
+        return seconds + runs * min(1, source.shape[-1] * source.dtype.itemsize / PAGE_BYTES) * RUN_SECONDS
     # A source that the cache holds whole is decoded once, whatever is checked.
-    is_cached = len(source.stored) == 1 and (
+    is_cached = source.datasets == 1 and (
         _chunks_met(source, source.shape) * _chunk_bytes(source) <= max(LEAST_CACHE, _chunk_bytes(source))
     )
     per_byte = 0 if is_cached else DECODED_BYTE_SECONDS if source.is_compressed else COPIED_BYTE_SECONDS

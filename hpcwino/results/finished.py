@@ -4,11 +4,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from hpcwino.driver.identity import stored_shape
 from hpcwino.driver.partition.axes import Axes
 from hpcwino.storage.address import Address, parse_address
-from hpcwino.storage.hdf5.result import read_record
-from hpcwino.storage.hdf5.source import Source, describe_source
+from hpcwino.storage.formats import describe_source, target_for
+from hpcwino.storage.protocols import Source
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,7 @@ class Finished:
 def open_finished(result: str, moved_source: str | None = None) -> Finished:
     address = parse_address(result)
     address.file.stat()
-    record = read_record(address.file)
+    record = target_for(address.file).read_record(address.file)
     if record is None:
         raise ValueError(f"{address.file} is not a result of `hpcwino run`: it has no record of a job.")
     name, recorded = record["output"]["dataset"], record["source"]
@@ -37,8 +36,8 @@ def open_finished(result: str, moved_source: str | None = None) -> Finished:
     file, dataset = parse_address(moved_source) if moved_source else (_find(recorded, address.file), None)
     nodata = tuple(recorded["nodata"]) if "nodata" in recorded else None
     source = describe_source(Address(file, dataset or recorded["dataset"]), nodata)
-    if stored_shape(source) == tuple(recorded["shape"]):
-        source = replace(source, shape=stored_shape(source))
+    if source.written_shape == tuple(recorded["shape"]):
+        source = replace(source, shape=source.written_shape)
     output = describe_source(Address(address.file, name), nodata=())  # as stored, whatever its attributes would mask
     for found, expected in ((source, recorded), (output, record["output"])):
         if found.shape != tuple(expected["shape"]):

@@ -10,8 +10,7 @@ import numpy as np
 from hpcwino.driver.partition.axes import Axes
 from hpcwino.planning.boxes import Array, pieces, shape_of
 from hpcwino.results.finished import Finished
-from hpcwino.storage.hdf5.reader import Reader
-from hpcwino.storage.hdf5.source import Source
+from hpcwino.storage.protocols import Source
 
 IMAGE_SIDE = 1024
 LINE_POINTS = 2**14
@@ -41,7 +40,7 @@ def read_plane(source: Source, axes: Axes, plane: Sequence[int | None]) -> Array
     box = tuple(range(end) if at is None else range(at, at + 1) for at, end in zip(plane, source.shape, strict=True))
     steps = [math.ceil(len(span) / (IMAGE_SIDE if len(axes.space) > 1 else LINE_POINTS)) for span in box]
     kept = np.empty([len(span[::step]) for span, step in zip(box, steps, strict=True)])
-    with Reader(source, CACHE_BYTES) as reader:
+    with source.open(CACHE_BYTES) as reader:
         for piece in pieces(box, PIECE_VALUES, steps):
             values = np.empty(shape_of(piece))
             reader.read(piece, values)

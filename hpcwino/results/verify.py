@@ -18,8 +18,8 @@ from hpcwino.results.finished import Finished
 from hpcwino.results.intervals import Interval, through_steps
 from hpcwino.results.reference import REFERENCES, runs
 from hpcwino.results.sampling import select
-from hpcwino.storage.hdf5.reader import Reader
-from hpcwino.storage.hdf5.result import read_weights
+from hpcwino.storage.formats import target_for
+from hpcwino.storage.protocols import Reader
 
 BUDGET_SECONDS = 5.0
 LISTED_FAULTS = 5
@@ -58,7 +58,9 @@ def verify(result: Finished, coverage: Coverage = "samples", seed: int = 0) -> V
     if operation["kind"] not in REFERENCES:
         raise ValueError(f"this hpcwino cannot verify a {operation['kind']}. Upgrade it.")
     dtype, steps = np.dtype(operation["dtype"]), parse_steps(operation["options"].get("post", ""))
-    recipe = Recipe(operation["kind"], operation["options"], read_weights(output.address.file))
+    recipe = Recipe(
+        operation["kind"], operation["options"], target_for(output.address.file).read_weights(output.address.file)
+    )
     space = result.source_axes.of_space(result.source.shape)
     reference = REFERENCES[recipe.kind](recipe, space, dtype, result.record["plan"])
     costs, budget = Costs(result, reference), math.inf if coverage == "all" else BUDGET_SECONDS
@@ -67,8 +69,8 @@ def verify(result: Finished, coverage: Coverage = "samples", seed: int = 0) -> V
     verdict = Verdict(selection.description)
     channels = result.source_axes.operation_shape(result.source.shape)[1]
     with (
-        Reader(result.source, cache_bytes(result.source, costs.inputs(selection.extents))) as source,
-        Reader(output, cache_bytes(output, selection.extents)) as stored,
+        result.source.open(cache_bytes(result.source, costs.inputs(selection.extents))) as source,
+        output.open(cache_bytes(output, selection.extents)) as stored,
     ):
         for box in selection.boxes:
             batch = axes.of_batch(box)

@@ -6,19 +6,21 @@ import secrets
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from hpcwino.batch.site import Site
-from hpcwino.driver.job import lay_out
+from hpcwino.driver.job import DEFAULT_NAME, lay_out
 from hpcwino.driver.options import Options, parse_count
 from hpcwino.driver.partition.task import Task
 from hpcwino.driver.run import in_blocks
 from hpcwino.operations.protocol import Operation
 from hpcwino.planning.boxes import Shape
-from hpcwino.scaling.generated import imagined_source
+from hpcwino.scaling.generated import NoiseSource
 from hpcwino.scaling.study import Experiment, Study, join_stored
-from hpcwino.storage.address import parse_address
+from hpcwino.storage.address import Address, parse_address
 from hpcwino.storage.files import check_folder
-from hpcwino.storage.hdf5.result import check_names
-from hpcwino.storage.hdf5.source import describe_source
+from hpcwino.storage.formats import describe_source, target_for
+from hpcwino.storage.protocols import Source
 
 
 @dataclass(frozen=True)
@@ -38,16 +40,20 @@ def define_study(request: Request, source: str, target: str, operation: Operatio
     if options.dry_run:
         raise ValueError("--dry-run leaves nothing to measure. To write only the scripts, leave out --submit.")
     path = request.path.absolute()
+    described: Source
     if request.shape:
         parse_count(math.prod(request.shape), "the number of values in --shape")
         if options.copy:
             raise ValueError("--copy has nothing to copy from a generated dataset.")
-        described, scratch = imagined_source(request.shape, options.dtype or "float32"), path
+        described, scratch = (
+            NoiseSource(Address(Path("--shape"), None), request.shape, np.dtype(options.dtype or "float32")),
+            path,
+        )
     else:
         described, output = describe_source(parse_address(source), options.nodata), parse_address(target)
         if described.doubt:
             raise ValueError(described.doubt)
-        check_names(described.address, output.name or "/data", options.copy)
+        target_for(output.file).check_names(described, output.name or DEFAULT_NAME, options.copy)
         check_folder(output.file)
         scratch = output.file.absolute().parent  # the file system that the real job would write to
     task = lay_out(described, in_blocks(operation, options), options)

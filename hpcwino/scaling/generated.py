@@ -10,24 +10,21 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import DTypeLike
 
-from hpcwino.driver.assembly import write_together
 from hpcwino.driver.cluster.ranks import Ranks
+from hpcwino.driver.job import DEFAULT_NAME
 from hpcwino.driver.units import format_bytes
 from hpcwino.engine.scratch import Buffer
 from hpcwino.planning.boxes import Array, Box, Shape, pieces, shape_of, slices, whole
 from hpcwino.scaling.checksum import scramble
-from hpcwino.storage.address import Address
+from hpcwino.storage.assembly import header_units, write_together
 from hpcwino.storage.boxes import CACHED_VALUES, run_starts
-from hpcwino.storage.hdf5.chunk_index import header_units
 from hpcwino.storage.hdf5.files import create_file
-from hpcwino.storage.hdf5.parts import Mosaic
-from hpcwino.storage.hdf5.reader import Reader
-from hpcwino.storage.hdf5.result import DatasetLayout, data_offset
-from hpcwino.storage.hdf5.source import Source
-from hpcwino.storage.hdf5.writers import as_bytes
+from hpcwino.storage.hdf5.output import data_offset
+from hpcwino.storage.layout import DatasetLayout
+from hpcwino.storage.protocols import Reader, Source
 from hpcwino.storage.shared_file import Piece, SharedFile
+from hpcwino.storage.writers import as_bytes
 
-NAME = "/data"
 PIECE_VALUES = 2**22
 ODD_FACTOR = np.uint32(0x9E3779B1)
 
@@ -47,16 +44,16 @@ def fill(box: Box, out: Array) -> None:
 
 
 class NoiseReader(Reader):
-    """Gives the values without the disk."""
-
     def read(self, box: Box, out: Array, counted: Box | None = None) -> int:
         fill(box, out)
         return 0
 
 
-def imagined_source(shape: Shape, dtype: DTypeLike) -> Source:
-    """What the dataset will be like, for checks before any file is made."""
-    return Source(Address(Path("--shape"), None), shape, np.dtype(dtype), Mosaic(shape, ()))
+class NoiseSource(Source):
+    """Gives the dataset's values without the disk."""
+
+    def open(self, cache_bytes: int = 0) -> Reader:
+        return NoiseReader()
 
 
 def own_pieces(ranks: Ranks, shape: Shape, chunks: Shape | None = None) -> Iterator[Box]:
@@ -68,7 +65,7 @@ def own_pieces(ranks: Ranks, shape: Shape, chunks: Shape | None = None) -> Itera
 
 def generate(ranks: Ranks, path: Path, shape: Shape, dtype: DTypeLike, *, with_values: bool) -> None:
     """Make the file on all ranks, unless an earlier repeat has. Without values it takes no space."""
-    layout = DatasetLayout(NAME, shape, np.dtype(dtype), None, None)
+    layout = DatasetLayout(DEFAULT_NAME, shape, np.dtype(dtype), None, None)
 
     def create() -> tuple[SharedFile, int]:
         for abandoned in path.parent.glob(f"{path.stem}.*partial"):
@@ -81,10 +78,10 @@ def generate(ranks: Ranks, path: Path, shape: Shape, dtype: DTypeLike, *, with_v
                 f"{format_bytes(free)} free."
             )
         with create_file(unfinished) as file:
-            dataset = file.create_dataset(NAME, shape, dtype)
+            dataset = file.create_dataset(DEFAULT_NAME, shape, dtype)
             if with_values:
                 dataset[(-1,) * len(shape)] = 0  # sets the space aside
-        offset = data_offset(unfinished, layout) if with_values else 0
+            offset = data_offset(dataset, layout) if with_values else 0
         return SharedFile.sealed(unfinished), offset
 
     def values(offset: int) -> Iterator[Piece]:

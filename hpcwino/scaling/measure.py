@@ -22,15 +22,14 @@ from hpcwino.operations.protocol import Operation
 from hpcwino.planning.boxes import Array, Box, shape_of
 from hpcwino.scaling.checksum import MODULUS, checksum
 from hpcwino.scaling.facts import describe_run
-from hpcwino.scaling.generated import NoiseReader, generate, own_pieces
+from hpcwino.scaling.generated import NoiseSource, generate, own_pieces
 from hpcwino.scaling.study import Run, Study
 from hpcwino.storage.address import Address, parse_address
 from hpcwino.storage.caches import forget, refresh
-from hpcwino.storage.hdf5.packing import Nodata
-from hpcwino.storage.hdf5.reader import Reader
-from hpcwino.storage.hdf5.result import DatasetLayout
-from hpcwino.storage.hdf5.source import Source, describe_source
-from hpcwino.storage.hdf5.writers import Writer
+from hpcwino.storage.formats import describe_source
+from hpcwino.storage.layout import DatasetLayout
+from hpcwino.storage.protocols import Nodata, Source
+from hpcwino.storage.writers import Writer
 
 
 def measure(
@@ -70,7 +69,7 @@ def measure(
     clock = Clock()
     with driver.prepared(ranks, source, target, operation, keywords, describe) as (job, workspace):
         if experiment.compute_only:
-            report, own = _compute_only(job, ranks, stop, clock, NoiseReader if experiment.generated else Reader)
+            report, own = _compute_only(job, ranks, stop, clock, experiment.generated)
         else:
             report = driver.Run(job, ranks, workspace, stop, clock).carry_out()
             result = ranks.from_leader(lambda: describe_source(job.target, ()))
@@ -96,16 +95,18 @@ class Sink(Writer):
         self.checksum += checksum(values, box)
 
 
-def _compute_only(job: Job, ranks: Ranks, stop: StopRequest, clock: Clock, reader: type[Reader]) -> tuple[Report, int]:
+def _compute_only(job: Job, ranks: Ranks, stop: StopRequest, clock: Clock, is_generated: bool) -> tuple[Report, int]:
     """The job's own blocks and loop. With no I/O thread, nothing runs beside the kernels."""
     share = job.shares(ranks.size)[ranks.rank]
+    noise = NoiseSource(job.source.address, job.source.shape, job.source.dtype)
+    reading = replace(job, source=noise) if is_generated else job
     sink, books = Sink(job.schedule.layout), Bookkeeper(ranks, "", None, [], threaded=False)
 
     def work() -> None:
         # The first call transforms the filters and touches the scratch memory: that is set-up.
         for span in share[:1]:
-            list(work_through(job, [span[:1]], Sink(job.schedule.layout), books, Clock(), reader))
-        for _ in work_through(job, share, sink, books, clock, reader):
+            list(work_through(reading, [span[:1]], Sink(job.schedule.layout), books, Clock()))
+        for _ in work_through(reading, share, sink, books, clock):
             if stop.signal:
                 break
 
@@ -118,7 +119,7 @@ def _compute_only(job: Job, ranks: Ranks, stop: StopRequest, clock: Clock, reade
 def _checksum_of(result: Source, ranks: Ranks) -> int:
     total, buffer = 0, Buffer(result.dtype)
     refresh(result.address.file.parent, result.address.file)  # the last repeat had the same names
-    with Reader(result) as reader:
+    with result.open() as reader:
         for box in own_pieces(ranks, result.shape, result.chunks):
             reader.read(box, values := buffer.shaped(shape_of(box)))
             total += checksum(values, box)

@@ -1,9 +1,10 @@
-"""Notices that a file was touched while a job read it. HDF5 reads zeros from one that is cut short meanwhile."""
+"""Notices that a file was touched while a job read it. One that is cut short meanwhile may read as zeros."""
 
 import ctypes
 import os
 import threading
 from collections.abc import Iterable
+from pathlib import Path
 from typing import NamedTuple
 
 AT_FDCWD, AT_STATX_FORCE_SYNC, STATX_BASIC_STATS, STATX_BYTES = -100, 0x2000, 0x7FF, 256
@@ -12,6 +13,22 @@ _statx = getattr(ctypes.CDLL(None), "statx", None)
 
 class SourceChanged(OSError):
     pass
+
+
+class Stamp(NamedTuple):
+    """Tells whether a file is still the same."""
+
+    path: str
+    size: int
+    modified_ns: int
+
+    @classmethod
+    def of(cls, path: str | Path) -> "Stamp":
+        status = os.stat(path)
+        return cls(os.path.realpath(path), status.st_size, status.st_mtime_ns)
+
+    def holds(self) -> bool:
+        return os.path.exists(self.path) and Stamp.of(self.path) == self
 
 
 class State(NamedTuple):

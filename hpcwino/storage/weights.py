@@ -8,9 +8,8 @@ from numpy.lib import format as npy
 
 from hpcwino.planning.boxes import Array, Shape, whole
 from hpcwino.storage.address import Address
+from hpcwino.storage.formats import describe_source
 from hpcwino.storage.hdf5.lookup import check_numbers
-from hpcwino.storage.hdf5.reader import Reader
-from hpcwino.storage.hdf5.source import describe_source
 
 MAX_WEIGHTS = 2**28
 
@@ -27,9 +26,8 @@ def read_array(address: Address) -> Array:
     check_size(source.shape, str(source.address))
     if source.doubt:
         raise ValueError(f"{source.address} has values that were never written, but weights must be whole.")
-    is_packed = any(stored.packing.changes_values or stored.packing.missing for stored in source.stored)
-    array = np.empty(source.shape, np.float64 if is_packed else np.promote_types(source.dtype, np.float32))
-    with Reader(source) as reader:
+    array = np.empty(source.shape, np.float64 if source.is_packed else np.promote_types(source.dtype, np.float32))
+    with source.open() as reader:
         if missing := reader.read(whole(source.shape), array, whole(source.shape)):
             raise ValueError(f"{missing:,} values of {source.address} are missing, but weights must be whole.")
         reader.check_unchanged()

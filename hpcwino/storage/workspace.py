@@ -49,7 +49,7 @@ class Workspace:
         self.partial = self.target.with_name(f"{self.target.name}.partial")
         self.folder = self.target.with_name(f"{self.target.name}.progress")
         self._attempt = secrets.token_hex(8)
-        self.draft = self.folder / self._attempt / "draft"
+        self.draft, self.result = (self.folder / self._attempt / name for name in ("draft", "result"))
         self._lease: Lease | None = None
 
     def spool(self, rank: int) -> str:
@@ -75,10 +75,9 @@ class Workspace:
 
     def check_claim(self, *, thoroughly: bool = False) -> None:
         """`thoroughly` asks the server, and is for an attempt that has begun."""
-        result = self.draft.with_name("result")
         if thoroughly:
-            refresh(self.folder, result.parent, result)
-        if self._lease and (self._lease.is_lost or (thoroughly and not result.exists())):
+            refresh(self.folder, self.result.parent, self.result)
+        if self._lease and (self._lease.is_lost or (thoroughly and not self.result.exists())):
             raise LostClaim(f"another job has taken over {self.target}, or {self.folder} was deleted.")
 
     def release(self) -> None:
@@ -141,7 +140,7 @@ class Workspace:
 
     def _adopt(self, saved: Saved) -> tuple[SharedFile, Ledger]:
         """The ledger comes first: the attempt that counts is the one that has the result."""
-        result = saved.result._replace(path=self.draft.with_name("result"))
+        result = saved.result._replace(path=self.result)
         heading = {"record": saved.record, "size": result.size, "seal": result.seal}
         ledger = Ledger(self.draft.with_name("ledger"), heading, saved.checkpoints)
         with contextlib.ExitStack() as on_failure:

@@ -13,7 +13,7 @@ import hpcwino
 from hpcwino.driver.partition.grid import Grid, Tally, share_out
 from hpcwino.driver.partition.sizing import OVERLAP_BLOCKS
 from hpcwino.planning.boxes import round_up
-from hpcwino.storage.hdf5.reader import Reader
+from hpcwino.storage.hdf5.reader import Hdf5Reader
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
@@ -95,9 +95,9 @@ def test_few_chunks_are_decoded_twice(chunks, virtual, monkeypatch):
         layout[4 * part : 4 * part + 4] = h5py.VirtualSource(f"{part}.h5", "x", (4, 700, 900))
     with h5py.File("all.h5", "w") as file:
         file.create_virtual_dataset("x", layout)
-    conv, counts, read = hpcwino.Conv(noise(8, 1, 3, 3)), [bytes_read()], Reader.read
+    conv, counts, read = hpcwino.Conv(noise(8, 1, 3, 3)), [bytes_read()], Hdf5Reader.read
     # After the source's last block, a job also reads its own spools.
-    monkeypatch.setattr(Reader, "read", lambda *arguments: (read(*arguments), counts.append(bytes_read()))[0])
+    monkeypatch.setattr(Hdf5Reader, "read", lambda *arguments: (read(*arguments), counts.append(bytes_read()))[0])
     report = hpcwino.run("all.h5" if virtual else "0.h5", "out.h5", conv, quiet=True)
     assert report["blocks"]["total"] >= OVERLAP_BLOCKS
     assert 0.9 < (counts[-1] - counts[0]) / (1 + virtual) / Path("0.h5").stat().st_size < 1.25

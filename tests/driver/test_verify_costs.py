@@ -17,7 +17,7 @@ from hpcwino.planning.boxes import cut
 from hpcwino.planning.windows import BOUNDARIES
 from hpcwino.results import costs as verify_costs
 from hpcwino.results import reference, verify
-from hpcwino.storage.hdf5.reader import Reader
+from hpcwino.storage.hdf5.reader import Hdf5Reader
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
@@ -32,14 +32,14 @@ def test_samples_decode_no_more_than_the_budget_allows(chunks, monkeypatch):
     with h5py.File("in.h5", "w") as file:
         file.create_dataset("data", data=noise(90, 200, 200), chunks=chunks, compression="lzf")
     succeed("run", "in.h5", "out.h5", "--kernel", "box:31,1,1", "--axes", "zyx")
-    met, read = [], Reader.read
+    met, read = [], Hdf5Reader.read
 
     def counted(reader, box, *rest):
         if reader._source.is_compressed:
             met.extend(cut(box, chunks))
         return read(reader, box, *rest)
 
-    monkeypatch.setattr(Reader, "read", counted)
+    monkeypatch.setattr(Hdf5Reader, "read", counted)
     monkeypatch.setattr(verify_costs, "LEAST_CACHE", 0)
     monkeypatch.setattr(verify, "BUDGET_SECONDS", 0.25)
     assert "samples of" in succeed("verify", "out.h5").out

@@ -16,7 +16,7 @@ from support.torch_models import in_pytorch
 import hpcwino
 from hpcwino.graph.plan import NetworkPlan
 from hpcwino.results import verify
-from hpcwino.storage.hdf5.result import read_record
+from hpcwino.storage.hdf5.result import Hdf5Target
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
@@ -99,7 +99,7 @@ def test_group_norm_needs_patches_and_the_output_records_them(exported):
     summary = succeed("run", "in.h5", "out.h5", "--model", path, "--block", "8,8,12", "--halo", "2,0,2").out
     assert "separate patches of 8 × 8 × 12 with a halo of 2 × 0 × 2" in summary
     assert_same_bits(read("out.h5"), hpcwino.Network(path, block=(8, 8, 12), halo=(2, 0, 2))(x))
-    patches = read_record(Path("out.h5"))["plan"]["patches"]
+    patches = Hdf5Target().read_record(Path("out.h5"))["plan"]["patches"]
     assert (patches["block"], patches["halo"]) == ([8, 8, 12], [2, 0, 2])
     assert "every value" in succeed("verify", "out.h5").out
 

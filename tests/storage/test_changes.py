@@ -11,8 +11,8 @@ from support.jobs import noise, write
 from hpcwino.planning.boxes import whole
 from hpcwino.storage.address import parse_address
 from hpcwino.storage.changes import SourceChanged
-from hpcwino.storage.hdf5.reader import Reader
-from hpcwino.storage.hdf5.source import describe_source
+from hpcwino.storage.formats import describe_source
+from hpcwino.storage.protocols import Reader
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 X = noise(4, 64, 64)
@@ -26,7 +26,7 @@ def source(in_tmp_path):
 
 
 def test_a_file_that_is_cut_short_and_restored_stays_suspect(source):
-    with Reader(source) as reader:
+    with source.open() as reader:
         reader.read(whole(X.shape), np.empty_like(X))
         reader.check_unchanged()
         source.check_unchanged()

@@ -11,10 +11,9 @@ from support.jobs import FAULTY, assert_same_bits, finish, launch, noise, read, 
 import hpcwino
 from hpcwino.engine.scratch import PAGE
 from hpcwino.planning.boxes import cut, shape_of, whole
-from hpcwino.storage import shared_file
+from hpcwino.storage import shared_file, writers
 from hpcwino.storage.boxes import run_starts, run_values
-from hpcwino.storage.hdf5 import writers
-from hpcwino.storage.hdf5.result import DatasetLayout
+from hpcwino.storage.layout import DatasetLayout
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 

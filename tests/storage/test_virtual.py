@@ -15,8 +15,7 @@ from support.sources import ENDLESS, IDENTITY, few_descriptors, hyperslabs, valu
 from hpcwino.planning.boxes import shape_of, slices
 from hpcwino.storage.address import parse_address
 from hpcwino.storage.changes import SourceChanged
-from hpcwino.storage.hdf5.reader import Reader
-from hpcwino.storage.hdf5.source import describe_source
+from hpcwino.storage.formats import describe_source
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 FRAME = (5, 7)
@@ -127,7 +126,7 @@ def test_any_box_of_any_mappings(seed):
     values, masked = values_of("in.h5")
     np.testing.assert_array_equal(values, expected)
     assert masked == np.isnan(expected).sum()
-    with Reader(source) as reader:
+    with source.open() as reader:
         for order in "CFCF":
             box = tuple(range(*sorted(rng.choice(length + 1, 2, replace=False).tolist())) for length in shape)
             reader.read(box, out := np.full(shape_of(box), -1, "f4", order))
@@ -220,7 +219,7 @@ def test_each_source_is_unpacked_by_its_own_attributes():
 def test_a_source_that_changes_before_it_is_closed_is_noticed():
     write_series(frames(40))
     source = describe_source(parse_address("in.h5"))
-    with Reader(source) as reader:
+    with source.open() as reader:
         reader.read((range(1), *map(range, FRAME)), np.empty((1, *FRAME)))
         shutil.copy2("part0.h5", "copy.h5")
         shutil.copy2("copy.h5", "part0.h5")

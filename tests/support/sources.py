@@ -9,8 +9,7 @@ import numpy as np
 
 from hpcwino.planning.boxes import whole
 from hpcwino.storage.address import parse_address
-from hpcwino.storage.hdf5.reader import Reader
-from hpcwino.storage.hdf5.source import describe_source
+from hpcwino.storage.formats import describe_source
 
 ENDLESS = h5py.h5s.UNLIMITED
 IDENTITY = ("out.h5", "--kernel", "box:1")
@@ -21,7 +20,7 @@ def values_of(address, nodata=None):
     source = describe_source(parse_address(address), nodata)
     assert source.doubt is None
     values = np.full(source.shape, -12345.0)
-    with Reader(source) as reader:
+    with source.open() as reader:
         return values, reader.read(whole(source.shape), values, whole(source.shape))
 
 

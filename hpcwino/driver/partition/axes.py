@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from hpcwino.planning.boxes import Array, Shape
-from hpcwino.storage.hdf5.labels import Labels
+from hpcwino.storage.protocols import Labels
 
 T = TypeVar("T")
 

@@ -10,8 +10,7 @@ from hpcwino.driver.partition.grid import Grid, Tally
 from hpcwino.driver.partition.task import Task
 from hpcwino.planning.boxes import Shape, round_up
 from hpcwino.storage.boxes import run_values
-from hpcwino.storage.hdf5.reader import reading_bytes
-from hpcwino.storage.hdf5.source import Source
+from hpcwino.storage.protocols import Source
 
 MAX_CACHE_BYTES = 2**31
 FEW_CHUNKS = 4  # a cache of so many costs little beside decoding one
@@ -59,10 +58,10 @@ class Footprint:
         blocks = (
             2 * self.data_bytes(extents)
             + max(task.plan.scratch_bytes(batch, tuple(space)) for batch, _, *space in shapes)
-            + reading_bytes(self.source, math.prod(self.input_extents(extents)))
+            + self.source.reading_bytes(math.prod(self.input_extents(extents)))
             + writing * self.out_dtype.itemsize
         )
-        least = reading_bytes(self.source, 0) + min(self.source.chunk_bytes // BLOCK_ROOM_SHARE, BLOCK_ROOM_BYTES)
+        least = self.source.reading_bytes(0) + min(self.source.chunk_bytes // BLOCK_ROOM_SHARE, BLOCK_ROOM_BYTES)
         return max(blocks, least) + self.needed_cache(extents)
 
     def source_chunks(self) -> Shape:
@@ -122,7 +121,7 @@ class Footprint:
             return self._least_cache(extents)
         inner = list(map(round_up, source.shape, source.chunks or ()))[shared + 1 :]
         # The sources of a virtual dataset give up their chunks only all at once.
-        values = math.prod([*sides[: shared + 1], *inner]) * min(len(source.stored), 2)
+        values = math.prod([*sides[: shared + 1], *inner]) * min(source.datasets, 2)
         return max(min(values * source.dtype.itemsize, MAX_CACHE_BYTES), self._least_cache(extents))
 
     def flops_per_value(self, extents: Shape) -> float:

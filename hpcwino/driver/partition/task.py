@@ -11,8 +11,8 @@ from hpcwino.driver.partition.axes import Axes
 from hpcwino.driver.partition.grid import Grid, Tally
 from hpcwino.operations.protocol import Plan
 from hpcwino.planning.boxes import Array, Box, Shape, overlap, shape_of, whole
-from hpcwino.storage.hdf5.metadata import Origin
-from hpcwino.storage.hdf5.reader import Reader
+from hpcwino.storage.layout import Origin
+from hpcwino.storage.protocols import Reader
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from hpcwino.driver.job import Job
 from hpcwino.driver.partition.grid import Grid, Tally
 from hpcwino.driver.reporting.clock import PHASES, Clock
 from hpcwino.storage.files import check_folder
-from hpcwino.storage.hdf5.files import library_versions
+from hpcwino.storage.formats import FORMATS
 from hpcwino.storage.workspace import Workspace
 from hpcwino.version import VERSION
 
@@ -27,7 +27,7 @@ HEADING = {"hpcwino_format": "report", "hpcwino_format_version": 1}
 
 def versions(mpi: str | None) -> dict[str, str | None]:
     own = {"hpcwino": VERSION, "python": platform.python_version(), "numpy": np.__version__}
-    return {**own, **library_versions(), "mpi": mpi}
+    return {**own, **{name: number for each in FORMATS for name, number in each.versions().items()}, "mpi": mpi}
 
 
 def work_of(job: Job, share: Sequence[range], grid: Grid | None = None) -> dict[str, int]:

@@ -3,12 +3,12 @@
 import contextlib
 import json
 import posixpath
-from typing import NamedTuple
 
 import h5py
 
 from hpcwino.storage.hdf5.lookup import attribute_words
 from hpcwino.storage.hdf5.netcdf import scales_of
+from hpcwino.storage.protocols import Labels
 
 NAMES = {
     "x": ("x", "lon", "longitude"),
@@ -17,11 +17,6 @@ NAMES = {
     "c": ("c", "channel", "channels"),
 }
 LETTERS = {name: letter for letter, names in NAMES.items() for name in names}
-
-
-class Labels(NamedTuple):
-    letters: str = ""  # x, y, z or c for each axis that is named as one, else n
-    are_tags: bool = False  # `axistags` give every axis its role; the name of a dimension only suggests one
 
 
 def labels_of(dataset: h5py.Dataset) -> Labels:

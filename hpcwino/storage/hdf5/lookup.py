@@ -73,6 +73,13 @@ def links(group: h5py.Group, prefix: str = "", above: tuple[h5py.Group, ...] = (
                 yield from links(child, f"{prefix}/{name}", (*above, group))
 
 
+def members(file: h5py.File, name: str) -> Iterator[tuple[str, h5py.HLObject]]:
+    """An object and all that lies below it, with their names."""
+    yield name, (node := follow(file, name)[-1])
+    for path in links(node, name) if isinstance(node, h5py.Group) else ():
+        yield path, follow(file, path)[-1]
+
+
 def attribute_words(node: h5py.HLObject, name: str) -> list[str]:
     """The words of a text attribute, however it is stored."""
     items = np.ravel(node.attrs.get(name, ""))

@@ -12,6 +12,7 @@ from hpcwino.planning.boxes import Array
 from hpcwino.storage.boxes import copy_values
 from hpcwino.storage.hdf5.lookup import attribute_words
 from hpcwino.storage.hdf5.netcdf import default_fill
+from hpcwino.storage.protocols import Nodata
 
 SCALING = ("scale_factor", "add_offset")
 ATTRIBUTES = (*SCALING, "_FillValue", "missing_value", "_Unsigned")
@@ -19,7 +20,6 @@ DETECTOR_GAP = 2**32 - 1
 OTHER_SIGNS: dict[tuple[str, ...], str] = {("i", "true"): "u", ("u", "false"): "i"}  # by `_Unsigned`
 
 Number = int | float
-Nodata = tuple[Number, ...] | None  # the values that mean "missing"; None for the file's own
 Declarations = dict[str, list[Any]]
 
 

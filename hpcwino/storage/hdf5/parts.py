@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -60,6 +61,10 @@ class Mosaic:
         self.shape, self.parts = shape, [part for part in parts if all(part.box)]
         ends = [[(span[0], span[-1] + 1) for span in part.box] for part in self.parts]
         self._starts, self._stops = np.array(ends, np.int64).reshape(len(ends), len(shape), 2).transpose(2, 1, 0).copy()
+
+    @cached_property
+    def stored(self) -> list[Stored]:
+        return list(dict.fromkeys(part.content for part in self.parts if isinstance(part.content, Stored)))
 
     def within(self, box: Box) -> Iterator[Part]:
         return filter(None, (self.parts[index].within(box) for index in self.near(box)))

@@ -5,7 +5,6 @@ import itertools
 import math
 import os
 from collections.abc import Iterator
-from typing import Self
 
 import h5py
 import numpy as np
@@ -13,13 +12,12 @@ import numpy as np
 from hpcwino.engine.scratch import Buffer
 from hpcwino.planning.boxes import Array, Box, overlap, pieces, shape_of, slices, whole
 from hpcwino.storage.boxes import run_starts, run_values
-from hpcwino.storage.changes import Watch
 from hpcwino.storage.hdf5.files import even_without_locks, open_file
 from hpcwino.storage.hdf5.lookup import load_plugins
 from hpcwino.storage.hdf5.packing import Packing
-from hpcwino.storage.hdf5.parts import Gap, Part, Stored
+from hpcwino.storage.hdf5.parts import Gap, Mosaic, Part, Stored
 from hpcwino.storage.hdf5.selections import translate
-from hpcwino.storage.hdf5.source import Source
+from hpcwino.storage.protocols import Reader, Source
 
 PIECE_VALUES = 2**20
 PIECE_CHUNKS = 512  # HDF5 takes a few KiB for each chunk of one read
@@ -28,13 +26,6 @@ LEAST_CACHE_BYTES = 2**19
 OPEN_DATASETS = 32
 SIEVE_BYTES = 4096  # HDF5 reads at least this much for each run of a contiguous dataset; its default is 64 KiB
 ADVISED_RUNS = 4096
-
-
-def reading_bytes(source: Source, values: int) -> int:
-    """The memory that reading a box of so many values takes, beyond its target and the chunk cache."""
-    piece = min(values, max(PIECE_VALUES, math.prod(source.chunks or ())))
-    # A filter holds a chunk's stored and decoded forms, and may double its buffer as it grows.
-    return piece * source.piece_itemsize + values * source.masks + 3 * source.chunk_bytes
 
 
 class OpenDataset:
@@ -97,32 +88,25 @@ class OpenDataset:
             os.posix_fadvise(descriptor, offset + start * size, run * size, os.POSIX_FADV_WILLNEED)
 
 
-class Reader:
+class Hdf5Reader(Reader):
     """It reads the sources of a virtual dataset itself, since HDF5 takes any trouble with one for fill values."""
 
-    def __init__(self, source: Source, cache_bytes: int = 0) -> None:
-        self._source, self._watch = source, Watch()
+    def __init__(self, source: Source, mosaic: Mosaic, cache_bytes: int) -> None:
+        super().__init__()  # files are watched while they are open
+        self._source, self._mosaic = source, mosaic
         self._states = {state.path: state for state in source.states}
         self._cache_bytes = max(cache_bytes, source.chunk_bytes, LEAST_CACHE_BYTES)
         self._open: dict[Stored, OpenDataset] = {}  # the one used last comes last
         self._bytes, self._mask = Buffer(np.uint8), Buffer(bool)
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *_: object) -> None:
         while self._open:
             self._open.popitem()[1].close()
 
-    def check_unchanged(self) -> None:
-        """Raise SourceChanged unless all that was read so far came from untouched files. Any thread may ask."""
-        self._watch.check()
-
     def read(self, box: Box, out: Array, counted: Box | None = None) -> int:
-        """Fill `out`, which has the box's shape and any strides. Returns how many values of `counted` are missing."""
         mask = None  # of the whole box, since a later part may hide an earlier one
         with self._blaming_changes():
-            for part in self._source.mosaic.within(box):
+            for part in self._mosaic.within(box):
                 for place, missing in self._read_part(part, out, box):
                     if mask is None and counted and missing is not False:
                         mask = self._mask.shaped(out.shape)
@@ -168,7 +152,7 @@ class Reader:
             cache_bytes = self._cache_bytes if stored.is_compressed else LEAST_CACHE_BYTES
             dataset = even_without_locks(lambda: OpenDataset(stored, cache_bytes))
         self._open[stored] = dataset
-        if len(self._source.stored) > 1 and stored.is_compressed:
+        if self._source.datasets > 1 and stored.is_compressed:
             dataset.note(box)
         while len(self._open) > OPEN_DATASETS or sum(d.cached_bytes for d in self._open.values()) > self._cache_bytes:
             oldest = next(iter(self._open))
@@ -186,8 +170,7 @@ class Reader:
             raise
 
     def expect(self, box: Box) -> None:
-        """Let the system read a box of a contiguous dataset ahead, with no thread of ours."""
-        for _, stored, origin in self._source.mosaic.within(box):
+        for _, stored, origin in self._mosaic.within(box):
             if isinstance(stored, Stored) and stored in self._open and origin and all(s.step == 1 for s in origin):
                 self._open[stored].expect(origin)
 

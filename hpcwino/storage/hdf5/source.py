@@ -1,60 +1,39 @@
-"""What one rank learns about a source dataset, and tells the others."""
+"""An HDF5 dataset as a Source."""
 
 import math
-import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from hpcwino.planning.boxes import Shape
+from hpcwino.planning.boxes import Box, Shape, shape_of
 from hpcwino.storage.address import Address
-from hpcwino.storage.changes import State, Watch
+from hpcwino.storage.changes import Stamp
 from hpcwino.storage.hdf5.files import even_without_locks, open_file
-from hpcwino.storage.hdf5.labels import Labels, labels_of
+from hpcwino.storage.hdf5.labels import labels_of
 from hpcwino.storage.hdf5.lookup import check_meaning, check_numbers, find_dataset, follow, only_name, stored_name
-from hpcwino.storage.hdf5.packing import Nodata, Packing, as_value
+from hpcwino.storage.hdf5.packing import Packing, as_value
 from hpcwino.storage.hdf5.parts import Gap, Mosaic, Part, Stored
+from hpcwino.storage.hdf5.reader import PIECE_VALUES, Hdf5Reader
 from hpcwino.storage.hdf5.tracing import Tracer
+from hpcwino.storage.protocols import Labels, Nodata, Source
 
 
-class Stamp(NamedTuple):
-    """Tells whether a file is still the same."""
-
-    path: str
-    size: int
-    modified_ns: int
-
-    @classmethod
-    def of(cls, path: str | Path) -> "Stamp":
-        status = os.stat(path)
-        return cls(os.path.realpath(path), status.st_size, status.st_mtime_ns)
-
-    def holds(self) -> bool:
-        return os.path.exists(self.path) and Stamp.of(self.path) == self
-
-
-@dataclass(frozen=True)
-class Source:
-    address: Address  # as the user gave it, with the name filled in
-    shape: Shape
-    dtype: np.dtype[Any]
+@dataclass(frozen=True, kw_only=True)
+class Hdf5Source(Source):
     mosaic: Mosaic
-    files: tuple[Stamp, ...] = ()  # all that the values come from
-    states: tuple[State, ...] = ()  # of its files, before they were looked at
-    labels: Labels = field(default_factory=Labels)
-    nodata: Nodata = None
-    doubt: str | None = None  # why a job must not take its values as they are read
 
-    @cached_property
-    def stored(self) -> list[Stored]:
-        return list(dict.fromkeys(part.content for part in self.mosaic.parts if isinstance(part.content, Stored)))
+    def open(self, cache_bytes: int = 0) -> Hdf5Reader:
+        return Hdf5Reader(self, self.mosaic, cache_bytes)
 
-    @cached_property
-    def is_compressed(self) -> bool:
-        return any(stored.is_compressed for stored in self.stored)
+    def reading_bytes(self, values: int) -> int:
+        piece = min(values, max(PIECE_VALUES, math.prod(self.chunks or ())))
+        # A filter holds a chunk's stored and decoded forms, and may double its buffer as it grows.
+        return piece * self.piece_itemsize + values * self.masks + 3 * self.chunk_bytes
+
+    def datasets_near(self, box: Box) -> int:
+        return len(self.mosaic.near(box))
 
     @cached_property
     def masks(self) -> bool:
@@ -66,18 +45,8 @@ class Source:
     @cached_property
     def piece_itemsize(self) -> int:
         """The bytes for each value on its way from the file: as stored and, if packed, a float64 and two masks."""
-        sizes = (stored.dtype.itemsize + 10 * (stored.packing != Packing()) for stored in self.stored)
+        sizes = (stored.dtype.itemsize + 10 * (stored.packing != Packing()) for stored in self.mosaic.stored)
         return max(sizes, default=self.dtype.itemsize)
-
-    @cached_property
-    def rereads_chunks(self) -> bool:
-        """Whether several parts come from one dataset, so that one box may meet a chunk many times."""
-        return sum(isinstance(part.content, Stored) for part in self.mosaic.parts) > len(self.stored)
-
-    @cached_property
-    def chunk_bytes(self) -> int:
-        """Of the largest chunk that must be decoded."""
-        return max((stored.chunk_bytes for stored in self.stored if stored.is_compressed), default=0)
 
     @cached_property
     def chunks(self) -> Shape | None:
@@ -89,10 +58,6 @@ class Source:
         )
         largest = max(chunked, key=lambda found: (found[1].is_compressed, found[1].chunk_bytes), default=None)
         return largest and _covered(largest[0], largest[1].chunks or (), self.shape)
-
-    def check_unchanged(self) -> None:
-        """On the node that described it, since another may see other inodes."""
-        Watch(self.states).check()
 
 
 def _covered(part: Part, chunks: Shape, shape: Shape) -> Shape:
@@ -108,7 +73,7 @@ def _covered(part: Part, chunks: Shape, shape: Shape) -> Shape:
     return tuple(sides)
 
 
-def describe_source(address: Address, nodata: Nodata = None) -> Source:
+def describe(address: Address, nodata: Nodata = None) -> Source:
     try:
         return even_without_locks(lambda: _describe(address, nodata))
     except (RuntimeError, KeyError) as error:  # h5py's words for a structure that it cannot follow
@@ -122,14 +87,28 @@ def _describe(address: Address, nodata: Nodata) -> Source:
     address = Address(address.file, name)
     mosaic = tracer.trace(address.file, name, {}).mosaic
     check_numbers(dtype, mosaic.shape, str(address))
-    files = tuple(sorted({Stamp.of(path) for path in {*paths, *tracer.holders}}))
-    states = tuple(tracer.states.values())
-    source = Source(address, mosaic.shape, dtype, mosaic, files, states, labels, nodata, tracer.doubt(mosaic))
-    types = {dtype, *(each for stored in source.stored for each in (stored.dtype, stored.packing.meant or dtype))}
+    stored, (box, last, _) = mosaic.stored, mosaic.parts[-1]
+    lacks_records = isinstance(last, Stored) and (last.path, last.name) == address and shape_of(box) != mosaic.shape
+    types = {dtype, *(kind for each in stored for kind in (each.dtype, each.packing.meant or dtype))}
     for number in nodata or ():
         if all(as_value(number, each) is None for each in types):
             raise ValueError(f"--nodata {number} cannot occur in {address}, whose stored values are {dtype.name}.")
-    return source
+    return Hdf5Source(
+        address,
+        mosaic.shape,
+        dtype,
+        files=tuple(sorted({Stamp.of(path) for path in {*paths, *tracer.holders}})),
+        states=tuple(tracer.states.values()),
+        labels=labels,
+        nodata=nodata,
+        doubt=tracer.doubt(mosaic),
+        written_shape=shape_of(box) if lacks_records else None,
+        is_packed=any(each.packing.changes_values or each.packing.missing for each in stored),
+        chunk_bytes=max((each.chunk_bytes for each in stored if each.is_compressed), default=0),
+        datasets=len(stored),
+        rereads_chunks=sum(isinstance(part.content, Stored) for part in mosaic.parts) > len(stored),
+        mosaic=mosaic,
+    )
 
 
 def _look_up(address: Address) -> tuple[str, np.dtype[Any], Labels, list[str]]:

@@ -14,10 +14,11 @@ from hpcwino.storage.changes import State
 from hpcwino.storage.hdf5.files import open_file
 from hpcwino.storage.hdf5.lookup import check_numbers, filters_of, find_dataset, follow, is_plugin, load_filters
 from hpcwino.storage.hdf5.netcdf import full_shape, has_own_fill
-from hpcwino.storage.hdf5.packing import Declarations, Nodata, Packing, declarations_of, packing_from
+from hpcwino.storage.hdf5.packing import Declarations, Packing, declarations_of, packing_from
 from hpcwino.storage.hdf5.parts import Gap, Mosaic, Part, Stored
 from hpcwino.storage.hdf5.selections import MAX_PARTS, translate
 from hpcwino.storage.hdf5.virtual import Virtual, raw_files
+from hpcwino.storage.protocols import Nodata
 
 
 class Traced(NamedTuple):

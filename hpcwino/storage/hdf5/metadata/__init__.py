@@ -1,34 +1,22 @@
 """What a result takes over from its source's file: attributes, coordinates, parent groups and copies."""
 
 import posixpath
-from dataclasses import dataclass
 
 import h5py
 import numpy as np
 
-from hpcwino.storage.address import Address
 from hpcwino.storage.hdf5 import packing
-from hpcwino.storage.hdf5.lookup import find_dataset, follow, links, stored_name
+from hpcwino.storage.hdf5.lookup import find_dataset, follow, members, stored_name
 from hpcwino.storage.hdf5.metadata import nexus
 from hpcwino.storage.hdf5.metadata.attributes import RANGES, REFERENCES, Change, copy_attributes
-from hpcwino.storage.hdf5.metadata.dimensions import Origin, Origins
 from hpcwino.storage.hdf5.metadata.variables import Carrier, require_group
 from hpcwino.storage.hdf5.netcdf import full_shape, has_own_fill
-
-__all__ = ["Origin", "SourceMetadata", "carry_over"]
-
-
-@dataclass(frozen=True)
-class SourceMetadata:
-    source: Address
-    origins: Origins  # per axis of the result; None for new channels
-    keeps_units: bool
-    copies: tuple[str, ...]
+from hpcwino.storage.protocols import SourceMetadata
 
 
 def carry_over(file: h5py.File, result: h5py.Dataset, metadata: SourceMetadata) -> None:
     """Fill the result's file with what still holds of the source's `file`."""
-    name = str(metadata.source.name)
+    name = str(metadata.source.address.name)
     source = find_dataset(file, name)
     change = Change(source, full_shape(source), metadata.origins, has_new_values=True, keeps_units=metadata.keeps_units)
     copy_attributes(source, result, change, skip={*packing.ATTRIBUTES, *RANGES, *REFERENCES, *nexus.OF_FIELDS})
@@ -37,7 +25,7 @@ def carry_over(file: h5py.File, result: h5py.Dataset, metadata: SourceMetadata) 
     if metadata.keeps_units and not packing.packing_of(source).changes_values:
         _copy_ranges(source, result)
 
-    copies = {path: node for copy in metadata.copies for path, node in _members(file, stored_name(file, copy))}
+    copies = {path: node for copy in metadata.copies for path, node in members(file, stored_name(file, copy))}
     carrier = Carrier(result.file, copies)
     carrier.describe(source, result, change)
     parents = _pair_parents(follow(file, name)[:-1], name, result)
@@ -65,11 +53,6 @@ def _copy_ranges(source: h5py.Dataset, result: h5py.Dataset) -> None:
         if limits.dtype.kind in "iuf" and limits.size == size:
             with np.errstate(over="ignore"):
                 result.attrs[name] = limits.astype(result.dtype)
-
-
-def _members(file: h5py.File, name: str) -> list[tuple[str, h5py.HLObject]]:
-    inside = links(file[name], name) if isinstance(file[name], h5py.Group) else ()
-    return [(path, file[path]) for path in (name, *inside)]
 
 
 def _pair_parents(theirs: list[h5py.Group], name: str, result: h5py.Dataset) -> list[tuple[h5py.Group, h5py.Group]]:

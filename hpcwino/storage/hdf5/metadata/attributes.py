@@ -12,7 +12,8 @@ import numpy as np
 
 from hpcwino.planning.boxes import Shape
 from hpcwino.storage.hdf5.lookup import COMPANIONS, attribute_words
-from hpcwino.storage.hdf5.metadata.dimensions import Origin, Origins, is_bare, scale_of, unchanged
+from hpcwino.storage.hdf5.metadata.dimensions import is_bare, scale_of, unchanged
+from hpcwino.storage.layout import Origin, Origins
 
 RANGES = {"valid_range": 2, "valid_min": 1, "valid_max": 1}  # with their sizes
 # These name other variables, and are written anew for those that are carried.

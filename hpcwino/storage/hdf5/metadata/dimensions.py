@@ -1,7 +1,6 @@
 """A variable's dimensions, as NetCDF-4 keeps them in HDF5, and where a result's axes lie on them."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import h5py
 import numpy as np
@@ -9,26 +8,7 @@ import numpy as np
 from hpcwino.planning.boxes import Shape
 from hpcwino.storage.hdf5.lookup import BARE_DIMENSION, attribute_words
 from hpcwino.storage.hdf5.netcdf import scales_of
-
-
-class Origin(NamedTuple):
-    """Index i of an axis of the result lies at first + i * step on an axis of the source."""
-
-    axis: int
-    first: float
-    step: float
-    length: int
-
-    @property
-    def last(self) -> float:
-        return self.first + (self.length - 1) * self.step
-
-    def is_within(self, length: int) -> bool:
-        """Whether each index falls on a value of the source."""
-        return self.first % 1 == 0 and self.step % 1 == 0 and self.first >= 0 and self.last < length
-
-
-Origins = tuple[Origin | None, ...]
+from hpcwino.storage.layout import Origin, Origins
 
 
 def unchanged(shape: Shape | None) -> tuple[Origin, ...]:

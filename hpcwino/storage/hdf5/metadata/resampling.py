@@ -8,8 +8,8 @@ import numpy as np
 
 from hpcwino.planning.boxes import Array, pieces, slices, whole
 from hpcwino.storage.hdf5.lookup import attribute_words
-from hpcwino.storage.hdf5.metadata.dimensions import Origin
 from hpcwino.storage.hdf5.netcdf import has_own_fill
+from hpcwino.storage.layout import Origin
 
 PIECE_VALUES = 2**20
 EXACT_IN_FLOAT64 = 2**52  # with halves

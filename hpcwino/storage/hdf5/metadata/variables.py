@@ -13,17 +13,10 @@ from hpcwino.storage.hdf5.files import RECORD_GROUP
 from hpcwino.storage.hdf5.lookup import BARE_DIMENSION, NOT_A_COORDINATE, attribute_words, filters_of
 from hpcwino.storage.hdf5.metadata import resampling
 from hpcwino.storage.hdf5.metadata.attributes import REFERENCES, Change, copy_attributes, is_portable, write_text
-from hpcwino.storage.hdf5.metadata.dimensions import (
-    Origin,
-    ancestors,
-    is_bare,
-    is_unlimited,
-    max_shape,
-    scale_of,
-    unchanged,
-)
+from hpcwino.storage.hdf5.metadata.dimensions import ancestors, is_bare, is_unlimited, max_shape, scale_of, unchanged
 from hpcwino.storage.hdf5.netcdf import has_own_fill, is_netcdf
 from hpcwino.storage.hdf5.virtual import stored_parts
+from hpcwino.storage.layout import Origin
 
 OF_CELLS = ("bounds", "climatology", "cell_measures")  # a stride makes other cells
 COMPRESSED_BYTES = 2**16

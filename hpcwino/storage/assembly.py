@@ -3,26 +3,36 @@
 A rank reads only spools that it wrote or has checked itself. What another rank needs of them goes through MPI.
 """
 
-import contextlib
 import itertools
-import shutil
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Protocol, TypeVar
 
 import numpy as np
 
-from hpcwino.driver.cluster.ranks import Ranks
 from hpcwino.planning.boxes import Array
 from hpcwino.storage import spool
 from hpcwino.storage.files import UNIT
-from hpcwino.storage.hdf5.chunk_index import header_units, reserve_chunks
-from hpcwino.storage.hdf5.result import DatasetLayout
 from hpcwino.storage.shared_file import Piece, SharedFile, UnitWriter
 
 ADDRESS, SIZE, MASK = range(3)  # columns of a spool's records
 RELEASE_BYTES = 2**24
+FRAGMENT_COPIES = 4  # that exist of each fragment while ranks exchange them
+
+T = TypeVar("T")
+
+
+class Collective(Protocol):
+    """What storage needs of the driver's Ranks."""
+
+    size: int
+
+    def everywhere(self, action: Callable[[], T], /) -> T: ...
+    def from_leader(self, action: Callable[[], T], /) -> T: ...
+    def exchange(self, outgoing: Mapping[int, T], /) -> list[T]: ...
+    def spread(self, values: Sequence[float], /) -> Array: ...
 
 
 class Spooled:
@@ -43,10 +53,10 @@ class Spooled:
                     yield int(offsets[row]), spool.read(stream, spool.Record(*self.rows[row].tolist()))
 
 
-def join_fragments(ranks: Ranks, result: SharedFile, values: range, spooled: Spooled, round_bytes: int) -> None:
+def join_fragments(ranks: Collective, result: SharedFile, values: range, spooled: Spooled, room: int) -> None:
     """Write the units of an uncompressed result that no rank had whole. `values` is where those lie."""
     offsets = spooled.rows[:, ADDRESS]
-    rounds = int(-(-ranks.spread([spooled.rows[:, SIZE].sum()])[-1, 0] // round_bytes))
+    rounds = int(-(-ranks.spread([spooled.rows[:, SIZE].sum()])[-1, 0] // (room // FRAGMENT_COPIES)))
     turns = _scatter(offsets // UNIT) // ranks.size % max(rounds, 1)
     order = np.argsort(turns, kind="stable")
     edges = np.searchsorted(turns[order], np.arange(rounds + 1))
@@ -54,36 +64,9 @@ def join_fragments(ranks: Ranks, result: SharedFile, values: range, spooled: Spo
     write_together(ranks, result, batches, header_units([values.start], [len(values)]))
 
 
-def store_chunks(
-    ranks: Ranks, empty: SharedFile, draft: Path, layout: DatasetLayout, spooled: Spooled, goes_on: Callable[[], bool]
-) -> SharedFile | None:
-    """Fill a copy of a compressed result, as HDF5's chunk index does not survive a kill. None after a stop."""
-    tables = ranks.exchange({0: spooled.rows[:, : MASK + 1]})
-    places: list[Array] = []
-
-    def index() -> tuple[SharedFile, frozenset[int]]:
-        chunks = np.concatenate(tables)
-        shutil.copyfile(empty.path, draft)
-        offsets = reserve_chunks(empty._replace(path=draft).unsealed(), layout, chunks)
-        places.extend(np.split(offsets, np.cumsum([len(table) for table in tables[:-1]], dtype=np.int64)))
-        return SharedFile.sealed(draft), header_units(offsets, chunks[:, SIZE])
-
-    file, headers = ranks.from_leader(index)
-    [offsets] = ranks.exchange(dict(enumerate(places)))
-
-    def pieces() -> Iterator[Piece]:
-        for piece in spooled.pieces(range(len(offsets)), offsets):
-            if not goes_on():
-                raise InterruptedError
-            yield piece
-
-    with contextlib.suppress(InterruptedError):
-        write_together(ranks, file, [pieces()], headers)
-        return file
-    return None
-
-
-def write_together(ranks: Ranks, file: SharedFile, batches: Iterable[Iterable[Piece]], headers: frozenset[int]) -> None:
+def write_together(
+    ranks: Collective, file: SharedFile, batches: Iterable[Iterable[Piece]], headers: frozenset[int]
+) -> None:
     """Write and sync pieces of a file. All ranks have as many batches, and those of one turn fill their units.
 
     The exceptions are `headers`, the units that rank 0 began when it made the file, and so has to complete.
@@ -122,6 +105,13 @@ def write_together(ranks: Ranks, file: SharedFile, batches: Iterable[Iterable[Pi
     finally:
         for writer in opened:
             writer.close()
+
+
+def header_units(starts: Iterable[int] | Array, sizes: Iterable[int] | Array) -> frozenset[int]:
+    """The units that hold both values, which lie in these ranges, and other bytes."""
+    first = np.asarray(starts)
+    edges = np.setxor1d(first, first + np.asarray(sizes))
+    return frozenset((edges[edges % UNIT != 0] // UNIT).tolist())
 
 
 def _scatter(units: Array) -> Array:

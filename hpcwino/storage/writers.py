@@ -1,19 +1,16 @@
-"""Puts one rank's blocks on the disk, without HDF5, while other ranks do the same."""
+"""Puts one rank's blocks on the disk, while other ranks do the same."""
 
 import abc
 import itertools
-import zlib
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import h5py
 import numpy as np
 
 from hpcwino.engine.scratch import PAGE, Buffer
 from hpcwino.planning.boxes import Array, Box, Shape, cut, shape_of, slices, whole
 from hpcwino.storage.boxes import copy_values, run_starts, run_values
-from hpcwino.storage.hdf5.result import GZIP_LEVEL, DatasetLayout, filter_options
+from hpcwino.storage.layout import DatasetLayout
 from hpcwino.storage.shared_file import SharedFile, UnitWriter
 from hpcwino.storage.spool import Spool
 
@@ -30,6 +27,7 @@ class Writer(abc.ABC):
     def __init__(self, layout: DatasetLayout, spool: Path) -> None:
         self._layout, self._spool = layout, Spool(spool)
         self._converted = Buffer(layout.dtype)
+        self.tests: dict[str, Callable[[Array], bool]] = {}  # checkpoints count the blocks that meet each
 
     @abc.abstractmethod
     def write(self, box: Box, values: Array) -> None: ...
@@ -66,8 +64,8 @@ class Writer(abc.ABC):
             ) from None
         return stored
 
-    def _chunks(self, box: Box, values: Array) -> Iterator[tuple[Box, Array]]:
-        """Each chunk of a block, padded to its full size."""
+    def _chunks(self, box: Box, values: Array) -> Iterator[tuple[int, Array]]:
+        """Each chunk of a block with its number, padded to its full size."""
         shape = self._layout.chunks or ()
         stored = self._stored(values)
         for part in cut(box, shape):
@@ -75,7 +73,7 @@ class Writer(abc.ABC):
             if chunk.shape != shape:
                 chunk = np.zeros(shape, stored.dtype)
                 chunk[slices(whole(shape_of(part)))] = stored[slices(part, box)]
-            yield part, np.ascontiguousarray(chunk)
+            yield self._layout.chunk_number([span.start for span in part]), np.ascontiguousarray(chunk)
 
 
 def fills_pages(layout: DatasetLayout, offset: int, block: Shape) -> bool:
@@ -130,44 +128,10 @@ class InPlaceWriter(Writer):
         """The block's bytes, each run with its place among the dataset's, in rising order."""
         layout = self._layout
         if layout.chunks:
-            for part, chunk in self._chunks(box, values):
-                yield as_bytes(chunk), layout.chunk_number([span.start for span in part]) * layout.chunk_bytes
+            for number, chunk in self._chunks(box, values):
+                yield as_bytes(chunk), number * layout.chunk_bytes
         else:
             data, size = as_bytes(self._stored(values)), layout.dtype.itemsize
             run = run_values(values.shape, layout.shape) * size
             for index, start in enumerate(run_starts(box, layout.shape)):
                 yield data[index * run : (index + 1) * run], start * size
-
-
-def _gzip(chunk: Array) -> tuple[int, bytes]:
-    """Shuffle and deflate as HDF5 does, but outside its lock, so that threads can share the work."""
-    shuffled = np.ascontiguousarray(chunk.reshape(-1, 1).view(np.uint8).T)
-    return 0, zlib.compress(shuffled.data, GZIP_LEVEL)
-
-
-class CompressingWriter(Writer):
-    """Spools every chunk, since its place depends on the sizes of all others."""
-
-    def __init__(self, layout: DatasetLayout, spool: Path, threads: int) -> None:
-        super().__init__(layout, spool)
-        self._pool = ThreadPoolExecutor(threads) if threads > 1 and layout.compression == "gzip" else None
-
-    def write(self, box: Box, values: Array) -> None:
-        layout = self._layout
-        numbers = (layout.chunk_number([span.start for span in part]) for part in cut(box, layout.chunks or ()))
-        chunks = (chunk for _, chunk in self._chunks(box, values))
-        encode = _gzip if layout.compression == "gzip" else self._encode_with_hdf5
-        encoded = self._pool.map(encode, chunks) if self._pool else map(encode, chunks)
-        self._spool.append((number, mask, data) for number, (mask, data) in zip(numbers, encoded, strict=True))
-
-    def _encode_with_hdf5(self, chunk: Array) -> tuple[int, bytes]:
-        options = filter_options(self._layout.compression)
-        with h5py.File(f"{id(self):x}", "w", driver="core", backing_store=False, rdcc_nbytes=0) as file:
-            dataset = file.create_dataset("chunk", data=chunk, chunks=chunk.shape, **options)
-            mask, data = dataset.id.read_direct_chunk((0,) * chunk.ndim)
-        return mask, data
-
-    def close(self) -> None:
-        if self._pool:
-            self._pool.shutdown()
-        super().close()

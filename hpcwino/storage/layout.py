@@ -1,0 +1,57 @@
+"""How a result lies on the disk, and where its axes lie on its source's."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hpcwino.planning.boxes import Shape, ceil_div, round_up
+
+COMPRESSIONS = ("gzip", "zstd")
+
+
+@dataclass(frozen=True)
+class DatasetLayout:
+    name: str
+    shape: Shape
+    dtype: np.dtype[Any]
+    chunks: Shape | None
+    compression: str | None
+
+    @property
+    def chunk_bytes(self) -> int:
+        return math.prod(self.chunks or ()) * self.dtype.itemsize
+
+    @property
+    def raw_bytes(self) -> int:
+        """The size without compression. Chunks at the edges are stored whole."""
+        sides = map(round_up, self.shape, self.chunks) if self.chunks else self.shape
+        return math.prod(sides) * self.dtype.itemsize
+
+    def chunk_number(self, corner: Sequence[int]) -> int:
+        number = 0
+        for at, side, length in zip(corner, self.chunks or (), self.shape, strict=True):
+            number = number * ceil_div(length, side) + at // side
+        return number
+
+
+class Origin(NamedTuple):
+    """Index i of an axis of the result lies at first + i * step on an axis of the source."""
+
+    axis: int
+    first: float
+    step: float
+    length: int
+
+    @property
+    def last(self) -> float:
+        return self.first + (self.length - 1) * self.step
+
+    def is_within(self, length: int) -> bool:
+        """Whether each index falls on a value of the source."""
+        return self.first % 1 == 0 and self.step % 1 == 0 and self.first >= 0 and self.last < length
+
+
+Origins = tuple[Origin | None, ...]

@@ -1,0 +1,147 @@
+"""All that the driver and `verify` know of a file format. The defaults suit one plain array in one file."""
+
+import abc
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol, Self
+
+import numpy as np
+
+from hpcwino.planning.boxes import Array, Box, Shape
+from hpcwino.storage.address import Address
+from hpcwino.storage.assembly import Collective, Spooled
+from hpcwino.storage.changes import Stamp, State, Watch
+from hpcwino.storage.layout import DatasetLayout, Origins
+from hpcwino.storage.shared_file import SharedFile
+from hpcwino.storage.writers import Writer
+
+Nodata = tuple[int | float, ...] | None  # the values that mean "missing"; None for the file's own
+Record = dict[str, Any]  # a job's provenance, as JSON values
+
+
+class Labels(NamedTuple):
+    letters: str = ""  # x, y, z or c for each axis that is named as one, else n
+    are_tags: bool = False  # `axistags` give every axis its role; the name of a dimension only suggests one
+
+
+class Reader(abc.ABC):
+    """One rank's access to a source's values."""
+
+    def __init__(self, watched: Iterable[State] = ()) -> None:
+        self._watch = Watch()
+        for state in watched:
+            self._watch.add(state)
+
+    @abc.abstractmethod
+    def read(self, box: Box, out: Array, counted: Box | None = None) -> int:
+        """Fill `out`, of floats with any strides. Missing values become NaN; returns how many lie in `counted`."""
+
+    def expect(self, box: Box) -> None:  # noqa: B027
+        """Let the system read a box ahead, with no thread of ours."""
+
+    def check_unchanged(self) -> None:
+        """Raise SourceChanged unless all that was read so far came from untouched files. Any thread may ask."""
+        self._watch.check()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:  # noqa: B027
+        """Close its files."""
+
+
+@dataclass(frozen=True)
+class Source(abc.ABC):
+    """What rank 0 learns about an input, and sends to the others."""
+
+    address: Address  # as the user gave it, with the name filled in
+    shape: Shape
+    dtype: np.dtype[Any]
+    files: tuple[Stamp, ...] = ()  # all that the values come from
+    states: tuple[State, ...] = ()  # of its files, before they were looked at
+    labels: Labels = field(default_factory=Labels)
+    nodata: Nodata = None
+    doubt: str | None = None  # why a job must not take its values as they are read
+    written_shape: Shape | None = None  # where the format pads what the file holds
+    is_packed: bool = False  # whether its values need float64 to be exact, whatever the stored type
+    # The rest is for estimates of time and memory.
+    chunk_bytes: int = 0  # of the largest chunk that must be decoded
+    datasets: int = 1  # that hold its values
+    rereads_chunks: bool = False  # whether one box may meet a chunk many times
+
+    @abc.abstractmethod
+    def open(self, cache_bytes: int = 0) -> Reader:
+        """`cache_bytes` are for decoded chunks."""
+
+    @property
+    def chunks(self) -> Shape | None:
+        return None
+
+    @property
+    def is_compressed(self) -> bool:
+        return self.chunk_bytes > 0
+
+    def reading_bytes(self, values: int) -> int:
+        """The memory that reading a box of so many values takes, beyond its target and the cache."""
+        return values * self.dtype.itemsize
+
+    def datasets_near(self, box: Box) -> int:
+        """About how many must be opened for a box."""
+        return self.datasets
+
+    def check_unchanged(self) -> None:
+        """On the node that described it, since another may see other inodes."""
+        Watch(self.states).check()
+
+
+class SourceMetadata(NamedTuple):
+    """What a result may take over from its source."""
+
+    source: Source
+    origins: Origins  # per axis of the result; None for new channels
+    keeps_units: bool
+    copies: tuple[str, ...]
+
+
+class Output(Protocol):
+    """An unfinished result. Rank 0 opens it, and sends it to the others."""
+
+    def writer(self, spool: Path, block: Shape, room: int, threads: int | None) -> Writer:
+        """For blocks of this shape, with `room` bytes to hold fragments. With `threads` None it may start none."""
+
+    def assemble(
+        self, ranks: Collective, spooled: Spooled, draft: Path, room: int, goes_on: Callable[[], bool]
+    ) -> SharedFile | None:
+        """A collective: store what the spools hold, in place or in a copy at `draft`. None after a stop."""
+
+    def amend(self, file: SharedFile, counts: Mapping[str, int]) -> SharedFile:
+        """On rank 0, just before it is published: mend its metadata by what the writers have counted."""
+
+
+class Target(Protocol):
+    """Writes results in one format, and reads what they record. Only rank 0 calls it."""
+
+    max_chunk_bytes: int
+
+    def check_names(self, source: Source, name: str, copies: Sequence[str]) -> tuple[list[Stamp], int]:
+        """Refuse names that collide or are missing. Returns the files behind the copies, and their bytes."""
+
+    def check_type(self, source: Source, path: Path, dtype: np.dtype[Any]) -> None: ...
+
+    def needs_chunks(self, source: Source, origins: Origins) -> bool: ...
+
+    def create(
+        self, path: Path, layout: DatasetLayout, metadata: SourceMetadata, record: Record, weights: Mapping[str, Array]
+    ) -> None:
+        """Write all of a result except its values."""
+
+    def open(self, file: SharedFile, layout: DatasetLayout) -> Output: ...
+
+    def read_record(self, path: Path) -> Record | None:
+        """The record of the job that made a file, or None if it is not a result."""
+
+    def read_weights(self, path: Path) -> dict[str, Array]: ...
+
+    def added_since(self, path: Path, record: Record) -> list[str]:
+        """What others have put into a result's file."""
