@@ -11,8 +11,8 @@ from hpcwino.cli.batch import run_keywords
 from hpcwino.cli.operation import APPLICABLE, build_operation, given_options
 from hpcwino.driver.cluster.ranks import Ranks
 from hpcwino.driver.cluster.resources import MAX_DEFAULT_BYTES
+from hpcwino.driver.existing import check_not_input
 from hpcwino.driver.run import prepared
-from hpcwino.driver.target import check_not_input
 from hpcwino.operations.conv import Conv
 from hpcwino.operations.kernel import Kernel
 from hpcwino.planning.steps import parse_steps

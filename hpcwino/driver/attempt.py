@@ -13,13 +13,13 @@ from hpcwino.driver.checkpoints import Bookkeeper
 from hpcwino.driver.cluster.ranks import Ranks
 from hpcwino.driver.cluster.signals import StopRequest
 from hpcwino.driver.errors import RunFailed, describe
+from hpcwino.driver.existing import check_replaceable
 from hpcwino.driver.job import Job
 from hpcwino.driver.loop import work_through
 from hpcwino.driver.partition.fragments import fragment_room
 from hpcwino.driver.partition.grid import Share
 from hpcwino.driver.reporting.clock import Clock
 from hpcwino.driver.reporting.progress import Progress
-from hpcwino.driver.target import check_replaceable
 from hpcwino.storage.assembly import Spooled
 from hpcwino.storage.caches import forget, refresh
 from hpcwino.storage.changes import SourceChanged

@@ -6,16 +6,16 @@ from typing import Any
 
 from hpcwino.driver.cluster.ranks import Ranks
 from hpcwino.driver.cluster.resources import Resources
+from hpcwino.driver.existing import Found, check_not_input, inspect
 from hpcwino.driver.identity import Fingerprint, fingerprint
 from hpcwino.driver.options import Options
 from hpcwino.driver.partition.axes import resolve_axes
+from hpcwino.driver.partition.fixed_grid import fitted_to, fixed_grid_extents
 from hpcwino.driver.partition.footprint import Footprint
 from hpcwino.driver.partition.fragments import fragment_room, spools_too_much
 from hpcwino.driver.partition.grid import Grid, Share, share_out
-from hpcwino.driver.partition.network_sizing import fitted_to, network_extents
 from hpcwino.driver.partition.sizing import check_memory, choose_chunks, choose_extents
 from hpcwino.driver.partition.task import Task
-from hpcwino.driver.target import Found, check_not_input, inspect
 from hpcwino.driver.units import counted, format_bytes
 from hpcwino.engine.sectors import OFF, Sectors
 from hpcwino.operations.protocol import Operation
@@ -103,8 +103,9 @@ def lay_out(source: Source, operation: Operation, options: Options) -> Task:
         str(source.address), source.shape, options.axes, operation.space_axes, operation.channels, source.labels
     )
     shape, dtype = source_axes.operation_shape(source.shape), options.dtype or compute_dtype(source.dtype)
-    plan = operation.plan(shape, dtype, options.machine)
-    return Task(plan, source.shape, source_axes, axes)
+    [input_name], [output_name] = operation.inputs, operation.outputs
+    plan = operation.plan_for({input_name: shape}, dtype, options.machine)
+    return Task(plan, input_name, output_name, source.shape, source_axes, axes)
 
 
 def prepare(
@@ -206,7 +207,7 @@ def _schedule(
         reason = ", and the run that began this job fixed its size"
     else:
         if task.plan.grid_changes_bits:
-            extents = network_extents(footprint, operation, options.memory, resources.memory)
+            extents = fixed_grid_extents(footprint, operation, options.memory, resources.memory)
         else:
             extents = choose_extents(footprint, resources.memory, ranks, resources.most_threads)
         room = fragment_room(resources.memory - footprint.memory(extents) - footprint.cache_bytes(extents))

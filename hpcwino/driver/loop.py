@@ -58,7 +58,7 @@ def work_through(
                 finish_writes(keep=len(slots) - 1)
             with clock.phase("compute"):
                 out = next(outputs).shaped(task.axes.operation_shape(shape_of(box)))
-                counts = task.plan.apply(x, task.axes.of_space(box), out)
+                counts = task.plan.compute({task.input_name: x}, task.axes.of_space(box), {task.output_name: out})
             with clock.phase("wait"):
                 writes.append(writing.start(write, block, out, {**counts._asdict(), "masked": masked}))
             yield block

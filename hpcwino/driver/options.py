@@ -29,7 +29,7 @@ class Options:
     compress: str | None = None
     chunks: tuple[int, ...] | None = None
     copy: tuple[str, ...] = ()
-    block: tuple[int, ...] | None = None  # these two for a network
+    block: tuple[int, ...] | None = None  # these two are for the operation to take or refuse
     halo: tuple[int, ...] | None = None
     overwrite: bool = False
     threads: int | None = None

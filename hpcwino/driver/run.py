@@ -12,14 +12,13 @@ from hpcwino.driver.cluster.ranks import Ranks
 from hpcwino.driver.cluster.resources import as_on_a64fx, survey
 from hpcwino.driver.cluster.signals import StopRequest
 from hpcwino.driver.errors import RunFailed, Stopped
+from hpcwino.driver.existing import is_left_over
 from hpcwino.driver.job import Job, prepare
-from hpcwino.driver.options import Options, parse_options
+from hpcwino.driver.options import parse_options
 from hpcwino.driver.reporting.clock import Clock
 from hpcwino.driver.reporting.report import Report, build_report, check_report_path, write_report
 from hpcwino.driver.reporting.summary import log_warning, plan_text, stop_text, summary_text
-from hpcwino.driver.target import is_left_over
 from hpcwino.engine.sectors import use_sectors
-from hpcwino.operations.network import Network
 from hpcwino.operations.protocol import Operation
 from hpcwino.storage.address import Address, parse_address
 from hpcwino.storage.caches import refresh
@@ -57,7 +56,7 @@ def prepared(
         raise TypeError(f"op must be a Conv, a Kernel or a Network, not {type(operation).__name__}.")
     options = ranks.everywhere(lambda: parse_options(keywords))
     check_one_job(ranks, {"source": source, "target": target, **vars(options)})
-    operation = ranks.everywhere(lambda: in_blocks(operation, options))
+    operation = ranks.everywhere(lambda: operation.in_blocks(options.block, options.halo))
     addresses = ranks.from_leader(lambda: (parse_address(source), parse_address(target)))
     ranks.everywhere(lambda: refresh(addresses[0].file))
     workspace = ranks.from_leader(lambda: Workspace(addresses[1].file))
@@ -81,14 +80,6 @@ def prepared(
         undo.close()
         operation.threads = threads
         workspace.release()
-
-
-def in_blocks(operation: Operation, options: Options) -> Operation:
-    if isinstance(operation, Network):
-        return operation.in_blocks(options.block, options.halo)
-    if options.block or options.halo:
-        raise ValueError("--block and --halo go with a network. Other results are the same in any blocks.")
-    return operation
 
 
 class Run:

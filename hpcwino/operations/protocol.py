@@ -81,13 +81,6 @@ class Plan(Protocol):
         All are native and aligned, and contiguous along their last axis.
         """
 
-    @property
-    def output_shape(self) -> Shape: ...
-
-    def needs(self, region: Region) -> Spans: ...
-
-    def apply(self, x: Array, region: Region, out: Array) -> Counts: ...
-
     def facts(self) -> dict[str, Any]:
         """The plan as JSON values. "isa", "algorithm" and "tile" decide the result's bits."""
 
@@ -119,7 +112,5 @@ class Operation(Protocol):
         """This operation for a run in blocks, with the user's sizes. Refuses if it cannot run so."""
 
     def plan_for(self, shapes: Mapping[str, Shape], dtype: DTypeLike, machine: Machine | None = None) -> Plan: ...
-
-    def plan(self, shape: Shape, dtype: DTypeLike = np.float32, machine: Machine | None = None) -> Plan: ...
 
     def recipe(self) -> Recipe: ...

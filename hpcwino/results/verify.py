@@ -1,7 +1,6 @@
 """Checks a result against an independent recomputation from its source."""
 
 import functools
-import itertools
 import math
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
@@ -89,19 +88,10 @@ def _fetch(
     """Reads each run of indices once, as a wrapped window may need both ends of a long axis."""
     distinct = [np.unique(along) for along in indices]
     stored = np.empty(axes.arrange(shape_of(batch), channels, [len(along) for along in distinct]), dtype)
-    for parts in itertools.product(*map(_runs, distinct)):
-        spans, places = zip(*parts, strict=True)
-        place = axes.arrange([slice(None)] * len(batch), slice(None), places)
-        source.read(axes.arrange(batch, range(channels), spans), stored[place])
+    for box, place in axes.joined(batch, channels, [runs(along) for along in distinct]):
+        source.read(box, stored[place])
     x = axes.as_operand(stored).astype(np.float64)
     for axis, (known, wanted) in enumerate(zip(distinct, indices, strict=True), 2):
         if not np.array_equal(known, wanted):
             x = x.take(np.searchsorted(known, wanted), axis)
     return x
-
-
-def _runs(indices: Array) -> list[tuple[range, slice]]:
-    """Each run, and its place among the indices."""
-    spans = runs(indices)
-    ends = itertools.accumulate(map(len, spans))
-    return [(span, slice(end - len(span), end)) for span, end in zip(spans, ends, strict=True)]

@@ -12,7 +12,6 @@ from hpcwino.batch.site import Site
 from hpcwino.driver.job import DEFAULT_NAME, lay_out
 from hpcwino.driver.options import Options, parse_count
 from hpcwino.driver.partition.task import Task
-from hpcwino.driver.run import in_blocks
 from hpcwino.operations.protocol import Operation
 from hpcwino.planning.boxes import Shape
 from hpcwino.scaling.generated import NoiseSource
@@ -56,7 +55,7 @@ def define_study(request: Request, source: str, target: str, operation: Operatio
         target_for(output.file).check_names(described, output.name or DEFAULT_NAME, options.copy)
         check_folder(output.file)
         scratch = output.file.absolute().parent  # the file system that the real job would write to
-    task = lay_out(described, in_blocks(operation, options), options)
+    task = lay_out(described, operation.in_blocks(options.block, options.halo), options)
     shape, axis = list(described.shape), None
     if request.mode == "weak":
         parts = 1 if request.shape else max(request.ranks)

@@ -1,12 +1,13 @@
 """Between a dataset's axes and an operation's (batch, channel, *space)."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
-from hpcwino.planning.boxes import Array, Shape
+from hpcwino.planning.boxes import Array, Box, Shape
 from hpcwino.storage.protocols import Labels
 
 T = TypeVar("T")
@@ -62,9 +63,25 @@ class Axes:
         order = (*self.batch, *self.channel, *self.space)
         return stored.transpose(order).reshape(self.operation_shape(stored.shape))
 
+    def joined(
+        self, batch: Box, channels: int, spans: Sequence[Sequence[range]]
+    ) -> Iterator[tuple[Box, tuple[slice, ...]]]:
+        """The stored boxes of an array that joins these spans along each space axis, each with its place there."""
+        for parts in itertools.product(*map(_with_places, spans)):
+            space, places = zip(*parts, strict=True)
+            yield (
+                self.arrange(batch, range(channels), space),
+                self.arrange([slice(None)] * len(batch), slice(None), places),
+            )
+
     def with_channel(self) -> "Axes":
         at = min(self.space)
         return self if self.channel else Axes(f"{self.letters[:at]}c{self.letters[at:]}")
+
+
+def _with_places(spans: Sequence[range]) -> list[tuple[range, slice]]:
+    ends = itertools.accumulate(map(len, spans))
+    return [(span, slice(end - len(span), end)) for span, end in zip(spans, ends, strict=True) if span]
 
 
 def count_space_axes(letters: str) -> int:

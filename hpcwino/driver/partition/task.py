@@ -1,12 +1,11 @@
 """An operation's plan, laid over a source's axes."""
 
-import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from hpcwino.algorithms.plan import Work
+from hpcwino.algorithms.plan import Spans, Work
 from hpcwino.driver.partition.axes import Axes
 from hpcwino.driver.partition.grid import Grid, Tally
 from hpcwino.operations.protocol import Plan
@@ -20,13 +19,15 @@ class Task:
     """Boxes and extents here are the output's, in its stored order."""
 
     plan: Plan
+    input_name: str
+    output_name: str
     source_shape: Shape
     source_axes: Axes
     axes: Axes
 
     @cached_property
     def shape(self) -> Shape:
-        _, channels, *space = self.plan.output_shape
+        _, channels, *space = self.plan.output_shapes[self.output_name]
         return self.axes.arrange(self.source_axes.of_batch(self.source_shape), channels, space)
 
     @cached_property
@@ -36,14 +37,16 @@ class Task:
     @cached_property
     def alignment(self) -> Shape:
         """The smallest block. It always holds all channels."""
-        sides = self.axes.arrange([1] * len(self.axes.batch), self.plan.output_shape[1], self.plan.alignment)
+        sides = self.axes.arrange(
+            [1] * len(self.axes.batch), self.axes.operation_shape(self.shape)[1], self.plan.alignment
+        )
         return tuple(map(min, sides, self.shape))
 
     @cached_property
     def origins(self) -> tuple[Origin | None, ...]:
         """Where each axis lies in the source; None for the channels."""
         batch = [Origin(axis, 0, 1, self.source_shape[axis]) for axis in self.source_axes.batch]
-        maps = zip(self.source_axes.space, self.plan.axis_maps, self.plan.output_shape[2:], strict=True)
+        maps = zip(self.source_axes.space, self.plan.axis_maps, self.axes.of_space(self.shape), strict=True)
         return self.axes.arrange(batch, None, [Origin(axis, *line, length) for axis, line, length in maps])
 
     def work(self, extents: Shape) -> Work:
@@ -56,19 +59,15 @@ class Task:
 
     def input_shape(self, box: Box) -> Shape:
         """Of the operation's input for a box: (batch, channel, *space)."""
-        space = (sum(map(len, spans)) for spans in self.plan.needs(self.axes.of_space(box)))
+        space = (sum(map(len, spans)) for spans in self._spans(box))
         return (math.prod(tuple(map(len, self.axes.of_batch(box)))), self.channels, *space)
 
     def reads(self, box: Box) -> Iterator[tuple[Box, tuple[slice, ...]]]:
         """Each box of the source that a block needs, with its place in the input, both in stored order."""
-        batch, axes = self.axes.of_batch(box), self.source_axes
-        joined = [_with_places(spans) for spans in self.plan.needs(self.axes.of_space(box))]
-        for parts in itertools.product(*joined):
-            spans, places = zip(*parts, strict=True)
-            yield (
-                axes.arrange(batch, range(self.channels), spans),
-                axes.arrange([slice(None)] * len(batch), slice(None), places),
-            )
+        return self.source_axes.joined(self.axes.of_batch(box), self.channels, self._spans(box))
+
+    def _spans(self, box: Box) -> Spans:
+        return self.plan.reads(self.axes.of_space(box))[self.input_name]
 
     def read(self, reader: Reader, box: Box, x: Array) -> int:
         """Fill a block's input. Returns the number of missing values in its own part of the source, without halos."""
@@ -87,8 +86,3 @@ class Task:
                 end = len(own[origin.axis])
                 own[origin.axis] = range(start if span.start else 0, stop if span.stop < origin.length else end)
         return tuple(own)
-
-
-def _with_places(spans: tuple[range, ...]) -> list[tuple[range, slice]]:
-    ends = itertools.accumulate(map(len, spans))
-    return [(span, slice(end - len(span), end)) for span, end in zip(spans, ends, strict=True) if span]

@@ -8,23 +8,17 @@ from hpcwino.driver.reporting.report import Report
 from hpcwino.driver.units import counted, format_bytes, format_seconds, format_shape
 
 LISTED_RANKS = 64
-STORED_FILTERS = {
-    True: "the bank's stored transformed filters, used as they are",
-    False: "transformed again from the bank's originals, as the stored ones are for another plan "
-    "or not known to match them",
-}
 
 
 def _job_lines(job: Job, report: Report) -> Iterator[str]:
-    source, layout, blocks, plan = job.source, job.schedule.layout, report["blocks"], report["plan"]
+    source, layout, blocks = job.source, job.schedule.layout, report["blocks"]
     letters = job.task.source_axes.letters
     yield f"source   {source.address}  {format_shape(source.shape)} {source.dtype.name}, axes {letters}"
     chunks = f", chunks {format_shape(layout.chunks)}" if layout.chunks else ""
     size = f"{format_bytes(layout.raw_bytes)}{f' before {layout.compression}' if layout.compression else ''}"
     yield f"output   {job.target}  {format_shape(layout.shape)} {layout.dtype.name}, {size}{chunks}"
     yield "plan     " + str(job.task.plan).replace("\n", "\n         ")
-    if plan.get("stored_filters") is not None:
-        yield f"filters  {STORED_FILTERS[plan['stored_filters']]}"
+    yield from (f"{label:9}{line}" for label, line in job.task.plan.notes().items())
     if job.sectors.mode != "off":
         yield f"sector   {job.sectors.mode} mode" + "".join(f", {cache}" for cache in job.sectors.caches)
     reused = f", {blocks['reused']:,} of them done by earlier runs" if blocks["reused"] else ""

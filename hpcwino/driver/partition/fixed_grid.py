@@ -27,7 +27,7 @@ def fitted_to(task: Task, extents: Shape) -> Task:
     return replace(task, plan=task.plan.for_blocks(task.axes.of_space(extents)))
 
 
-def network_extents(footprint: Footprint, operation: Operation, asked: int | None, available: int) -> Shape:
+def fixed_grid_extents(footprint: Footprint, operation: Operation, asked: int | None, available: int) -> Shape:
     """Extents that depend on neither the ranks nor the threads, unless these would not fit.
 
     `asked` is the user's memory limit, and `available` the one that holds for this job.
