@@ -41,5 +41,5 @@ def test_a_file_that_is_cut_short_and_restored_stays_suspect(source):
 @pytest.mark.parametrize("damage", [lambda path: os.truncate(path, 3000), Path.unlink])
 def test_a_rank_opens_only_the_file_that_was_described(source, damage):
     damage(Path("in.h5"))
-    with pytest.raises(SourceChanged), Reader(source) as reader:
+    with pytest.raises(SourceChanged), source.open() as reader:
         reader.read(whole(X.shape), np.empty_like(X))
