@@ -29,6 +29,7 @@ COMMANDS = {
     "measure": "make one run of a scaling study, as its jobs do",
     "report": "tabulate and draw a scaling study",
 }
+FOR_RANK_0 = ("transform", "verify", "view", "info", "bench")  # under a launcher, the others do nothing
 LISTS = ("pre", "post", "nodata")
 FAILED, BAD_INPUT, INTERRUPTED, CUT_OFF = 1, 2, 130, 141
 
@@ -82,7 +83,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             command.set_defaults(main=module.main)
     try:
         arguments = _parse(parser, words)
-        status: int = arguments.main(arguments)
+        status: int = 0 if words[0] in FOR_RANK_0 and announced_rank() else arguments.main(arguments)
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush would fail too
         return CUT_OFF

@@ -3,12 +3,11 @@
 import argparse
 import os
 from pathlib import Path
-from typing import Any
 
 from hpcwino.batch.site import SCHEDULERS, Site, load_site
 from hpcwino.cli import Parser, run
-from hpcwino.cli.operation import weight_files
-from hpcwino.driver.options import OPTION_NAMES, parse_count, parse_options
+from hpcwino.cli.run import run_keywords
+from hpcwino.driver.options import parse_count, parse_options
 from hpcwino.scaling.submit import with_this_installation
 
 
@@ -52,7 +51,3 @@ def parse_run(words: list[str], *, generated: bool = False) -> argparse.Namespac
     if generated and not words[0].startswith("-"):
         raise ValueError(f"--shape generates the input, so leave out the source and the target ({words[0]}).")
     return parser.parse_args(["in.h5", "out.h5"] * generated + words)
-
-
-def run_keywords(job: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(job, name, None) for name in OPTION_NAMES} | {"inputs": weight_files(job)}

@@ -3,7 +3,6 @@
 import argparse
 import json
 
-from hpcwino.driver.cluster.launcher import announced_rank
 from hpcwino.engine import current_isa
 from hpcwino.engine.cores import default_threads
 from hpcwino.engine.peaks import memory_bandwidth
@@ -17,8 +16,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    if announced_rank():
-        return 0
     threads = thread_count(arguments.threads) or default_threads()
     isa, bandwidth = current_isa(), memory_bandwidth(threads)
     if arguments.json:

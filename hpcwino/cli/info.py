@@ -3,7 +3,6 @@
 import argparse
 import json
 
-from hpcwino.driver.cluster.launcher import announced_rank
 from hpcwino.driver.cluster.ranks import library_name
 from hpcwino.driver.reporting.report import versions
 from hpcwino.engine import available_isas, sectors
@@ -16,8 +15,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    if announced_rank():
-        return 0
     machine, software = this_machine(), versions(library_name())
     mode, modes = sectors.default_mode(), sectors.available_modes()
     caches = {name: getattr(machine, name) for name in ("line", "l1", "l2", "l3", "sector")}

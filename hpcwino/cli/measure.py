@@ -4,8 +4,9 @@ import argparse
 import os
 from pathlib import Path
 
-from hpcwino.cli.batch import count, parse_run, run_keywords
+from hpcwino.cli.batch import count, parse_run
 from hpcwino.cli.operation import build_operation
+from hpcwino.cli.run import run_keywords
 from hpcwino.driver.cluster.ranks import connect
 from hpcwino.driver.cluster.signals import StopRequest
 from hpcwino.scaling.measure import measure

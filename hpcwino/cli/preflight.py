@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from hpcwino.batch.site import Site
-from hpcwino.cli.batch import run_keywords
 from hpcwino.cli.operation import APPLICABLE, build_operation, given_options
+from hpcwino.cli.run import run_keywords
 from hpcwino.driver.cluster.ranks import Ranks
 from hpcwino.driver.cluster.resources import MAX_DEFAULT_BYTES
 from hpcwino.driver.existing import check_not_input

@@ -2,6 +2,7 @@
 
 import argparse
 import re
+from typing import Any
 
 from hpcwino.cli.operation import add_beyond_filters, add_choice, add_how, build_operation, weight_files
 from hpcwino.driver.cluster.farm import check_one_job
@@ -53,12 +54,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--quiet", action="store_true", help="print only warnings and errors")
 
 
+def run_keywords(job: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(job, name, None) for name in OPTION_NAMES} | {"inputs": weight_files(job)}
+
+
 def main(arguments: argparse.Namespace) -> int:
     clock = Clock()
-    options = {name: getattr(arguments, name, None) for name in OPTION_NAMES}
     with StopRequest(ends_process=True) as stop, connect() as ranks:
         check_one_job(ranks, vars(arguments))  # before rank 0 reads the weights for all
         operation = build_operation(arguments, ranks)
-        options["inputs"] = weight_files(arguments)
-        run_on(ranks, arguments.source, arguments.target, operation, options, stop, clock)
+        run_on(ranks, arguments.source, arguments.target, operation, run_keywords(arguments), stop, clock)
     return 0

@@ -6,9 +6,10 @@ import sys
 from pathlib import Path
 
 from hpcwino.cli import FAILED
-from hpcwino.cli.batch import add_site_options, count, counts, parse_run, run_keywords, site_for
+from hpcwino.cli.batch import add_site_options, count, counts, parse_run, site_for
 from hpcwino.cli.operation import build_operation
 from hpcwino.cli.preflight import check_run
+from hpcwino.cli.run import run_keywords
 from hpcwino.driver.cluster.ranks import Ranks
 from hpcwino.driver.options import MAX_RANKS, parse_count, parse_options
 from hpcwino.driver.units import counted

@@ -6,7 +6,6 @@ import numpy as np
 
 from hpcwino.cli.operation import add_how, build_conv, given_options
 from hpcwino.cli.run import AXES_HELP
-from hpcwino.driver.cluster.launcher import announced_rank
 from hpcwino.driver.cluster.ranks import Ranks
 from hpcwino.driver.job import lay_out
 from hpcwino.driver.options import parse_options
@@ -25,8 +24,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    if announced_rank():
-        return 0
     options = parse_options({"axes": arguments.axes, "dtype": arguments.dtype})
     bank = parse_address(arguments.bank)
     if bank.name:

@@ -4,7 +4,6 @@ import argparse
 import math
 import sys
 
-from hpcwino.driver.cluster.launcher import announced_rank
 from hpcwino.driver.errors import RunFailed, describe
 from hpcwino.results.finished import open_finished
 from hpcwino.results.verify import verify
@@ -24,8 +23,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    if announced_rank():
-        return 0
     result = open_finished(arguments.result, arguments.source)
     try:
         verdict = verify(result, arguments.coverage or "samples", arguments.seed)

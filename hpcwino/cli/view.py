@@ -4,7 +4,6 @@ import argparse
 from pathlib import Path
 
 from hpcwino.cli.verify import add_result
-from hpcwino.driver.cluster.launcher import announced_rank
 from hpcwino.results.finished import open_finished
 from hpcwino.results.preview import draw
 
@@ -21,8 +20,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    if announced_rank():
-        return 0
     if not arguments.output.suffix:
         raise ValueError(f"-o {arguments.output} needs a suffix that names the format, such as .png.")
     draw(open_finished(arguments.result, arguments.source), arguments.output, arguments.index)

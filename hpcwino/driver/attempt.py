@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
-from hpcwino.driver.checkpoints import Bookkeeper
+from hpcwino.driver.checkpoints import CheckpointRelay
 from hpcwino.driver.cluster.ranks import Ranks
 from hpcwino.driver.cluster.signals import StopRequest
 from hpcwino.driver.errors import RunFailed, describe
@@ -34,7 +34,7 @@ from hpcwino.storage.workspace import LostClaim, Saved, Workspace
 class Attempt:
     def __init__(self, job: Job, ranks: Ranks, workspace: Workspace, stop: StopRequest, clock: Clock) -> None:
         self.job, self._ranks, self._workspace, self._stop, self._clock = job, ranks, workspace, stop, clock
-        self._is_talkative = ranks.rank == 0 and not job.options.quiet
+        self._shows_progress = ranks.rank == 0 and not job.options.quiet
         self._ledger: Ledger | None = None
         self.computed: Share = []  # by this rank
         self.counts: Counter[str] = Counter()  # of the whole job
@@ -47,17 +47,19 @@ class Attempt:
         inherited = saved.checkpoints if saved else []
         try:
             output = ranks.from_leader(lambda: self._begin(saved))
-            books = Bookkeeper(ranks, workspace.spool(ranks.rank), self._ledger, inherited, self.job.options.io_threads)
+            relay = CheckpointRelay(
+                ranks, workspace.spool(ranks.rank), self._ledger, inherited, self.job.options.io_threads
+            )
             share = self.job.shares(ranks.size)[ranks.rank]
             clock.seconds["setup"] = clock.elapsed()
-            self._compute(share, output, books)
+            self._compute(share, output, relay)
             left = sum(map(len, share)) - sum(map(len, self.computed))
             most_left, signal = map(int, ranks.spread([left, self._stop.signal])[-1])
             with clock.phase("finish"):
-                self.counts = ranks.from_leader(lambda: self._close_books(books))
+                self.counts = ranks.from_leader(lambda: self._check_and_count(relay))
                 if most_left or (signal and self.job.schedule.layout.compression):
                     return signal
-                return self._finish(output, [*self._own_part(inherited), *filter(None, [books.own])])
+                return self._finish(output, [*self._own_part(inherited), *filter(None, [relay.own])])
         finally:
             if self._ledger:
                 self._ledger.close()
@@ -111,38 +113,38 @@ class Attempt:
         forget(result.path)  # what was read ahead is for other nodes to write
         return output
 
-    def _compute(self, share: Share, output: Output, books: Bookkeeper) -> None:
+    def _compute(self, share: Share, output: Output, relay: CheckpointRelay) -> None:
         """Until the share ends, a signal comes or a rank fails."""
         job, ranks, workspace = self.job, self._ranks, self._workspace
         before = 1 - sum(map(len, job.schedule.remaining)) / job.schedule.grid.blocks
-        progress = Progress("computing", sum(map(len, share)), shown=self._is_talkative, done_before=before)
+        progress = Progress("computing", sum(map(len, share)), shown=self._shows_progress, done_before=before)
 
         def keep_up() -> None:
             workspace.renew()
-            books.exchange()
+            relay.exchange()
 
-        spool, threads = workspace.folder / books.spool, job.resources.threads if job.options.io_threads else None
+        spool, threads = workspace.folder / relay.spool, job.resources.threads if job.options.io_threads else None
         failure = None
         try:
             if share and not self._stop.signal:
                 with (
                     closing(progress),
                     closing(output.writer(spool, job.schedule.grid.extents, self._room, threads)) as writer,
-                    closing(work_through(job, share, writer, books, self._clock)) as blocks,
+                    closing(work_through(job, share, writer, relay, self._clock)) as blocks,
                 ):
                     for _ in blocks:
                         progress.advance()
                         keep_up()
-                        books.check()
+                        relay.check()
                         workspace.check_claim()
                         if self._stop.signal or ranks.is_halted():
                             break
         except Exception as error:
             if isinstance(error, SourceChanged):
-                books.revoke()
+                relay.revoke()
                 forget(workspace.result)  # another node may redo what this one wrote
             failure = f"{f'rank {ranks.rank}: ' if ranks.size > 1 else ''}{explain(error, workspace)}"
-        self.computed = [range(*span) for span in books.own.blocks] if books.own else []
+        self.computed = [range(*span) for span in relay.own.blocks] if relay.own else []
         with self._clock.phase("idle"):
             keep_up()
             ranks.meanwhile = keep_up
@@ -153,11 +155,11 @@ class Attempt:
                 raise
             finally:
                 ranks.meanwhile = workspace.renew
-                books.flush()
+                relay.flush()
 
-    def _close_books(self, books: Bookkeeper) -> Counter[str]:
+    def _check_and_count(self, relay: CheckpointRelay) -> Counter[str]:
         """Returns the counts of all finished blocks, also those of earlier attempts."""
-        books.check()
+        relay.check()
         self._workspace.check_claim(thoroughly=True)
         try:
             self.job.source.check_unchanged()
@@ -169,7 +171,7 @@ class Attempt:
                 self._ledger.revoke()
             raise
         counts: Counter[str] = Counter()
-        for checkpoint in books.checkpoints:
+        for checkpoint in relay.checkpoints:
             counts.update(checkpoint.counts)
         return counts
 
@@ -178,7 +180,7 @@ class Attempt:
         ranks, workspace = self._ranks, self._workspace
         spools = {workspace.folder / one.spool: one.length for one in checkpoints if one.length}
         spooled = ranks.everywhere(lambda: Spooled(spools))
-        progress = Progress("storing chunks", len(spooled.rows), shown=self._is_talkative)
+        progress = Progress("storing chunks", len(spooled.rows), shown=self._shows_progress)
 
         def goes_on() -> bool:
             progress.advance()

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
 
 from hpcwino.driver.cluster.ranks import Ranks
-from hpcwino.driver.helper import Helper
+from hpcwino.driver.io_thread import IoThread
 from hpcwino.driver.reporting.clock import Clock
 from hpcwino.planning.boxes import Array, Box
 from hpcwino.storage.ledger import Checkpoint, Ledger
@@ -23,7 +23,7 @@ LEDGER_SHARE = 0.02  # likewise, for the ledger
 FEW_FRAGMENT_BYTES, FRAGMENT_SECONDS = 2**20, 2.0
 
 
-class Pace:
+class SyncTimer:
     """Says when the next sync is due. Ranks take turns."""
 
     def __init__(self, rank: int, ranks: int, share: float = SYNC_SHARE) -> None:
@@ -40,20 +40,20 @@ class Pace:
         return True
 
 
-class Bookkeeper:
+class CheckpointRelay:
     """Carries checkpoints to the ledger, which only rank 0 has."""
 
     def __init__(
         self, ranks: Ranks, spool: str, ledger: Ledger | None, inherited: Iterable[Checkpoint], threaded: bool
     ) -> None:
         self.spool, self._ranks, self._ledger = spool, ranks, ledger
-        self.pace = Pace(ranks.rank, ranks.size)
+        self.timer = SyncTimer(ranks.rank, ranks.size)
         self.own: Checkpoint | None = None
         self._latest = {checkpoint.spool: checkpoint for checkpoint in inherited}
         self._unsent: deque[Checkpoint | None] = deque()
         self._unwritten: dict[str, Checkpoint] = {}
-        self._lock, self._scribe = threading.Lock(), Helper(threaded)
-        self._ledger_pace = Pace(0, 1, LEDGER_SHARE)
+        self._lock, self._appender = threading.Lock(), IoThread(threaded)
+        self._ledger_timer = SyncTimer(0, 1, LEDGER_SHARE)
         self._writing: Future[None] | None = None
         self._error: OSError | None = None
         self._is_revoked = False
@@ -86,9 +86,9 @@ class Bookkeeper:
                 else:
                     self._is_revoked = True
             is_idle = self._writing is None or self._writing.done()
-            if self._unwritten and (now or (is_idle and self._ledger_pace.is_due())):
+            if self._unwritten and (now or (is_idle and self._ledger_timer.is_due())):
                 entries, self._unwritten = list(self._unwritten.values()), {}
-                self._writing = self._scribe.start(self._write, entries)
+                self._writing = self._appender.start(self._write, entries)
 
     def _write(self, entries: list[Checkpoint]) -> None:
         try:
@@ -104,7 +104,7 @@ class Bookkeeper:
     def flush(self) -> None:
         """Once all ranks have settled."""
         self._enter(self._ranks.take_notes(), now=True)
-        self._scribe.close()
+        self._appender.close()
         if self._ledger and self._is_revoked:
             self._ledger.revoke()
 
@@ -118,10 +118,10 @@ class Checkpointer:
     """Writes one rank's blocks, and now and then syncs them and submits a checkpoint."""
 
     def __init__(
-        self, writer: Writer, books: Bookkeeper, check_source: Callable[[], None], clock: Clock, threaded: bool
+        self, writer: Writer, relay: CheckpointRelay, check_source: Callable[[], None], clock: Clock, threaded: bool
     ) -> None:
-        self._writer, self._books, self._check_source, self._clock = writer, books, check_source, clock
-        self._syncer = Helper(threaded)
+        self._writer, self._relay, self._check_source, self._clock = writer, relay, check_source, clock
+        self._syncer = IoThread(threaded)
         self._syncing: Future[None] | None = None
         self._blocks: list[tuple[int, int]] = []
         self._counts: Counter[str] = Counter()
@@ -139,7 +139,7 @@ class Checkpointer:
         self._blocks.append((self._blocks.pop()[0] if is_next else block, block + 1))
         self._counts.update(counts)
         is_cheap = self._writer.held_bytes <= FEW_FRAGMENT_BYTES or time.monotonic() - self._flushed > FRAGMENT_SECONDS
-        if is_cheap and (self._syncing is None or self._syncing.done()) and self._books.pace.is_due():
+        if is_cheap and (self._syncing is None or self._syncing.done()) and self._relay.timer.is_due():
             self._start_sync()
 
     def _start_sync(self) -> None:
@@ -149,7 +149,7 @@ class Checkpointer:
             self._syncing.result()
         if was_sound and self._has_news:
             with self._clock.phase("write"):
-                checkpoint = Checkpoint(self._books.spool, self._writer.flush(), [*self._blocks], dict(self._counts))
+                checkpoint = Checkpoint(self._relay.spool, self._writer.flush(), [*self._blocks], dict(self._counts))
             self._syncing = self._syncer.start(self._sync, checkpoint)
         self._is_sound, self._has_news, self._flushed = was_sound, False, time.monotonic()
 
@@ -157,7 +157,7 @@ class Checkpointer:
         with self._clock.phase("sync"):
             self._writer.sync()
             self._check_source()
-            self._books.submit(checkpoint)
+            self._relay.submit(checkpoint)
 
     def close(self) -> None:
         with contextlib.closing(self._syncer), self._clock.phase("wait"):

@@ -12,7 +12,7 @@ from hpcwino.storage.protocols import Record
 from hpcwino.storage.workspace import Saved, Workspace
 
 
-class Found(NamedTuple):
+class Existing(NamedTuple):
     record: Record | None = None  # of this very job
     finished: bool = False
     saved: Saved | None = None  # its unfinished work
@@ -29,7 +29,7 @@ def check_not_input(outputs: Iterable[Path], inputs: Iterable[Path | str]) -> No
                 )
 
 
-def inspect(workspace: Workspace, name: str, ours: Fingerprint, overwrite: bool) -> Found:
+def inspect(workspace: Workspace, name: str, ours: Fingerprint, overwrite: bool) -> Existing:
     target, partial = workspace.target, workspace.partial
     if os.path.lexists(target) and not overwrite:
         record = _record_of(target, name)
@@ -37,25 +37,25 @@ def inspect(workspace: Workspace, name: str, ours: Fingerprint, overwrite: bool)
             raise FileExistsError(
                 f"{target} exists: it is the result of a job with {reason}. Choose another name, or pass --overwrite."
             )
-        return Found(record, finished=True)
+        return Existing(record, finished=True)
     check_replaceable(target, name)
     workspace.check_own()
     if not os.path.lexists(partial):
-        return Found()
+        return Existing()
     saved = workspace.saved()
     unfinished = saved.record if saved else _record_if_readable(workspace, partial)
     if unfinished or not (workspace.has_attempts() or _is_empty(partial)):
         record = _own_record(partial, unfinished, name)
         if reason := difference(record, ours, finished=False):
             if overwrite:
-                return Found()
+                return Existing()
             raise FileExistsError(
                 f"{partial} is the unfinished work of a job with {reason}. "
                 "Continue that job, choose another target, or pass --overwrite to discard it."
             )
     if saved and saved.result.is_intact() and _record_if_readable(workspace, saved.result.path):
-        return Found(saved.record, saved=saved)
-    return Found(warnings=(f"{partial} or its ledger is missing parts, so the job starts afresh.",))
+        return Existing(saved.record, saved=saved)
+    return Existing(warnings=(f"{partial} or its ledger is missing parts, so the job starts afresh.",))
 
 
 def check_replaceable(target: Path, name: str) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from hpcwino.driver.cluster.ranks import Ranks
 from hpcwino.driver.cluster.resources import Resources
-from hpcwino.driver.existing import Found, check_not_input, inspect
+from hpcwino.driver.existing import Existing, check_not_input, inspect
 from hpcwino.driver.identity import Fingerprint, fingerprint
 from hpcwino.driver.options import Options
 from hpcwino.driver.partition.axes import resolve_axes
@@ -44,7 +44,7 @@ class Schedule:
     layout: DatasetLayout
     grid: Grid
     remaining: list[range]
-    found: Found
+    found: Existing
     block_memory: int
     cache_bytes: int
     warnings: tuple[str, ...]
@@ -154,7 +154,7 @@ def prepare(
     return Job(source, files, Address(target.file, name), operation, task, options, resources, own, schedule)
 
 
-def _claimed(workspace: Workspace, name: str, ours: Fingerprint, options: Options) -> Found:
+def _claimed(workspace: Workspace, name: str, ours: Fingerprint, options: Options) -> Existing:
     """What is on the disk once other jobs are kept out. A job with nothing to do makes no file, even for that."""
     workspace.refresh()
     if options.dry_run or not os.path.lexists(workspace.folder):
@@ -198,7 +198,7 @@ def _schedule(
     name: str,
     options: Options,
     resources: Resources,
-    found: Found,
+    found: Existing,
 ) -> Schedule:
     task, reason = footprint.task, " with these --chunks" if options.chunks else ""
     ranks = options.ranks or resources.ranks

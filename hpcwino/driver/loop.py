@@ -6,8 +6,8 @@ from collections import deque
 from collections.abc import Generator, Sequence
 from concurrent.futures import Future
 
-from hpcwino.driver.checkpoints import Bookkeeper, Checkpointer
-from hpcwino.driver.helper import Helper
+from hpcwino.driver.checkpoints import Checkpointer, CheckpointRelay
+from hpcwino.driver.io_thread import IoThread
 from hpcwino.driver.job import Job
 from hpcwino.driver.reporting.clock import Clock
 from hpcwino.engine.scratch import Buffer
@@ -16,7 +16,7 @@ from hpcwino.storage.writers import Writer
 
 
 def work_through(
-    job: Job, share: Sequence[range], writer: Writer, books: Bookkeeper, clock: Clock
+    job: Job, share: Sequence[range], writer: Writer, relay: CheckpointRelay, clock: Clock
 ) -> Generator[int, None, None]:
     """Compute each block and yield its number. However this ends, the computed blocks are made safe."""
     task, grid, threaded = job.task, job.schedule.grid, job.options.io_threads
@@ -33,7 +33,7 @@ def work_through(
 
     def write(block: int, out: Array, counts: dict[str, int]) -> None:
         box = grid.box(block)
-        counts |= {name: int(test(out)) for name, test in writer.tests.items()}
+        counts |= {name: int(test(out)) for name, test in writer.conditions.items()}
         checkpointer.write(block, box, task.axes.as_stored(out, shape_of(task.axes.of_batch(box))), counts)
 
     def finish_writes(keep: int = 0) -> None:
@@ -42,9 +42,9 @@ def work_through(
 
     with contextlib.ExitStack() as stack:
         reader = stack.enter_context(job.source.open(job.schedule.cache_bytes))
-        checkpointer = Checkpointer(writer, books, reader.check_unchanged, clock, threaded)
+        checkpointer = Checkpointer(writer, relay, reader.check_unchanged, clock, threaded)
         stack.callback(checkpointer.close)
-        reading, writing = (stack.enter_context(contextlib.closing(Helper(threaded))) for _ in range(2))
+        reading, writing = (stack.enter_context(contextlib.closing(IoThread(threaded))) for _ in range(2))
         stack.callback(clock.phase("wait")(finish_writes))
         for block, following in itertools.pairwise(itertools.chain(*share, [-1])):
             box = grid.box(block)

@@ -91,10 +91,7 @@ def _parse(name: str, value: Any) -> Any:
         case "ranks":
             return parse_count(value, option, most=MAX_RANKS)
         case "memory":
-            try:
-                return parse_bytes(value, option)
-            except OverflowError:
-                raise ValueError(f"{option} must be a size such as 512M or 2G, not {value!r}.") from None
+            return parse_bytes(value, option)
         case "report":
             return Path(os.path.expanduser(value))
         case "inputs":

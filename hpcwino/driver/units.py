@@ -1,5 +1,6 @@
 """Sizes and times, as people write them."""
 
+import math
 import re
 from collections.abc import Sequence
 
@@ -9,10 +10,10 @@ PREFIXES = "KMGTP"
 def parse_bytes(size: int | str, option: str) -> int:
     """Bytes from a number, or from text such as 512M or 1.5GiB, in powers of 1024."""
     match = re.fullmatch(rf"(\d+\.?\d*|\.\d+) ?(?:([{PREFIXES}])I?)?B?", str(size).strip().upper())
-    count = int(float(match[1]) * 1024 ** (PREFIXES.index(match[2]) + 1 if match[2] else 0)) if match else 0
-    if count <= 0:
+    count = float(match[1]) * 1024 ** (PREFIXES.index(match[2]) + 1 if match[2] else 0) if match else 0
+    if not 1 <= count < math.inf:
         raise ValueError(f"{option} must be a size such as 512M or 2G, not {size!r}.")
-    return count
+    return int(count)
 
 
 def format_bytes(count: float) -> str:

@@ -16,17 +16,17 @@ FEWEST_SAMPLES = 3
 SAMPLE_POSITIONS = 4096  # a sample is larger only where that costs little more
 
 
-class Selection(NamedTuple):
+class Samples(NamedTuple):
     boxes: Iterator[Box]
     description: str
     extents: Shape  # of a typical box
 
 
-def select(grid: Grid, axes: Axes, costs: Costs, budget: float, seed: int, *, all_seams: bool) -> Selection:
+def select(grid: Grid, axes: Axes, costs: Costs, budget: float, seed: int, *, all_seams: bool) -> Samples:
     """Boxes of all channels, which take about `budget` seconds to check."""
     extents, seconds = _cover(grid.shape, axes, costs)
     if seconds <= budget:
-        return Selection(cut(whole(grid.shape), extents), "every value", extents)
+        return Samples(cut(whole(grid.shape), extents), "every value", extents)
     smallest = _smallest(grid.shape, axes, side=2)
     count = max(FEWEST_SAMPLES, min(SAMPLES, int(budget / costs.seconds(smallest) / 2)))
     sides = _grown(smallest, grid.shape, axes, costs, budget / count)
@@ -39,8 +39,8 @@ def select(grid: Grid, axes: Axes, costs: Costs, budget: float, seed: int, *, al
             for box in _seams(grid, axis)
             for piece in cut(box, slabs[axis][0], from_corner=True)
         )
-        return Selection(itertools.chain(seams, samples), "every seam and edge, and samples between them", sides)
-    return Selection(samples, "samples of the seams, the edges and the rest", sides)
+        return Samples(itertools.chain(seams, samples), "every seam and edge, and samples between them", sides)
+    return Samples(samples, "samples of the seams, the edges and the rest", sides)
 
 
 def _smallest(shape: Shape, axes: Axes, side: int) -> Shape:

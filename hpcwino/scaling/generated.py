@@ -22,7 +22,7 @@ from hpcwino.storage.hdf5.files import create_file
 from hpcwino.storage.hdf5.output import data_offset
 from hpcwino.storage.layout import DatasetLayout
 from hpcwino.storage.protocols import Reader, Source
-from hpcwino.storage.shared_file import Piece, SharedFile
+from hpcwino.storage.shared_file import Segment, SharedFile
 from hpcwino.storage.writers import as_bytes
 
 PIECE_VALUES = 2**22
@@ -84,7 +84,7 @@ def generate(ranks: Ranks, path: Path, shape: Shape, dtype: DTypeLike, *, with_v
             offset = data_offset(dataset, layout) if with_values else 0
         return SharedFile.sealed(unfinished), offset
 
-    def values(offset: int) -> Iterator[Piece]:
+    def values(offset: int) -> Iterator[Segment]:
         buffer = Buffer(dtype)
         for box in own_pieces(ranks, shape):
             fill(box, piece := buffer.shaped(shape_of(box)))

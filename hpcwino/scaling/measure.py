@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hpcwino.driver import run as driver
-from hpcwino.driver.checkpoints import Bookkeeper
+from hpcwino.driver.checkpoints import CheckpointRelay
 from hpcwino.driver.cluster.ranks import Ranks
 from hpcwino.driver.cluster.signals import StopRequest
 from hpcwino.driver.errors import Stopped
@@ -23,7 +23,7 @@ from hpcwino.planning.boxes import Array, Box, shape_of
 from hpcwino.scaling.checksum import MODULUS, checksum
 from hpcwino.scaling.facts import describe_run
 from hpcwino.scaling.generated import NoiseSource, generate, own_pieces
-from hpcwino.scaling.study import Run, Study
+from hpcwino.scaling.study import Measurement, Study
 from hpcwino.storage.address import Address, parse_address
 from hpcwino.storage.caches import forget, refresh
 from hpcwino.storage.formats import describe_source
@@ -40,7 +40,7 @@ def measure(
     operation: Operation,
     keywords: dict[str, Any],
     stop: StopRequest,
-) -> Run:
+) -> Measurement:
     """Of the target only the dataset's name is used: the output goes to a scratch folder, and is deleted."""
     experiment, scratch = study.experiment, study.scratch_folder(ranks.size)
     shape, outputs = experiment.shape_for(ranks.size), scratch / "output"
@@ -100,13 +100,13 @@ def _compute_only(job: Job, ranks: Ranks, stop: StopRequest, clock: Clock, is_ge
     share = job.shares(ranks.size)[ranks.rank]
     noise = NoiseSource(job.source.address, job.source.shape, job.source.dtype)
     reading = replace(job, source=noise) if is_generated else job
-    sink, books = Sink(job.schedule.layout), Bookkeeper(ranks, "", None, [], threaded=False)
+    sink, relay = Sink(job.schedule.layout), CheckpointRelay(ranks, "", None, [], threaded=False)
 
     def work() -> None:
         # The first call transforms the filters and touches the scratch memory: that is set-up.
         for span in share[:1]:
-            list(work_through(reading, [span[:1]], Sink(job.schedule.layout), books, Clock()))
-        for _ in work_through(reading, share, sink, books, clock):
+            list(work_through(reading, [span[:1]], Sink(job.schedule.layout), relay, Clock()))
+        for _ in work_through(reading, share, sink, relay, clock):
             if stop.signal:
                 break
 
@@ -126,7 +126,7 @@ def _checksum_of(result: Source, ranks: Ranks) -> int:
     return total
 
 
-def _summarise(job: Job, ranks: Ranks, report: Report, own_checksum: int, compute_only: bool) -> Run:
+def _summarise(job: Job, ranks: Ranks, report: Report, own_checksum: int, compute_only: bool) -> Measurement:
     plan, threads, work = job.task.plan, job.resources.threads, report["work"]
     peak = ranks.everywhere(lambda: fma_peak(plan.facts()["isa"], plan.dtype, threads))
     bandwidth = ranks.everywhere(lambda: memory_bandwidth(threads))
@@ -139,7 +139,7 @@ def _summarise(job: Job, ranks: Ranks, report: Report, own_checksum: int, comput
         seconds = compute["max"]
         idle = {"min": 0.0, "mean": seconds - compute["mean"], "max": seconds - compute["min"]}
         phases = {"compute": compute, "idle": idle}
-    return Run(
+    return Measurement(
         seconds=seconds,
         phases=phases,
         nodes=report["nodes"],

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from hpcwino.planning.boxes import ceil_div
 from hpcwino.scaling.series import Series
 
 MOST_NODES = 4096
@@ -34,7 +35,7 @@ def project(series: Series, stated_bandwidth: float | None) -> Projection:
     """seconds = fixed + max(the measured loop, shared among more ranks; bytes / bandwidth)."""
     point = series.trusted[-1]
     bandwidth = stated_bandwidth or ASSUMED_BANDWIDTH
-    ranks_per_node = series.study.site.ranks_per_node or -(-point.ranks // point.nodes)
+    ranks_per_node = series.study.site.ranks_per_node or ceil_div(point.ranks, point.nodes)
     fixed = min(point.seconds, sum(point.phase(name) for name in FIXED_PHASES))
     shared = point.seconds - fixed
     run = point.runs[0]

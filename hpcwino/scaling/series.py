@@ -6,18 +6,18 @@ from dataclasses import dataclass, replace
 from statistics import median
 
 from hpcwino.scaling.facts import algorithm_of
-from hpcwino.scaling.study import Run, Study
+from hpcwino.scaling.study import Measurement, Study
 
 
 @dataclass(frozen=True)
 class Point:
     ranks: int
-    runs: list[Run]
+    runs: list[Measurement]
     failures: list[str]  # why, for each run that failed
     missing: int  # runs that have not ended
     differs: bool  # from the result that it should share with other runs
 
-    def median(self, value: Callable[[Run], float]) -> float:
+    def median(self, value: Callable[[Measurement], float]) -> float:
         return median(map(value, self.runs))
 
     def phase(self, name: str, statistic: str = "mean") -> float:
@@ -76,7 +76,7 @@ class Series:
         return self.trusted[0]
 
     @property
-    def runs(self) -> list[Run]:
+    def runs(self) -> list[Measurement]:
         return [run for point in self.points for run in point.runs]
 
     @property
@@ -112,7 +112,7 @@ def load_series(study: Study) -> Series:
     return Series(study, points)
 
 
-def _without_dense_sum(run: Run) -> Run:
+def _without_dense_sum(run: Measurement) -> Measurement:
     """Some records count a separable or sparse kernel's dense sum, which no program would compute."""
     is_direct = algorithm_of(run.facts) in ("separable", "direct")
     return replace(run, direct_flops=run.executed_flops) if is_direct else run

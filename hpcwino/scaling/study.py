@@ -1,15 +1,13 @@
 """A study on disk: study.json, and per rank count a folder with its job script and one record per run."""
 
 import json
-import os
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from hpcwino.batch.site import Site
-from hpcwino.version import VERSION
-
-FORMAT_VERSION = 1
+from hpcwino.storage.files import publish
+from hpcwino.storage.marks import is_marked, mark_of
 
 
 @dataclass(frozen=True)
@@ -30,7 +28,7 @@ class Experiment:
 
 
 @dataclass(frozen=True)
-class Run:
+class Measurement:
     """One finished run of one point. Sums are over all ranks."""
 
     seconds: float
@@ -79,13 +77,13 @@ class Study:
         fields = {key: value for key, value in asdict(self).items() if key != "path"}
         _write(self.path / "study.json", "study", fields)
 
-    def save_run(self, ranks: int, repeat: int, run: Run) -> None:
+    def save_run(self, ranks: int, repeat: int, run: Measurement) -> None:
         _write(self.record(ranks, repeat), "study run", asdict(run))
 
-    def load_run(self, ranks: int, repeat: int) -> Run:
+    def load_run(self, ranks: int, repeat: int) -> Measurement:
         path = self.record(ranks, repeat)
         try:
-            return Run(**_read(path, "study run"))
+            return Measurement(**_read(path, "study run"))
         except TypeError as error:
             raise ValueError(f"{path} is damaged: {error}. Delete it, and measure it again.") from None
 
@@ -123,10 +121,9 @@ def join_stored(study: Study) -> Study:
 
 
 def _write(path: Path, kind: str, fields: dict[str, Any]) -> None:
-    mark = {"hpcwino_format": kind, "hpcwino_format_version": FORMAT_VERSION, "hpcwino_version": VERSION}
     unfinished = path.with_suffix(".partial")
-    unfinished.write_text(json.dumps(mark | fields, indent=1) + "\n")
-    os.replace(unfinished, path)
+    unfinished.write_text(json.dumps(mark_of(kind) | fields, indent=1) + "\n")
+    publish(unfinished, path, replace=True)
 
 
 def _read(path: Path, kind: str) -> dict[str, Any]:
@@ -134,12 +131,6 @@ def _read(path: Path, kind: str) -> dict[str, Any]:
         fields = json.loads(path.read_bytes())
     except ValueError as error:
         raise ValueError(f"{path} is damaged: {error}.") from None
-    if not isinstance(fields, dict) or fields.get("hpcwino_format") != kind:
+    if not isinstance(fields, dict) or not is_marked(fields, kind, path):
         raise ValueError(f"{path} is not an hpcwino {kind}.")
-    version = fields.get("hpcwino_format_version")
-    if version not in range(1, FORMAT_VERSION + 1):
-        raise ValueError(
-            f"{path} is a {kind} of format {version}, but hpcwino {VERSION} knows formats up to "
-            f"{FORMAT_VERSION}. Upgrade hpcwino."
-        )
     return {key: value for key, value in fields.items() if not key.startswith("hpcwino_")}

@@ -15,7 +15,7 @@ import numpy as np
 from hpcwino.planning.boxes import Array
 from hpcwino.storage import spool
 from hpcwino.storage.files import UNIT
-from hpcwino.storage.shared_file import Piece, SharedFile, UnitWriter
+from hpcwino.storage.shared_file import Segment, SharedFile, UnitWriter
 
 ADDRESS, SIZE, MASK = range(3)  # columns of a spool's records
 RELEASE_BYTES = 2**24
@@ -46,11 +46,11 @@ class Spooled:
         self.rows = np.concatenate([np.empty((0, 4), np.int64), *tables])
         self._spools = np.repeat(np.arange(len(tables)), [len(table) for table in tables])
 
-    def pieces(self, rows: Iterable[int], offsets: Array) -> Iterator[Piece]:
+    def segments(self, rows: Iterable[int], offsets: Array) -> Iterator[Segment]:
         for number, group in itertools.groupby(rows, self._spools.__getitem__):
             with open(self._paths[number], "rb") as stream:
                 for row in group:
-                    yield int(offsets[row]), spool.read(stream, spool.Record(*self.rows[row].tolist()))
+                    yield int(offsets[row]), spool.read(stream, spool.SpoolRecord(*self.rows[row].tolist()))
 
 
 def join_fragments(ranks: Collective, result: SharedFile, values: range, spooled: Spooled, room: int) -> None:
@@ -60,22 +60,22 @@ def join_fragments(ranks: Collective, result: SharedFile, values: range, spooled
     turns = _scatter(offsets // UNIT) // ranks.size % max(rounds, 1)
     order = np.argsort(turns, kind="stable")
     edges = np.searchsorted(turns[order], np.arange(rounds + 1))
-    batches = (spooled.pieces(order[start:stop], offsets) for start, stop in itertools.pairwise(edges))
+    batches = (spooled.segments(order[start:stop], offsets) for start, stop in itertools.pairwise(edges))
     write_together(ranks, result, batches, header_units([values.start], [len(values)]))
 
 
 def write_together(
-    ranks: Collective, file: SharedFile, batches: Iterable[Iterable[Piece]], headers: frozenset[int]
+    ranks: Collective, file: SharedFile, batches: Iterable[Iterable[Segment]], headers: frozenset[int]
 ) -> None:
-    """Write and sync pieces of a file. All ranks have as many batches, and those of one turn fill their units.
+    """Write and sync segments of a file. All ranks have as many batches, and those of one turn fill their units.
 
     The exceptions are `headers`, the units that rank 0 began when it made the file, and so has to complete.
     """
     opened: list[UnitWriter] = []  # a rank with nothing to write leaves the file alone
 
-    def write(pieces: Iterable[Piece]) -> None:
+    def write(segments: Iterable[Segment]) -> None:
         unreleased = 0
-        for offset, data in pieces:
+        for offset, data in segments:
             if not opened:
                 opened.append(UnitWriter(file))
             opened[0].write(offset, data)
@@ -83,16 +83,16 @@ def write_together(
                 opened[0].release()
                 unreleased = 0
 
-    def write_own(pieces: Iterable[Piece]) -> dict[int, list[Piece]]:
-        write(pieces)
-        outgoing: dict[int, list[Piece]] = defaultdict(list)
+    def write_own(segments: Iterable[Segment]) -> dict[int, list[Segment]]:
+        write(segments)
+        outgoing: dict[int, list[Segment]] = defaultdict(list)
         fragments = list(opened[0].take_fragments()) if opened else []
         units = np.array([offset // UNIT for offset, _ in fragments], np.int64)
         for fragment, unit, key in zip(fragments, units.tolist(), _scatter(units).tolist(), strict=True):
             outgoing[0 if unit in headers else key % ranks.size].append(fragment)
         return outgoing
 
-    def write_received(received: Sequence[list[Piece]]) -> None:
+    def write_received(received: Sequence[list[Segment]]) -> None:
         write(itertools.chain(*received))
         for writer in opened:
             writer.write_over_header(headers)

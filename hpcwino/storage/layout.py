@@ -55,3 +55,7 @@ class Origin(NamedTuple):
 
 
 Origins = tuple[Origin | None, ...]
+
+
+def unchanged(shape: Shape | None) -> tuple[Origin, ...]:
+    return tuple(Origin(axis, 0, 1, length) for axis, length in enumerate(shape or ()))

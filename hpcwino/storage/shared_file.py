@@ -20,7 +20,7 @@ DIRECT = getattr(os, "O_DIRECT", 0)
 FRAGMENT_OVERHEAD = 256  # the bytes of its Python objects
 
 Bytes = bytes | bytearray | memoryview
-Piece = tuple[int, Bytes]  # an offset, and what belongs there
+Segment = tuple[int, Bytes]  # an offset, and what belongs there
 
 
 class SharedFile(NamedTuple):
@@ -90,7 +90,7 @@ class UnitWriter:
         self.held_bytes = 0
 
     def bypass_cache(self) -> None:
-        """Where the file system can. From here on, pieces must be whole pages, in memory and in the file."""
+        """Where the file system can. From here on, segments must be whole pages, in memory and in the file."""
         with contextlib.suppress(OSError):
             self._set_direct(True)
 

@@ -15,7 +15,7 @@ HEADER = struct.Struct("<QQII")  # a record's address, size and mask, and the CR
 BATCH_BYTES = 2**20
 
 
-class Record(NamedTuple):
+class SpoolRecord(NamedTuple):
     address: int  # a chunk's number, or a fragment's offset in the result
     size: int
     mask: int  # the filters that HDF5 skipped for a chunk
@@ -65,7 +65,7 @@ class Spool:
             os.close(self._descriptor)
 
 
-def records(stream: BinaryIO, length: int) -> Iterator[Record]:
+def records(stream: BinaryIO, length: int) -> Iterator[SpoolRecord]:
     """Those in the first `length` bytes, by their headers alone."""
     position = 0
     while position < length:
@@ -73,11 +73,11 @@ def records(stream: BinaryIO, length: int) -> Iterator[Record]:
         address, size, mask, _ = HEADER.unpack(stream.read(HEADER.size).ljust(HEADER.size, b"\0"))
         if not 0 < size <= length - position - HEADER.size:
             raise _damaged(stream)
-        yield Record(address, size, mask, position)
+        yield SpoolRecord(address, size, mask, position)
         position += HEADER.size + size
 
 
-def read(stream: BinaryIO, record: Record) -> bytes:
+def read(stream: BinaryIO, record: SpoolRecord) -> bytes:
     stream.seek(record.position)
     header, data = stream.read(HEADER.size), stream.read(record.size)
     if header != _header(record.address, record.mask, data):

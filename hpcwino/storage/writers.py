@@ -27,7 +27,7 @@ class Writer(abc.ABC):
     def __init__(self, layout: DatasetLayout, spool: Path) -> None:
         self._layout, self._spool = layout, Spool(spool)
         self._converted = Buffer(layout.dtype)
-        self.tests: dict[str, Callable[[Array], bool]] = {}  # checkpoints count the blocks that meet each
+        self.conditions: dict[str, Callable[[Array], bool]] = {}  # checkpoints count the blocks that meet each
 
     @abc.abstractmethod
     def write(self, box: Box, values: Array) -> None: ...

@@ -10,7 +10,7 @@ import pytest
 from support.jobs import noise, refusal, succeed, write
 
 import hpcwino
-from hpcwino.driver.partition.grid import Grid, Tally, share_out
+from hpcwino.driver.partition.grid import BlockSums, Grid, share_out
 from hpcwino.driver.partition.sizing import OVERLAP_BLOCKS
 from hpcwino.planning.boxes import round_up
 from hpcwino.storage.hdf5.reader import Hdf5Reader
@@ -36,7 +36,7 @@ def test_shares_cover_the_remaining_blocks_once_in_order_and_evenly(seed):
 
     cuts = sorted(chance.sample(range(grid.blocks + 1), min(6, (grid.blocks + 1) // 2 * 2)))
     remaining = list(map(range, cuts[::2], cuts[1::2]))
-    tally, ranks = Tally(grid, math.prod), chance.randint(1, 9)
+    tally, ranks = BlockSums(grid, math.prod), chance.randint(1, 9)
     shares = share_out(tally, remaining, ranks)
     assert [b for share in shares for span in share for b in span] == [b for span in remaining for b in span]
     work = [sum(math.prod(map(len, grid.box(b))) for span in share for b in span) for share in shares]
@@ -61,7 +61,7 @@ def test_4096_ranks_get_even_work(shape, filters):
     grid = Grid(report["output"]["shape"], report["blocks"]["extents"])
     # A tile that the image's end cuts short costs as much as any.
     tile = (*[1] * len(shape), *(report["plan"]["tile"] or ()))[-len(shape) :]
-    values = Tally(grid, lambda sides: math.prod(map(round_up, sides, tile)))
+    values = BlockSums(grid, lambda sides: math.prod(map(round_up, sides, tile)))
     work = [values.over(share) for share in share_out(values, [range(grid.blocks)], 4096)]
     assert max(work) <= 1.05 * sum(work) / 4096
 

@@ -163,9 +163,9 @@ def test_syncs_do_not_storm(ranks, monkeypatch):
     now, syncs = 0.0, Counter()
     monkeypatch.setattr(checkpoints.time, "monotonic", lambda: now)
     sample = random.Random(0).sample(range(ranks), min(ranks, 600))
-    paces = [checkpoints.Pace(rank, ranks) for rank in sample]
+    paces = [checkpoints.SyncTimer(rank, ranks) for rank in sample]
     for now in np.arange(0, 100, 0.1).tolist():
-        syncs[int(now)] += sum(pace.is_due() for pace in paces) * ranks / len(sample)
+        syncs[int(now)] += sum(timer.is_due() for timer in paces) * ranks / len(sample)
     assert max(syncs.values()) <= 2 * max(20, ranks / 30)
     assert syncs.total() >= 3 * ranks
 

@@ -12,7 +12,6 @@ from hpcwino.planning.boxes import whole
 from hpcwino.storage.address import parse_address
 from hpcwino.storage.changes import SourceChanged
 from hpcwino.storage.formats import describe_source
-from hpcwino.storage.protocols import Reader
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 X = noise(4, 64, 64)

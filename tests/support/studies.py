@@ -3,14 +3,14 @@
 from dataclasses import replace
 
 from hpcwino.batch.site import Site
-from hpcwino.scaling.study import Experiment, Run, Study
+from hpcwino.scaling.study import Experiment, Measurement, Study
 
 
 def made_up_run(seconds, ranks, **changes):
     """One second is fixed, and the slowest rank computes 10% longer than the mean."""
     loop = seconds - 1
     means = {"setup": 0.75, "compute": 0.7 * loop, "wait": 0.2 * loop, "idle": 0.1 * loop, "finish": 0.25}
-    run = Run(
+    run = Measurement(
         seconds=seconds,
         phases={name: {"min": 0.9 * mean, "mean": mean, "max": 1.1 * mean} for name, mean in means.items()},
         nodes=-(-ranks // 4),

@@ -77,7 +77,7 @@ class MpiRanks(Ranks):
 
         super().__init__()
         self._comm = comm.Dup()  # apart from the caller's messages
-        self._door = comm.Dup()  # for leaving, since the others may be in any collective
+        self._exit_comm = comm.Dup()  # for leaving, since the others may be in any collective
         self._shared_errors: set[BaseException | None] = set()
         self._notes: list[Any] = []
         self._notes_sent = self._notes_received = 0
@@ -98,9 +98,9 @@ class MpiRanks(Ranks):
             if not is_shared and time.monotonic() - start > self._patience():
                 self._abort(f"rank {self.rank}: {describe(error)}")
 
-        self._wait(self._door.Ibarrier(), abort_if_alone)
+        self._wait(self._exit_comm.Ibarrier(), abort_if_alone)
         self._comm.Free()
-        self._door.Free()
+        self._exit_comm.Free()
 
     def _raise_on_all(self, error: BaseException) -> NoReturn:
         self._shared_errors.add(error)

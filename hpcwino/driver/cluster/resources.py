@@ -27,7 +27,6 @@ class Resources:
     ranks: int
     nodes: int
     threads: int
-    fewest_threads: int
     most_threads: int
     cores: int  # that the whole job may run on
     oversubscribed: bool
@@ -63,7 +62,6 @@ def survey(ranks: Ranks, threads: int | None, memory: int | None) -> Resources:
         ranks=ranks.size,
         nodes=round(total["nodes"]),
         threads=own_threads,
-        fewest_threads=int(least["threads"]),
         most_threads=int(most["threads"]),
         cores=round(total["cores"]),
         oversubscribed=bool(most["oversubscribed"]),
@@ -76,8 +74,7 @@ def survey(ranks: Ranks, threads: int | None, memory: int | None) -> Resources:
 def as_on_a64fx(here: Resources, threads: int | None, memory: int | None) -> Resources:
     """For a dry run: each rank has a core group, and the default memory of four ranks on 32 GB."""
     threads, memory = threads or CORES_PER_L2, memory or MAX_DEFAULT_BYTES
-    here = replace(here, threads=threads, fewest_threads=threads, most_threads=threads, memory=memory)
-    return replace(here, oversubscribed=False, warnings=())
+    return replace(here, threads=threads, most_threads=threads, memory=memory, oversubscribed=False, warnings=())
 
 
 def default_memory(ranks_on_node: int, root: Path = Path("/")) -> int:

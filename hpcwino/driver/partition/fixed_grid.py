@@ -11,7 +11,7 @@ from hpcwino.driver.partition.footprint import Footprint
 from hpcwino.driver.partition.sizing import choose_extents, largest_block
 from hpcwino.driver.partition.task import Task
 from hpcwino.operations.protocol import Operation
-from hpcwino.planning.boxes import Shape, round_up
+from hpcwino.planning.boxes import Shape, ceil_div, round_up
 from hpcwino.planning.precision import compute_dtype
 
 DEFAULT_MEMORY = 2**31  # beside the weights
@@ -135,6 +135,6 @@ def _even_sides(length: int, unit: int) -> list[int]:
     """From short to long: for some counts of blocks, the shortest side that gives no more."""
     sides, count = {min(unit, length)}, 1
     while count * unit < length:
-        sides.add(min(round_up(-(-length // count), unit), length))
+        sides.add(min(round_up(ceil_div(length, count), unit), length))
         count = math.ceil(count * SIDE_RATIO)
     return sorted(sides)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hpcwino.driver.partition.grid import Grid, Tally
+from hpcwino.driver.partition.grid import BlockSums, Grid
 from hpcwino.driver.partition.task import Task
 from hpcwino.planning.boxes import Shape, round_up
 from hpcwino.storage.boxes import run_values
@@ -127,7 +127,7 @@ class Footprint:
     def flops_per_value(self, extents: Shape) -> float:
         """Over the whole grid, since a cut may only move ragged tiles into the last block."""
         grid = Grid(self.task.shape, extents)
-        flops = Tally(grid, lambda shape: self.task.work(shape).executed_flops)
+        flops = BlockSums(grid, lambda shape: self.task.work(shape).executed_flops)
         return flops.before(grid.blocks) / math.prod(grid.shape)
 
     def seconds_per_value(self, extents: Shape) -> float:

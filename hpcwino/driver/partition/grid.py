@@ -5,9 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
-from hpcwino.planning.boxes import Shape
+from hpcwino.planning.boxes import Box, Shape, ceil_div
 
-Box = tuple[range, ...]
 Share = list[range]  # of block numbers
 
 
@@ -20,7 +19,7 @@ class Grid:
 
     @cached_property
     def counts(self) -> Shape:
-        return tuple(-(-length // side) for length, side in zip(self.shape, self.extents, strict=True))
+        return tuple(map(ceil_div, self.shape, self.extents))
 
     @cached_property
     def blocks(self) -> int:
@@ -38,7 +37,7 @@ class Grid:
         return tuple(range(place * side, min((place + 1) * side, length)) for place, side, length in sides)
 
 
-class Tally:
+class BlockSums:
     """Sums over blocks of a quantity that depends only on a block's shape, such as its work."""
 
     def __init__(self, grid: Grid, measure: Callable[[Shape], float]) -> None:
@@ -82,7 +81,7 @@ class Tally:
         return block + (2 * amount >= self._slab(sides))
 
 
-def share_out(work: Tally, remaining: Sequence[range], ranks: int) -> list[Share]:
+def share_out(work: BlockSums, remaining: Sequence[range], ranks: int) -> list[Share]:
     """Give each rank a contiguous part of the remaining blocks, with even work. Some may get none."""
     total = work.over(remaining)
     shares: list[Share] = [[] for _ in range(ranks)]

@@ -7,7 +7,7 @@ from hpcwino.driver.partition.footprint import Footprint
 from hpcwino.driver.partition.grid import Grid, share_out
 from hpcwino.driver.units import format_bytes, format_shape
 from hpcwino.engine.scratch import PAGE
-from hpcwino.planning.boxes import Shape, round_up
+from hpcwino.planning.boxes import Shape, ceil_div, even_size, round_up
 from hpcwino.storage.boxes import run_values
 from hpcwino.storage.files import UNIT
 
@@ -42,7 +42,7 @@ def check_memory(footprint: Footprint, extents: Shape, memory: int, reason: str 
     if (needed := footprint.memory(extents)) > memory:
         raise ValueError(
             f"one block of {format_shape(extents)} values needs more than the memory limit of "
-            f"{format_bytes(memory)} per rank{reason}. Pass --memory {-(-needed // 2**20)}M or more."
+            f"{format_bytes(memory)} per rank{reason}. Pass --memory {ceil_div(needed, 2**20)}M or more."
         )
 
 
@@ -61,7 +61,7 @@ def largest_block(footprint: Footprint) -> tuple[Shape, Shape]:
 def _halves(footprint: Footprint, extents: Shape, units: Shape) -> Iterator[Shape]:
     sides = zip(footprint.task.shape, extents, units, footprint.source_chunks(), strict=True)
     for axis, (length, side, unit, chunk) in enumerate(sides):
-        half = -(-length // (2 * -(-length // side)))  # even parts, so that the last is no sliver
+        half = ceil_div(length, 2 * ceil_div(length, side))  # even parts, so that the last is no sliver
         # Where it costs little, a cut falls between the output file's units or pages, so that its blocks share none.
         stride = footprint.out_dtype.itemsize * math.prod(footprint.task.shape[axis + 1 :])
         aligned = (math.lcm(unit, size // math.gcd(size, stride)) for size in (UNIT, PAGE))
@@ -113,7 +113,7 @@ def choose_chunks(footprint: Footprint, extents: Shape) -> Shape | None:
             break
         room = max(1, CHUNK_BYTES // (size * math.prod(chunks[axis + 1 :])))
         if side == shape[axis]:
-            chunks[axis] = -(-side // -(-side // room))
+            chunks[axis] = even_size(side, room)
         else:
             chunks[axis] = next(part for part in range(room, 0, -1) if side % part == 0)
     return tuple(chunks)

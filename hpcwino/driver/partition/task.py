@@ -7,7 +7,7 @@ from functools import cached_property
 
 from hpcwino.algorithms.plan import Spans, Work
 from hpcwino.driver.partition.axes import Axes
-from hpcwino.driver.partition.grid import Grid, Tally
+from hpcwino.driver.partition.grid import BlockSums, Grid
 from hpcwino.operations.protocol import Plan
 from hpcwino.planning.boxes import Array, Box, Shape, overlap, shape_of, whole
 from hpcwino.storage.layout import Origin
@@ -53,9 +53,9 @@ class Task:
         batch, _, *space = self.axes.operation_shape(extents)
         return self.plan.work(batch, tuple(space))
 
-    def effort(self, grid: Grid) -> Tally:
+    def effort(self, grid: Grid) -> BlockSums:
         """The measure by which blocks are shared out. The values count too, as they must be written."""
-        return Tally(grid, lambda extents: self.work(extents).executed_flops + math.prod(extents))
+        return BlockSums(grid, lambda extents: self.work(extents).executed_flops + math.prod(extents))
 
     def input_shape(self, box: Box) -> Shape:
         """Of the operation's input for a box: (batch, channel, *space)."""

@@ -14,15 +14,15 @@ from hpcwino.algorithms.plan import Counts, Work
 from hpcwino.driver.cluster.ranks import Ranks
 from hpcwino.driver.cluster.resources import peak_resident_bytes
 from hpcwino.driver.job import Job
-from hpcwino.driver.partition.grid import Grid, Tally
+from hpcwino.driver.partition.grid import BlockSums, Grid
 from hpcwino.driver.reporting.clock import PHASES, Clock
 from hpcwino.storage.files import check_folder
 from hpcwino.storage.formats import FORMATS
+from hpcwino.storage.marks import format_of
 from hpcwino.storage.workspace import Workspace
 from hpcwino.version import VERSION
 
 Report = dict[str, Any]
-HEADING = {"hpcwino_format": "report", "hpcwino_format_version": 1}
 
 
 def versions(mpi: str | None) -> dict[str, str | None]:
@@ -32,7 +32,7 @@ def versions(mpi: str | None) -> dict[str, str | None]:
 
 def work_of(job: Job, share: Sequence[range], grid: Grid | None = None) -> dict[str, int]:
     def total(field: str) -> int:
-        return Tally(grid or job.schedule.grid, lambda sides: getattr(job.task.work(sides), field)).over(share)
+        return BlockSums(grid or job.schedule.grid, lambda sides: getattr(job.task.work(sides), field)).over(share)
 
     return {field: total(field) for field in Work._fields}
 
@@ -57,7 +57,7 @@ def build_report(
         **clock.seconds,
         **work_of(job, computed),
         "blocks": sum(map(len, computed)),
-        "values": Tally(job.schedule.grid, math.prod).over(computed),
+        "values": BlockSums(job.schedule.grid, math.prod).over(computed),
         "peak": peak_resident_bytes(),
     }
     rows = dict(zip(own, ranks.spread([*own.values()]).T.tolist(), strict=True))
@@ -66,7 +66,7 @@ def build_report(
     record, schedule, resources = job.record(), job.schedule, job.resources
     part = totals["values"] / math.prod(schedule.layout.shape)
     return {
-        **HEADING,
+        **format_of("report"),
         "status": status,
         "source": {key: value for key, value in record["source"].items() if key not in ("files", "relative_file")},
         "output": {"file": os.path.abspath(job.target.file), **record["output"]},

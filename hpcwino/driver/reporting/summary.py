@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from hpcwino.driver.job import Job
-from hpcwino.driver.partition.grid import Share, Tally
+from hpcwino.driver.partition.grid import BlockSums, Share
 from hpcwino.driver.reporting.report import Report
 from hpcwino.driver.units import counted, format_bytes, format_seconds, format_shape
 
@@ -38,7 +38,7 @@ def plan_text(job: Job, report: Report, shares: Sequence[Share]) -> str:
         *_job_lines(job, report),
         f"memory   {memory} per rank, of {format_bytes(job.resources.memory)} allowed",
     ]
-    groups = Tally(schedule.grid, lambda sides: job.task.work(sides).q_groups)
+    groups = BlockSums(schedule.grid, lambda sides: job.task.work(sides).q_groups)
     for rank, share in enumerate(shares):
         if rank < LISTED_RANKS - 1 or rank == len(shares) - 1:
             spans = ", ".join(f"Q{groups.before(s.start) + 1}-Q{groups.before(s.stop)}" for s in share)

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from hpcwino.storage.address import Address
 from hpcwino.storage.files import PathLike, check_new, publish
-from hpcwino.storage.hdf5.files import create_file, is_marked, mark, open_file
+from hpcwino.storage.hdf5.files import create_file, open_file
+from hpcwino.storage.marks import is_marked, mark_of
 from hpcwino.storage.weights import read_array
 
 ARRAYS = ("filters", "bias", "transformed")
@@ -45,7 +46,7 @@ def write_bank(path: PathLike, bank: Bank) -> None:
     draft = target.with_name(f"{target.name}.{os.getpid()}.partial")
     try:
         with create_file(draft) as file:
-            mark(file, "bank")
+            file.attrs.update(mark_of("bank"))
             file.attrs["options"] = json.dumps(bank.options)
             file.attrs["plan"] = json.dumps(bank.plan)
             if bank.transformed is not None:
@@ -61,7 +62,7 @@ def write_bank(path: PathLike, bank: Bank) -> None:
 def read_bank(path: PathLike) -> Bank:
     """The transformed filters come along only if the checksum shows that nobody has edited the bank."""
     with open_file(path) as file:
-        if not is_marked(file, "bank") or "filters" not in file:
+        if not is_marked(file.attrs, "bank", path) or "filters" not in file:
             raise ValueError(f"{path} is not a filter bank. `hpcwino transform` makes one.")
         bias = read_array(Address(Path(path), "/bias")) if "bias" in file else None
         options, plan = (_json_attribute(file, name) for name in ("options", "plan"))
@@ -79,7 +80,7 @@ def is_bank(path: PathLike) -> bool:
     if not os.path.isfile(path) or not h5py.is_hdf5(path):
         return False
     with open_file(path) as file:
-        return is_marked(file, "bank")
+        return is_marked(file.attrs, "bank", path)
 
 
 def _json_attribute(file: h5py.File, name: str) -> dict[str, Any]:

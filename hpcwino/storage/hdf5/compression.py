@@ -17,7 +17,7 @@ from hpcwino.storage.assembly import MASK, SIZE, Collective, Spooled, header_uni
 from hpcwino.storage.hdf5.files import reopen_file
 from hpcwino.storage.hdf5.lookup import load_plugins
 from hpcwino.storage.layout import DatasetLayout
-from hpcwino.storage.shared_file import Piece, SharedFile
+from hpcwino.storage.shared_file import Segment, SharedFile
 from hpcwino.storage.writers import Writer
 
 GZIP_LEVEL = 1  # on shuffled floats, higher levels gain little and take far longer
@@ -120,13 +120,13 @@ def store_chunks(
     file, headers = ranks.from_leader(index)
     [offsets] = ranks.exchange(dict(enumerate(places)))
 
-    def pieces() -> Iterator[Piece]:
-        for piece in spooled.pieces(range(len(offsets)), offsets):
+    def segments() -> Iterator[Segment]:
+        for segment in spooled.segments(range(len(offsets)), offsets):
             if not goes_on():
                 raise InterruptedError
-            yield piece
+            yield segment
 
     with contextlib.suppress(InterruptedError):
-        write_together(ranks, file, [pieces()], headers)
+        write_together(ranks, file, [segments()], headers)
         return file
     return None

@@ -1,4 +1,4 @@
-"""Opening HDF5 files with clear errors, and marking our own."""
+"""Opening HDF5 files with clear errors, and reading their text."""
 
 import errno
 import io
@@ -7,12 +7,11 @@ from collections.abc import Callable
 from typing import TypeVar
 
 import h5py
+import numpy as np
 
 from hpcwino.engine.scratch import PAGE
 from hpcwino.storage.files import PathLike
-from hpcwino.version import VERSION
 
-FORMAT_VERSIONS = {"bank": 1, "result": 2}
 RECORD_GROUP = "/hpcwino"
 # HDF5 1.10's structures: older ones need a table of chunk addresses, and newer ones shut out its tools.
 LIBRARY_VERSIONS = ("v110", "v110")
@@ -86,20 +85,15 @@ def reopen_file(path: PathLike | io.RawIOBase) -> h5py.File:
     return h5py.File(path, "r+", libver=LIBRARY_VERSIONS, locking=False)
 
 
-def mark(node: h5py.Group, kind: str) -> None:
-    node.attrs["hpcwino_format"] = kind
-    node.attrs["hpcwino_format_version"] = FORMAT_VERSIONS[kind]
-    node.attrs["hpcwino_version"] = VERSION
+def attribute_texts(node: h5py.HLObject, name: str) -> list[str]:
+    """The items of a text attribute, however it is stored."""
+    items = np.ravel(node.attrs.get(name, ()))
+    return [item.decode(errors="replace") if isinstance(item, bytes) else str(item) for item in items]
 
 
-def is_marked(node: h5py.Group, kind: str) -> bool:
-    """Whether `mark` made this. One from a later format is refused."""
-    if str(node.attrs.get("hpcwino_format")) != kind:
-        return False
-    version = int(node.attrs["hpcwino_format_version"])
-    if version > FORMAT_VERSIONS[kind]:
-        raise ValueError(
-            f"{node.file.filename} is a {kind} of format {version}, but hpcwino {VERSION} knows formats "
-            f"up to {FORMAT_VERSIONS[kind]}. Upgrade hpcwino."
-        )
-    return True
+def attribute_words(node: h5py.HLObject, name: str) -> list[str]:
+    return " ".join(attribute_texts(node, name)).split()
+
+
+def attribute_text(node: h5py.HLObject, name: str) -> str:
+    return " ".join(attribute_words(node, name))

@@ -6,7 +6,7 @@ import posixpath
 
 import h5py
 
-from hpcwino.storage.hdf5.lookup import attribute_words
+from hpcwino.storage.hdf5.files import attribute_text
 from hpcwino.storage.hdf5.netcdf import scales_of
 from hpcwino.storage.protocols import Labels
 
@@ -32,7 +32,7 @@ def labels_of(dataset: h5py.Dataset) -> Labels:
 
 def _tags(dataset: h5py.Dataset) -> list[str]:
     """VIGRA's JSON, which ilastik writes, or a letter for each axis."""
-    text = " ".join(attribute_words(dataset, "axistags"))
+    text = attribute_text(dataset, "axistags")
     try:
         return list(text) if text.isalpha() else [str(axis["key"]) for axis in json.loads(text)["axes"]]
     except (ValueError, KeyError, TypeError):

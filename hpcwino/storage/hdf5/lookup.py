@@ -7,13 +7,10 @@ from collections.abc import Iterator
 import h5py
 import numpy as np
 
-from hpcwino.storage.hdf5.files import RECORD_GROUP, lacks_locks
+from hpcwino.storage.hdf5.files import RECORD_GROUP, attribute_words, lacks_locks
+from hpcwino.storage.hdf5.netcdf import COMPANIONS, NOT_A_COORDINATE, is_bare
 
 LISTED_CHOICES = 20
-# NetCDF's mark for a variable that has the name of a dimension, and for a dimension that is no variable.
-NOT_A_COORDINATE = "_nc4_non_coord_"
-BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable."
-COMPANIONS = ("coordinates", "bounds", "grid_mapping", "climatology", "cell_measures", "formula_terms")
 NAMES_OF_KINDS = {"c": "complex", "V": "compound", "S": "string", "U": "string", "O": "variable-length"}
 
 
@@ -80,13 +77,6 @@ def members(file: h5py.File, name: str) -> Iterator[tuple[str, h5py.HLObject]]:
         yield path, follow(file, path)[-1]
 
 
-def attribute_words(node: h5py.HLObject, name: str) -> list[str]:
-    """The words of a text attribute, however it is stored."""
-    items = np.ravel(node.attrs.get(name, ""))
-    texts = (item.decode(errors="replace") if isinstance(item, bytes) else str(item) for item in items)
-    return " ".join(texts).split()
-
-
 def _choices(file: h5py.File) -> list[str]:
     datasets: dict[h5py.Dataset, str] = {}
     coordinates: set[str] = set()
@@ -139,7 +129,7 @@ def check_meaning(dataset: h5py.Dataset, label: str) -> None:
     kind = "".join(attribute_words(dataset, "MATLAB_class"))
     if kind == "char" or "MATLAB_object_decode" in dataset.attrs:
         raise TypeError(f"{label} holds MATLAB's {kind} data; expected real numbers.")
-    if " ".join(attribute_words(dataset, "NAME")).startswith(BARE_DIMENSION):
+    if is_bare(dataset):
         raise ValueError(f"{label} is a NetCDF dimension, which has no values. {_offer(_choices(dataset.file))}")
 
 

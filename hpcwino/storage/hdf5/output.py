@@ -34,7 +34,7 @@ class Hdf5Output(NamedTuple):
             is_direct = bool(threads) and fills_pages(self.layout, self.offset, block)
             writer = InPlaceWriter(self.layout, spool, self.file, self.offset, room, is_direct)
         if self.limits:
-            writer.tests[OUT_OF_RANGE] = self._leaves_range
+            writer.conditions[OUT_OF_RANGE] = self._leaves_range
         return writer
 
     def _leaves_range(self, values: Array) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 
 from hpcwino.planning.boxes import Array
 from hpcwino.storage.boxes import copy_values
-from hpcwino.storage.hdf5.lookup import attribute_words
+from hpcwino.storage.hdf5.files import attribute_words
 from hpcwino.storage.hdf5.netcdf import default_fill
 from hpcwino.storage.protocols import Nodata
 

@@ -15,17 +15,17 @@ from hpcwino.planning.boxes import Array, round_up
 from hpcwino.storage.changes import Stamp
 from hpcwino.storage.files import UNIT
 from hpcwino.storage.hdf5.compression import filter_options
-from hpcwino.storage.hdf5.files import LIBRARY_VERSIONS, RECORD_GROUP, is_marked, mark, open_file
+from hpcwino.storage.hdf5.files import LIBRARY_VERSIONS, RECORD_GROUP, open_file
 from hpcwino.storage.hdf5.lookup import find_dataset, links, members, stored_name
 from hpcwino.storage.hdf5.metadata import carry_over
 from hpcwino.storage.hdf5.metadata.attributes import is_portable
-from hpcwino.storage.hdf5.metadata.dimensions import is_unlimited, max_shape
 from hpcwino.storage.hdf5.metadata.variables import require_group
-from hpcwino.storage.hdf5.netcdf import is_netcdf, scales_of
+from hpcwino.storage.hdf5.netcdf import is_netcdf, is_unlimited, max_shape, scales_of
 from hpcwino.storage.hdf5.output import Hdf5Output, data_offset, valid_range
 from hpcwino.storage.hdf5.source import Hdf5Source
 from hpcwino.storage.hdf5.virtual import stored_parts
 from hpcwino.storage.layout import DatasetLayout, Origins
+from hpcwino.storage.marks import is_marked, mark_of
 from hpcwino.storage.protocols import Record, Source, SourceMetadata
 from hpcwino.storage.shared_file import SharedFile
 
@@ -90,7 +90,7 @@ class Hdf5Target:
                 gap = file.create_dataset(None, (rest,), np.uint8, dcpl=_allocated_at_once())
                 if source_file:
                     carry_over(source_file, dataset, metadata)
-                mark(group := require_group(file, RECORD_GROUP), "result")
+                (group := require_group(file, RECORD_GROUP)).attrs.update(mark_of("result"))
                 for name, array in weights.items():
                     require_group(file, f"{RECORD_GROUP}/weights")[quote(name, safe="")] = array
                 group.attrs["record"] = json.dumps({**record, "contents": list(links(file))})
@@ -109,7 +109,7 @@ class Hdf5Target:
             return None
         with open_file(path) as file:
             group = file.get(RECORD_GROUP)
-            if group is None or not is_marked(group, "result"):
+            if group is None or not is_marked(group.attrs, "result", path):
                 return None
             record: Record = json.loads(group.attrs["record"])
             return record if record["output"]["dataset"] in file else None

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hpcwino.planning.boxes import Box, Shape, shape_of
+from hpcwino.planning.boxes import Box, Shape, ceil_div, shape_of
 from hpcwino.storage.address import Address
 from hpcwino.storage.changes import Stamp
 from hpcwino.storage.hdf5.files import even_without_locks, open_file
@@ -63,7 +63,7 @@ class Hdf5Source(Source):
 def _covered(part: Part, chunks: Shape, shape: Shape) -> Shape:
     if part.box == part.origin:
         return chunks
-    paired = (-(-side // span.step) for side, span in zip(chunks, part.origin, strict=True) if len(span) > 1)
+    paired = (ceil_div(side, span.step) for side, span in zip(chunks, part.origin, strict=True) if len(span) > 1)
     sides = [
         min(next(paired) * span.step, end) if len(span) > 1 else 1 for span, end in zip(part.box, shape, strict=True)
     ]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import h5py
 import numpy as np
 
-from hpcwino.planning.boxes import Box, Shape, whole
+from hpcwino.planning.boxes import Box, Shape, ceil_div, whole
 from hpcwino.storage.changes import State
 from hpcwino.storage.hdf5.files import open_file
 from hpcwino.storage.hdf5.lookup import check_numbers, filters_of, find_dataset, follow, is_plugin, load_filters
@@ -26,7 +26,7 @@ class Traced(NamedTuple):
     has_own_scaling: bool
 
 
-class Holes(NamedTuple):
+class Unwritten(NamedTuple):
     """Of a dataset that was not written in full."""
 
     cell: Shape
@@ -53,7 +53,7 @@ class Tracer:
         self.states: dict[str, State] = {}  # of every file that was looked at, from before that
         self.holders: set[str] = set()  # the files that hold values or mappings
         self._nodata = nodata
-        self._holes: dict[Stored, Holes] = {}
+        self._unwritten: dict[Stored, Unwritten] = {}
 
     def note(self, *paths: str) -> None:
         self.states.update({path: State.of(path) for path in paths if path not in self.states})
@@ -64,8 +64,8 @@ class Tracer:
             if isinstance(content, Gap):
                 if content.doubt:
                     return content.doubt
-            elif content in self._holes and self._holes[content].meet(origin):
-                return self._holes[content].doubt
+            elif content in self._unwritten and self._unwritten[content].meet(origin):
+                return self._unwritten[content].doubt
         return None
 
     def trace(self, path: Path, name: str, inherited: Declarations, depth: int = 0) -> Traced:
@@ -97,7 +97,7 @@ class Tracer:
         is_sparse = has_own_fill(dataset) and fill == 0
         if stored.fill is not None and gap.doubt and not is_sparse:
             written = _written_chunks(dataset) if is_mapped else set()
-            self._holes[stored] = Holes(dataset.chunks or dataset.shape or (), written, gap.doubt)
+            self._unwritten[stored] = Unwritten(dataset.chunks or dataset.shape or (), written, gap.doubt)
         box, shape = whole(dataset.shape or ()), full_shape(dataset)
         parts = [Part(box, stored, box)]
         if whole(shape) != box:  # NetCDF's records that this variable lacks
@@ -170,8 +170,7 @@ def _stored(dataset: h5py.Dataset, path: Path, name: str, files: tuple[str, ...]
 def _is_all_written(dataset: h5py.Dataset) -> bool:
     if not dataset.chunks:
         return bool(dataset.external or dataset.id.get_storage_size())
-    counts = (-(-length // side) for length, side in zip(dataset.shape, dataset.chunks, strict=True))
-    return bool(dataset.id.get_num_chunks() == math.prod(counts))
+    return bool(dataset.id.get_num_chunks() == math.prod(map(ceil_div, dataset.shape, dataset.chunks)))
 
 
 def _written_chunks(dataset: h5py.Dataset) -> set[Shape]:

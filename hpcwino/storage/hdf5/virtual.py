@@ -29,7 +29,7 @@ MAX_NESTING = 16
 LOOKED_AHEAD = 8  # numbers past the end of a series
 
 
-class Mapping(NamedTuple):
+class VirtualMapping(NamedTuple):
     path: Path
     name: str
     pairs: list[tuple[Box, Box]]  # in the virtual dataset, and in this source
@@ -48,7 +48,7 @@ class Virtual:
         self._shape: Shape = (self._plist.get_virtual_vspace(0) if self._plist.get_virtual_count() else dataset).shape
         self._endless_axes: set[int] = set()
 
-    def resolve(self, shape_of: Callable[[Path, str], Shape]) -> tuple[Shape, list[Mapping]]:
+    def resolve(self, shape_of: Callable[[Path, str], Shape]) -> tuple[Shape, list[VirtualMapping]]:
         """The present shape, and mappings that are known to lie within their sources. Later ones win."""
         mappings, count = [], 0
         try:
@@ -66,7 +66,7 @@ class Virtual:
     def too_many_parts(self) -> ValueError:
         return ValueError(f"{self.label} has more than {MAX_PARTS:,} parts, the limit. Run on its sources instead.")
 
-    def _mappings(self, index: int, shape_of: Callable[[Path, str], Shape]) -> Iterator[Mapping]:
+    def _mappings(self, index: int, shape_of: Callable[[Path, str], Shape]) -> Iterator[VirtualMapping]:
         target = self._plist.get_virtual_vspace(index)
         if target.get_select_type() == h5py.h5s.SEL_NONE:
             return
@@ -90,7 +90,7 @@ class Virtual:
             pairs = list(pair_up(places, origin)) if size_of(places) else []
             if any(span[-1] >= length for _, box in pairs for span, length in zip(box, shape, strict=True)):
                 raise ValueError(fault)
-            yield Mapping(path, name, pairs)
+            yield VirtualMapping(path, name, pairs)
 
     def _series(self, texts: tuple[str, str]) -> Iterator[tuple[Path, str]]:
         """Sources numbered by "%b". For HDF5 they end before the first that is missing."""

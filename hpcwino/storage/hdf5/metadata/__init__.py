@@ -9,7 +9,7 @@ from hpcwino.storage.hdf5 import packing
 from hpcwino.storage.hdf5.lookup import find_dataset, follow, members, stored_name
 from hpcwino.storage.hdf5.metadata import nexus
 from hpcwino.storage.hdf5.metadata.attributes import RANGES, REFERENCES, Change, copy_attributes
-from hpcwino.storage.hdf5.metadata.variables import Carrier, require_group
+from hpcwino.storage.hdf5.metadata.variables import VariableCopier, require_group
 from hpcwino.storage.hdf5.netcdf import full_shape, has_own_fill
 from hpcwino.storage.protocols import SourceMetadata
 
@@ -26,16 +26,16 @@ def carry_over(file: h5py.File, result: h5py.Dataset, metadata: SourceMetadata) 
         _copy_ranges(source, result)
 
     copies = {path: node for copy in metadata.copies for path, node in members(file, stored_name(file, copy))}
-    carrier = Carrier(result.file, copies)
-    carrier.describe(source, result, change)
+    copier = VariableCopier(result.file, copies)
+    copier.describe(source, result, change)
     parents = _pair_parents(follow(file, name)[:-1], name, result)
     for theirs, ours in parents:
         copy_attributes(theirs, ours, change, skip=_pointers(theirs))
-    nexus.point_to(result, parents, change, carrier)
+    nexus.point_to(result, parents, change, copier)
 
     described = {ours.name for _, ours in parents} | copies.keys()
     for path, node in copies.items():
-        carrier.copy(node, path)
+        copier.copy(node, path)
         while (path := posixpath.dirname(path)) != "/" and path not in described:
             copy_attributes(file[path], require_group(result.file, path), skip=_pointers(file[path]))
             described.add(path)

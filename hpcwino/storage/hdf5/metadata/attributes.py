@@ -11,9 +11,9 @@ import h5py
 import numpy as np
 
 from hpcwino.planning.boxes import Shape
-from hpcwino.storage.hdf5.lookup import COMPANIONS, attribute_words
-from hpcwino.storage.hdf5.metadata.dimensions import is_bare, scale_of, unchanged
-from hpcwino.storage.layout import Origin, Origins
+from hpcwino.storage.hdf5.files import attribute_text, attribute_words
+from hpcwino.storage.hdf5.netcdf import COMPANIONS, is_bare, scale_of
+from hpcwino.storage.layout import Origin, Origins, unchanged
 
 RANGES = {"valid_range": 2, "valid_min": 1, "valid_max": 1}  # with their sizes
 # These name other variables, and are written anew for those that are carried.
@@ -159,7 +159,7 @@ def _sampling_rate(node: h5py.HLObject, name: str, change: Change) -> Any:
 
 def _axistags(node: h5py.HLObject, name: str, change: Change) -> Any:
     """VIGRA's JSON, with an entry for each axis."""
-    old = json.loads(" ".join(attribute_words(node, name)))["axes"]
+    old = json.loads(attribute_text(node, name))["axes"]
     channel = {"key": "c", "typeFlags": 1, "resolution": 0, "description": ""}
     new: list[dict[str, Any]] = [dict(old[origin.axis]) if origin else channel for origin in change.origins]
     for tag, origin in zip(new, change.origins, strict=True):

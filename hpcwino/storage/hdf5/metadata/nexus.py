@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import h5py
 import numpy as np
 
-from hpcwino.storage.hdf5.lookup import attribute_words
+from hpcwino.storage.hdf5.files import attribute_text, attribute_texts, attribute_words
 from hpcwino.storage.hdf5.metadata.attributes import Change, write_text
-from hpcwino.storage.hdf5.metadata.variables import Carrier
+from hpcwino.storage.hdf5.metadata.variables import VariableCopier
 
 OF_FIELDS = ("target", "uncertainties", "errors", "depends_on")
 OF_GROUPS = ("default", "signal", "auxiliary_signals", "default_slice", "target", "depends_on")
@@ -25,7 +25,7 @@ def pointers(group: h5py.Group) -> set[str]:
 
 
 def point_to(
-    result: h5py.Dataset, parents: Sequence[tuple[h5py.Group, h5py.Group]], change: Change, carrier: Carrier
+    result: h5py.Dataset, parents: Sequence[tuple[h5py.Group, h5py.Group]], change: Change, copier: VariableCopier
 ) -> None:
     """`parents` pairs groups of the source with those of the result."""
     theirs, ours = parents[-1]
@@ -39,25 +39,23 @@ def point_to(
     for old, new in parents[:-1]:
         if "default" in old.attrs:
             write_text(new, "default", posixpath.relpath(result.name, new.name).split("/")[0], like=old)
-    signal = theirs.get(" ".join(attribute_words(theirs, "signal")) or source.name)
+    signal = theirs.get(attribute_text(theirs, "signal") or source.name)
     if isinstance(signal, h5py.Dataset) and signal.shape == source.shape:
-        _carry_axes(theirs, ours, change, carrier)
+        _carry_axes(theirs, ours, change, copier)
 
 
-def _carry_axes(theirs: h5py.Group, ours: h5py.Group, change: Change, carrier: Carrier) -> None:
+def _carry_axes(theirs: h5py.Group, ours: h5py.Group, change: Change, copier: VariableCopier) -> None:
     holder = theirs if "axes" in theirs.attrs else change.source
-    texts = np.ravel(holder.attrs.get("axes", ())).tolist()
-    texts = [text.decode(errors="replace") if isinstance(text, bytes) else str(text) for text in texts]
-    names = [name.strip() for text in texts for name in re.split("[:,]", text)]
+    names = [name.strip() for text in attribute_texts(holder, "axes") for name in re.split("[:,]", text)]
     in_order = names if len(names) == change.source.ndim else []
     spans = {name: [axis for axis, other in enumerate(names) if other == name] for name in in_order}
     for key in filter(lambda key: str(key).endswith(INDICES), theirs.attrs):
-        spans[key.removesuffix(INDICES)] = list(map(int, re.findall(r"\d+", " ".join(attribute_words(theirs, key)))))
+        spans[key.removesuffix(INDICES)] = list(map(int, re.findall(r"\d+", attribute_text(theirs, key))))
     places = {origin.axis: place for place, origin in enumerate(change.origins) if origin}
     axes = [NO_AXIS] * len(change.origins)
     for name, span in spans.items():
         field = theirs.get(name) if name else None
-        if isinstance(field, h5py.Dataset) and (made := _axis(field, name, span, ours, change, carrier)) is not None:
+        if isinstance(field, h5py.Dataset) and (made := _axis(field, name, span, ours, change, copier)) is not None:
             ours.attrs[made + INDICES] = np.squeeze([places[axis] for axis in span])
             for axis in span:
                 if name in (in_order[axis : axis + 1] or names):
@@ -67,7 +65,7 @@ def _carry_axes(theirs: h5py.Group, ours: h5py.Group, change: Change, carrier: C
 
 
 def _axis(
-    field: h5py.Dataset, name: str, span: list[int], group: h5py.Group, change: Change, carrier: Carrier
+    field: h5py.Dataset, name: str, span: list[int], group: h5py.Group, change: Change, copier: VariableCopier
 ) -> str | None:
     """The name of an axis's values on the result's grid, if they can be had there."""
     if field.ndim != len(span):
@@ -80,5 +78,5 @@ def _axis(
         # A histogram's axis has one more value: its edges, which lie half a step around the outputs.
         first = origin.first + extra * (1 - origin.step) / 2
         origins.append(origin._replace(axis=own, first=first, length=origin.length + extra))
-    made = carrier.variable(field, tuple(origins), group, change, name=posixpath.basename(name))
+    made = copier.variable(field, tuple(origins), group, change, name=posixpath.basename(name))
     return None if made is None else str(posixpath.basename(made.name))

@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 
 from hpcwino.planning.boxes import Array, pieces, slices, whole
-from hpcwino.storage.hdf5.lookup import attribute_words
+from hpcwino.storage.hdf5.files import attribute_words
 from hpcwino.storage.hdf5.netcdf import has_own_fill
 from hpcwino.storage.layout import Origin
 

@@ -9,14 +9,23 @@ from typing import Any
 import h5py
 import numpy as np
 
-from hpcwino.storage.hdf5.files import RECORD_GROUP
-from hpcwino.storage.hdf5.lookup import BARE_DIMENSION, NOT_A_COORDINATE, attribute_words, filters_of
+from hpcwino.storage.hdf5.files import RECORD_GROUP, attribute_text
+from hpcwino.storage.hdf5.lookup import filters_of
 from hpcwino.storage.hdf5.metadata import resampling
 from hpcwino.storage.hdf5.metadata.attributes import REFERENCES, Change, copy_attributes, is_portable, write_text
-from hpcwino.storage.hdf5.metadata.dimensions import ancestors, is_bare, is_unlimited, max_shape, scale_of, unchanged
-from hpcwino.storage.hdf5.netcdf import has_own_fill, is_netcdf
+from hpcwino.storage.hdf5.netcdf import (
+    BARE_DIMENSION,
+    NOT_A_COORDINATE,
+    ancestors,
+    has_own_fill,
+    is_bare,
+    is_netcdf,
+    is_unlimited,
+    max_shape,
+    scale_of,
+)
 from hpcwino.storage.hdf5.virtual import stored_parts
-from hpcwino.storage.layout import Origin
+from hpcwino.storage.layout import Origin, unchanged
 
 OF_CELLS = ("bounds", "climatology", "cell_measures")  # a stride makes other cells
 COMPRESSED_BYTES = 2**16
@@ -33,7 +42,7 @@ def variable_name(dataset: h5py.Dataset) -> str:
     return str(posixpath.basename(dataset.name).removeprefix(NOT_A_COORDINATE))
 
 
-class Carrier:
+class VariableCopier:
     """Fills one new file. Each variable and dimension is made once for each group and grid."""
 
     def __init__(self, file: h5py.File, copies: Mapping[str, h5py.HLObject]) -> None:
@@ -89,7 +98,7 @@ class Carrier:
         elif origins:
             resampling.pick(source, made, origins)
         if source.is_scale and source.ndim == 1:
-            self._make_scale(made, " ".join(attribute_words(source, "NAME")))
+            self._make_scale(made, attribute_text(source, "NAME"))
         change = Change(source, tuple(extents), origins, follows=follows and (follows.follows or follows))
         self._copy_attributes(source, made, change)
         self.describe(source, made, change)
@@ -227,7 +236,7 @@ def _is_readable(dataset: h5py.Dataset) -> bool:
 def _entries(source: h5py.Dataset, attribute: str) -> list[list[str]]:
     """A word with a colon starts an entry. Without any, each word is one."""
     entries: list[list[str]] = []
-    for word in " ".join(attribute_words(source, attribute)).replace(":", ": ").split():
+    for word in attribute_text(source, attribute).replace(":", ": ").split():
         if entries and entries[-1][0].endswith(":") and not word.endswith(":"):
             entries[-1].append(word)
         else:

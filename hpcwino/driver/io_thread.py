@@ -9,7 +9,7 @@ from hpcwino.engine.cores import use_all_cores
 T = TypeVar("T")
 
 
-class Helper:
+class IoThread:
     """Does tasks in order: on a thread of its own if that is allowed, else at once."""
 
     def __init__(self, threaded: bool) -> None:
