@@ -7,18 +7,21 @@ import timing  # isort: skip
 
 import argparse
 import collections
+import copy
 import json
 import runpy
 import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import peers
 
 from hpcwino import Network
 from hpcwino.engine import current_isa
+from hpcwino.graph.execution import Executor
 
 MODELS = runpy.run_path(str(Path(__file__).parents[1] / "tests/support/torch_models.py"))
 UNet = MODELS["UNet"]
@@ -73,11 +76,11 @@ def print_layers(path: str, x: np.ndarray, threads: int) -> None:
 
         return call
 
-    plan = network.plan(x.shape)
-    program = plan.program(tuple(map(range, out.shape[2:])))
-    program.steps = [(layer, needs, timed(layer, action)) for layer, needs, action in program.steps]
-    for _ in range(3):
-        network(x, out=out)
+    prepare = Executor._prepare
+    with mock.patch.object(Executor, "_prepare", lambda self, layer, box: timed(layer, prepare(self, layer, box))):
+        network = copy.deepcopy(network)  # without the executors that it has made
+        for _ in range(3):
+            network(x, out=out)
     for layer, calls in seconds.items():
         best, counts = min(calls, key=lambda call: call[0])
         guard = f"  {counts.redone_tiles / counts.tiles:.0%} of tiles redone" if counts and counts.tiles else ""

@@ -2,6 +2,7 @@
 
 import abc
 import copy
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -12,7 +13,7 @@ from hpcwino.engine import load_engine
 from hpcwino.engine.interface import Engine
 from hpcwino.engine.machine import Machine
 from hpcwino.engine.threads import ThreadLimit
-from hpcwino.planning.boxes import Array, Region, Shape, cut, slices
+from hpcwino.planning.boxes import Array, Region, Shape, cut, piece_extents, round_up, slices
 from hpcwino.planning.groups import Blocking
 from hpcwino.planning.recent import Recent
 from hpcwino.planning.steps import Step, step_codes
@@ -88,6 +89,18 @@ class ArrayPlan(abc.ABC):
 
     @abc.abstractmethod
     def apply(self, x: Array, region: Region, out: Array) -> Counts: ...
+
+    @abc.abstractmethod
+    def needed(self, x: Array, region: Region) -> Array:
+        """What the region reads of the whole input."""
+
+    @abc.abstractmethod
+    def reads_in_place(self, x: Array) -> bool:
+        """Whether `apply` should get an array of these strides as it is, and not a copy."""
+
+    @abc.abstractmethod
+    def array_extents(self, copied_values: int | None) -> Shape:
+        """Of the boxes of (batch, *space) for an array in memory, which may go through copies of about this size."""
 
     @property
     def output_shapes(self) -> Mapping[str, Shape]:
@@ -176,6 +189,20 @@ class ConvPlan(ArrayPlan):
                 views = [x[*before, start : start + len(part)] for start, part in zip(starts, parts, strict=True)]
                 x = views[0] if len(views) == 1 else np.concatenate(views, number)
         return x
+
+    def reads_in_place(self, x: Array) -> bool:
+        """Where the channels come last, transposing costs less than gathering."""
+        return not (x.strides[1] == x.itemsize != x.strides[-1] and x.shape[1] >= 4 and x.shape[-1] >= 8)
+
+    def array_extents(self, copied_values: int | None) -> Shape:
+        layer, whole = self.layer, (self.layer.batch, *self._outputs)
+        if copied_values is None:
+            return whole
+        inputs = layer.batch * layer.groups * layer.channels * math.prod(axis.size for axis in self._axes)
+        positions = math.prod(whole) * copied_values / max(inputs, math.prod(self.output_shape))
+        # None is so thin that its halos would be most of the copy.
+        multiples = [round_up(max(16, halo), step) for halo, step in zip(self.halos, self.alignment, strict=True)]
+        return piece_extents(whole, positions, self.halos, multiples)
 
     def apply(self, x: Array, region: Region, out: Array) -> Counts:
         if out.size <= self._uncut_values:

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from hpcwino.graph.layers import Concat, Graph, Pointwise, Softmax, Tensor, extents_of, volume
-from hpcwino.planning.boxes import Array, Region
+from hpcwino.graph.layers import Concat, Graph, Pointwise, Softmax, Tensor
+from hpcwino.planning.boxes import Array, Region, shape_of, volume
 
 
-class Placement:
+class ArenaLayout:
     """Sizes, offsets and the cache `line` count values, for one batch entry."""
 
     def __init__(self, graph: Graph, boxes: dict[Tensor, Region], line: int = 16) -> None:
@@ -24,7 +24,7 @@ class Placement:
         for tensor, offset in self._offsets.items():
             box = self._boxes[tensor]
             planes = arena[batch * offset : batch * (offset + self._size(tensor))].reshape(batch, tensor.channels, -1)
-            arrays[tensor] = np.reshape(planes[..., : volume(box)], (batch, tensor.channels, *extents_of(box)))
+            arrays[tensor] = np.reshape(planes[..., : volume(box)], (batch, tensor.channels, *shape_of(box)))
         for tensor, (host, channel) in self._hosts.items():
             arrays[tensor] = arrays[host][:, channel : channel + tensor.channels]
         return arrays

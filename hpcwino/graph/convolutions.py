@@ -1,4 +1,4 @@
-"""A network's convolutions, as Conv operations that all sizes and blocks share."""
+"""The plans of a graph's convolutions, and their weights, which all sizes and blocks share."""
 
 import functools
 from collections.abc import Hashable
@@ -6,20 +6,28 @@ from typing import Any, cast
 
 import numpy as np
 
-from hpcwino.algorithms.plan import Work
+from hpcwino.algorithms import best_plan
+from hpcwino.algorithms.plan import Problem, Work
 from hpcwino.algorithms.program import ProgramPlan
+from hpcwino.algorithms.weights import Weights
+from hpcwino.algorithms.winograd import WinogradPlan
 from hpcwino.engine.machine import Machine
-from hpcwino.graph.layers import Convolution, Graph, Tensor, extents_of, volume
-from hpcwino.operations.conv import Conv
-from hpcwino.planning.boxes import Region
+from hpcwino.engine.threads import ThreadLimit
+from hpcwino.graph.layers import Convolution, Graph, Tensor
+from hpcwino.planning.boxes import Region, shape_of, volume
 from hpcwino.planning.recent import Recent
-from hpcwino.planning.steps import TAKES_VALUE, Step
-
-Convs = dict[Hashable, Conv]
+from hpcwino.planning.windows import ConvShape, windows_over
 
 
-class _LayerConv(Conv):
-    in_network = True
+class LayerWeights:
+    """A layer's scaled filters and its bias, with the plans that they were last bound to."""
+
+    def __init__(self, layer: Convolution, dtype: np.dtype[Any]) -> None:
+        scale = layer.scale.reshape(-1, *[1] * (layer.filters.ndim - 1))
+        filters = np.multiply(layer.filters, scale, out=np.empty(layer.filters.shape, dtype), casting="same_kind")
+        self.weights = Weights(filters, layer.bias, layer.groups, dtype)
+        self.thread_limit = ThreadLimit(None)
+        self.plans: Recent[ProgramPlan] = Recent(16)
 
 
 class ConvPlans:
@@ -30,13 +38,19 @@ class ConvPlans:
     """
 
     def __init__(
-        self, convs: Convs, dtype: np.dtype[Any], machine: Machine, graph: Graph, batch: int, typical: Region
+        self,
+        known: dict[Hashable, LayerWeights],
+        dtype: np.dtype[Any],
+        machine: Machine,
+        graph: Graph,
+        batch: int,
+        typical: Region,
     ) -> None:
-        self._convs, self._dtype, self._machine = convs, dtype, machine
-        self._typical: dict[Conv, ProgramPlan] = {}
+        self._known, self._dtype, self._machine = known, dtype, machine
+        self._typical: dict[LayerWeights, ProgramPlan] = {}
         boxes = graph.boxes(typical)
         self.typical = [
-            self.plan(self.conv(layer), layer, batch, boxes[layer.result]) for layer in convolutions_of(graph)
+            self.plan(self.weights(layer), layer, batch, boxes[layer.result]) for layer in convolutions_of(graph)
         ]
         self._memory: Recent[int] = Recent(2)
 
@@ -55,43 +69,37 @@ class ConvPlans:
 
         return self._memory.get(threads, measure)
 
-    def conv(self, layer: Convolution) -> Conv:
+    def weights(self, layer: Convolution) -> LayerWeights:
+        """Fusion may leave a layer other steps at another size."""
         key = (
             layer.name,
             self._dtype,
-            layer.boundary,
+            layer.windows[0].boundary,
             layer.post,
             layer.scale.tobytes(),
             layer.bias.tobytes(),
         )
-        return self._convs.get(key) or self._convs.setdefault(key, self._new_conv(layer))
+        return self._known.get(key) or self._known.setdefault(key, LayerWeights(layer, self._dtype))
 
-    def plan(self, conv: Conv, layer: Convolution, batch: int, box: Region) -> ProgramPlan:
+    def plan(self, own: LayerWeights, layer: Convolution, batch: int, box: Region) -> ProgramPlan:
         (held,) = layer.needs(box)
         reaches = [window.reach(part) for window, part in zip(layer.windows, box, strict=True)]
         padding = tuple(
             (have.start - want.start, want.stop - have.stop) for have, want in zip(held, reaches, strict=True)
         )
-        shape = (batch, layer.source.channels, *extents_of(held))
-        plan = cast(ProgramPlan, conv.plan_piece(shape, self._dtype, padding, self._typical.get(conv), self._machine))
-        self._typical.setdefault(conv, plan)
+        like = self._typical.get(own)
+        tiles = None if like is None else (like.tile,) if isinstance(like, WinogradPlan) else ()
+
+        def make() -> ProgramPlan:
+            groups, filters, channels, _ = own.weights.values.shape
+            axes = windows_over(shape_of(held), padding, layer.windows)
+            shape = ConvShape(batch, groups, channels, filters, axes, self._dtype.itemsize)
+            problem = Problem(own.thread_limit, shape, len(box), self._dtype, self._machine, layer.post)
+            return cast(ProgramPlan, best_plan(problem._replace(tiles=tiles, in_network=True), own.weights))
+
+        plan = own.plans.get((batch, shape_of(held), padding, self._machine, tiles), make)
+        self._typical.setdefault(own, plan)
         return plan
-
-    def _new_conv(self, layer: Convolution) -> Conv:
-        scale = layer.scale.reshape(-1, *[1] * (layer.filters.ndim - 1))
-        return _LayerConv(
-            np.multiply(layer.filters, scale, out=np.empty(layer.filters.shape, self._dtype), casting="same_kind"),
-            layer.bias,
-            stride=[window.stride for window in layer.windows],
-            dilation=[window.dilation for window in layer.windows],
-            groups=layer.groups,
-            boundary=layer.boundary,
-            post=",".join(map(step_text, layer.post)),
-        )
-
-
-def step_text(step: Step) -> str:
-    return f"{step.name}:{step.value!r}" if step.name in TAKES_VALUE else step.name
 
 
 def convolutions_of(graph: Graph) -> list[Convolution]:

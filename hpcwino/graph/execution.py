@@ -12,7 +12,7 @@ from hpcwino.engine import load_engine
 from hpcwino.engine.constants import Moment, StepCode
 from hpcwino.engine.machine import Machine
 from hpcwino.engine.threads import threads_for
-from hpcwino.graph.arena import Placement
+from hpcwino.graph.arena import ArenaLayout
 from hpcwino.graph.convolutions import ConvPlans
 from hpcwino.graph.layers import (
     Concat,
@@ -26,14 +26,9 @@ from hpcwino.graph.layers import (
     Resample,
     Softmax,
     Tensor,
-    Term,
-    cut,
-    extents_of,
 )
-from hpcwino.graph.samplers import ABSENT, Table
-from hpcwino.planning import boxes
-from hpcwino.planning.boxes import Array, Region, piece_extents
-from hpcwino.planning.steps import Step
+from hpcwino.graph.samplers import ABSENT, TapTable
+from hpcwino.planning.boxes import Array, Region, cut, piece_extents, shape_of, view_of, whole
 
 CYCLES_PER_VALUE = 2
 # Python notices Ctrl-C only between calls of the engine, so each takes at most this many steps or taps in all.
@@ -43,20 +38,22 @@ STEPS_AT_ONCE = 2**26
 Action = Callable[[list[Array], Array, int | None], Counts | None]
 
 
-class Program:
+class Executor:
     def __init__(self, graph: Graph, region: Region, machine: Machine, dtype: np.dtype[Any], plans: ConvPlans) -> None:
         self._engine, self._dtype, self._plans = load_engine(machine.isa, dtype), dtype, plans
         self.boxes = graph.boxes(region)
-        self.placement = Placement(graph, self.boxes, machine.line // dtype.itemsize)
-        self.steps = [
+        self.layout = ArenaLayout(graph, self.boxes, machine.line // dtype.itemsize)
+        self.actions = [
             (layer, layer.needs(box := self.boxes[layer.result]), self._prepare(layer, box)) for layer in graph.layers
         ]
 
     def run(self, x: Array, out: Array, arena: Array, threads: int | None) -> list[Counts]:
-        arrays = self.placement.arrays(x, out, arena)
+        arrays = self.layout.arrays(x, out, arena)
         counts = []
-        for layer, needs, action in self.steps:
-            inputs = [cut(arrays[each], self.boxes[each], box) for each, box in zip(layer.sources, needs, strict=True)]
+        for layer, needs, action in self.actions:
+            inputs = [
+                view_of(arrays[each], self.boxes[each], box) for each, box in zip(layer.sources, needs, strict=True)
+            ]
             counts.append(action(inputs, arrays[layer.result], threads) or Counts())
         return counts
 
@@ -81,22 +78,21 @@ class Program:
 
         def run(inputs: list[Array], out: Array, threads: int | None) -> None:
             for piece, needs, action in parts:
-                action(list(map(cut, inputs, held, needs)), cut(out, box, piece), threads)
+                action(list(map(view_of, inputs, held, needs)), view_of(out, box, piece), threads)
 
         return run if len(parts) > 1 else parts[0][2]
 
     def _convolution(self, layer: Convolution, box: Region) -> Action:
-        conv, whole = self._plans.conv(layer), tuple(map(range, extents_of(box)))
+        weights, outputs = self._plans.weights(layer), whole(shape_of(box))
 
         def convolve(inputs: list[Array], out: Array, threads: int | None) -> Counts:
-            conv.threads = threads
-            return self._plans.plan(conv, layer, len(out), box).apply(inputs[0], whole, out)
+            weights.thread_limit.threads = threads
+            return self._plans.plan(weights, layer, len(out), box).apply(inputs[0], outputs, out)
 
         return convolve
 
     def _pointwise(self, layer: Pointwise, box: Region) -> Action:
-        steps = [self._term(step, len(box)) for step in layer.steps]
-
+        steps = [(step.code, self._operand(step.value, len(box))) for step in layer.steps]
         pieces = _pieces(layer, box)
 
         def combine(inputs: list[Array], out: Array, threads: int | None) -> Counts:
@@ -104,36 +100,33 @@ class Program:
             terms = [(code, next(others) if isinstance(operand, Tensor) else operand) for code, operand in steps]
             if isinstance(layer, Normalise):
                 terms = self._standardising_terms(layer, x, threads) + terms
-                x = cut(x, layer.source.whole, box)
+                x = view_of(x, layer.source.whole, box)
             count = _threads(threads, out)
             if len(pieces) == 1:
                 return Counts(spoiled_by_log=self._engine.apply_steps(x, terms, out, count))
             spoiled = 0
             for piece in pieces:
-                own = [(code, cut(each, box, piece) if _spans(each, out) else each) for code, each in terms]
-                spoiled += self._engine.apply_steps(cut(x, box, piece), own, cut(out, box, piece), count)
+                own = [(code, view_of(each, box, piece) if _spans(each, out) else each) for code, each in terms]
+                spoiled += self._engine.apply_steps(view_of(x, box, piece), own, view_of(out, box, piece), count)
             return Counts(spoiled_by_log=spoiled)
 
         return combine
 
-    def _term(self, step: Step | Term, axes: int) -> tuple[int, Any]:
-        operand = step[1]
-        if not isinstance(operand, Tensor):
-            operand = np.array(operand, self._dtype).reshape(1, -1, *[1] * axes)
-        return StepCode[step.name.upper()], operand
+    def _operand(self, value: Any, axes: int) -> Any:
+        return value if isinstance(value, Tensor) else np.array(value, self._dtype).reshape(1, -1, *[1] * axes)
 
     def _standardising_terms(self, layer: Normalise, x: Array, threads: int | None) -> list[tuple[int, Any]]:
         moments = self._moments(x, threads).reshape(len(x), layer.groups, -1, 3)
         with np.errstate(all="ignore"):
             variance = moments[..., Moment.VARIANCE].mean(2) + moments[..., Moment.MEAN].var(2)
-            operands = {"sub": moments[..., Moment.MEAN].mean(2), "div": np.sqrt(variance + layer.epsilon)}
+            operands = {
+                StepCode.SUB: moments[..., Moment.MEAN].mean(2),
+                StepCode.DIV: np.sqrt(variance + layer.epsilon),
+            }
         shape = (*x.shape[:2], *[1] * (x.ndim - 2))
         return [
-            (
-                StepCode[name.upper()],
-                np.repeat(values.astype(self._dtype), moments.shape[2], 1).reshape(shape),
-            )
-            for name, values in operands.items()
+            (code, np.repeat(values.astype(self._dtype), moments.shape[2], 1).reshape(shape))
+            for code, values in operands.items()
         ]
 
     def _moments(self, x: Array, threads: int | None) -> Array:
@@ -146,10 +139,10 @@ class Program:
         return np.concatenate(parts, 1)
 
     def _global_pool(self, layer: GlobalPool, box: Region) -> Action:
+        moment = Moment.LARGEST if layer.takes_maximum else Moment.MEAN
+
         def pool(inputs: list[Array], out: Array, threads: int | None) -> None:
-            out[...] = self._moments(inputs[0], threads)[
-                ..., Moment.LARGEST if layer.takes_maximum else Moment.MEAN
-            ].reshape(out.shape)
+            out[...] = self._moments(inputs[0], threads)[..., moment].reshape(out.shape)
 
         return pool
 
@@ -160,7 +153,7 @@ class Program:
         def copy_the_rest(inputs: list[Array], out: Array, threads: int | None) -> None:
             channel = 0
             for source, x in zip(layer.sources, inputs, strict=True):
-                if not self.placement.is_inside(source, layer.result, channel):
+                if not self.layout.is_inside(source, layer.result, channel):
                     self._engine.apply_steps(x, [], out[:, channel : channel + source.channels], _threads(threads, x))
                 channel += source.channels
 
@@ -196,7 +189,7 @@ class Program:
             _engine_table(table, part, inputs.start, self._dtype)
             for table, part, inputs in zip(tables, inner, held, strict=True)
         ]
-        tables = [Table(np.zeros((1, 1), np.intp), np.ones((1, 1), self._dtype))] * (3 - len(box)) + tables
+        tables = [TapTable(np.zeros((1, 1), np.intp), np.ones((1, 1), self._dtype))] * (3 - len(box)) + tables
 
         def resample(inputs: list[Array], out: Array, threads: int | None) -> None:
             _fill_around(out, inner, layer.fill)
@@ -212,8 +205,8 @@ def _pieces(layer: Layer, box: Region) -> list[Region]:
     if isinstance(layer, Resample):
         steps = math.prod(sampler.taps for sampler in layer.samplers)
     positions = STEPS_AT_ONCE / layer.result.channels / (1 + steps)
-    _, *extents = piece_extents((1, *extents_of(box)), positions, [0] * len(box), [1] * len(box))
-    return list(boxes.cut(box, extents, from_corner=True))
+    _, *extents = piece_extents((1, *shape_of(box)), positions, [0] * len(box), [1] * len(box))
+    return list(cut(box, extents, from_corner=True))
 
 
 def _spans(operand: Any, out: Array) -> bool:
@@ -224,7 +217,7 @@ def _threads(threads: int | None, array: Array) -> int:
     return threads_for(threads, array.size * CYCLES_PER_VALUE)
 
 
-def _engine_table(table: Table, outputs: slice, first_input: int, dtype: np.dtype[Any]) -> Table:
+def _engine_table(table: TapTable, outputs: slice, first_input: int, dtype: np.dtype[Any]) -> TapTable:
     """One tap or an even number. An absent one repeats the last present tap, and shares its weight."""
     indices, weights = table.indices[outputs], table.weights[outputs]
     if indices.shape[1] > 1 and indices.shape[1] % 2:
@@ -233,7 +226,7 @@ def _engine_table(table: Table, outputs: slice, first_input: int, dtype: np.dtyp
     indices = np.where(indices == ABSENT, last, indices)
     shares = indices == last
     weights = np.where(shares, (weights * shares).sum(1, keepdims=True) / shares.sum(1, keepdims=True), weights)
-    return Table(
+    return TapTable(
         np.ascontiguousarray(np.maximum(indices - first_input, 0), np.intp),
         np.ascontiguousarray(weights, dtype),
     )

@@ -5,27 +5,16 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hpcwino.engine.constants import MAX_STEPS
-from hpcwino.graph.layers import (
-    Convolution,
-    Graph,
-    Interleave,
-    Layer,
-    Phase,
-    Pointwise,
-    Resample,
-    Tensor,
-    Term,
-    Transposed,
-    part_of,
-)
-from hpcwino.graph.samplers import Border, Window
-from hpcwino.planning.boxes import Array, Shape
-from hpcwino.planning.steps import STEP_NAMES, Step
+from hpcwino.graph.layers import Convolution, Graph, Interleave, Layer, Phase, Pointwise, Resample, Tensor, Transposed
+from hpcwino.graph.samplers import Border
+from hpcwino.planning.boxes import Array
+from hpcwino.planning.steps import Step
+from hpcwino.planning.windows import Window
 
 
 def fuse(graph: Graph) -> Graph:
@@ -49,16 +38,16 @@ def fuse(graph: Graph) -> Graph:
     return Graph(graph.input, graph.output, [part for layer in plain for part in _split_padding(layer)]).pruned()
 
 
-def _absorb_steps(layer: Convolution, steps: tuple[Step | Term, ...]) -> tuple[Convolution, tuple[Step | Term, ...]]:
+def _absorb_steps(layer: Convolution, steps: tuple[Step, ...]) -> tuple[Convolution, tuple[Step, ...]]:
     """Moves the leading steps into the filters, the bias and the post steps; also gives those left."""
     for index, step in enumerate(steps):
-        operand = step[1]
+        operand = step.value
         is_linear = step.name in ("add", "mul") and not isinstance(operand, Tensor) and np.isfinite(operand).all()
         if is_linear and not layer.post and step.name == "add":
             layer = replace(layer, bias=layer.bias + operand)
         elif is_linear and not layer.post:
             layer = replace(layer, scale=layer.scale * operand, bias=layer.bias * operand)
-        elif isinstance(step, Step) and step.name in STEP_NAMES and len(layer.post) < MAX_STEPS:
+        elif np.isscalar(operand) and step.kind.is_public and len(layer.post) < MAX_STEPS:
             layer = replace(layer, post=(*layer.post, step))
         else:
             return layer, steps[index:]
@@ -75,8 +64,8 @@ def _absorb_padding(layer: Convolution, padding: Resample) -> Convolution:
         widest = window.span - 1 if mode == "constant" else min((window.span - 1) // 2, border.size - 1)
         if window.before or window.after or not all(0 <= side <= widest for side in (border.before, border.after)):
             return layer
-        windows.append(window._replace(before=border.before, after=border.after))
-    return replace(layer, source=padding.source, windows=tuple(windows), boundary=mode)
+        windows.append(window._replace(size=border.size, before=border.before, after=border.after, boundary=mode))
+    return replace(layer, source=padding.source, windows=tuple(windows))
 
 
 class _AxisPhase(NamedTuple):
@@ -84,16 +73,15 @@ class _AxisPhase(NamedTuple):
 
     taps: list[int]
     window: Window
-    outputs: int
 
 
-def _axis_phase(window: Window, phase: int, inputs: int, outputs: int) -> _AxisPhase:
+def _axis_phase(window: Window, phase: int, outputs: int) -> _AxisPhase:
     offsets = {tap: divmod(phase + window.before - tap * window.dilation, window.stride) for tap in range(window.taps)}
     taps = [tap for tap in reversed(offsets) if offsets[tap][1] == 0]
     count = max(len(range(phase, outputs, window.stride)), 1)
     dilation = window.dilation // math.gcd(window.dilation, window.stride)
-    plain = Window(max(len(taps), 1), 1, dilation, -offsets[taps[0]][0] if taps else 0)
-    return _AxisPhase(taps, plain._replace(after=count - plain.outputs(inputs)), count)
+    plain = Window(window.size, -offsets[taps[0]][0] if taps else 0, taps=max(len(taps), 1), dilation=dilation)
+    return _AxisPhase(taps, plain._replace(after=count - plain.outputs))
 
 
 def _split_phases(layer: Layer) -> Iterator[Layer]:
@@ -102,32 +90,23 @@ def _split_phases(layer: Layer) -> Iterator[Layer]:
         yield layer
         return
     by_axis = [
-        [_axis_phase(window, phase, inputs, outputs) for phase in range(window.stride)]
-        for window, inputs, outputs in zip(layer.windows, layer.source.space, layer.result.space, strict=True)
+        [_axis_phase(window, phase, outputs) for phase in range(window.stride)]
+        for window, outputs in zip(layer.windows, layer.result.space, strict=True)
     ]
-    alike: dict[tuple[tuple[Window, ...], Shape], dict[int, tuple[_AxisPhase, ...]]] = collections.defaultdict(dict)
+    alike: dict[tuple[Window, ...], dict[int, tuple[_AxisPhase, ...]]] = collections.defaultdict(dict)
     for number, axes in enumerate(itertools.product(*by_axis)):
-        alike[tuple(axis.window for axis in axes), tuple(axis.outputs for axis in axes)][number] = axes
+        alike[tuple(axis.window for axis in axes)][number] = axes
     phases = {}
-    for (windows, space), members in alike.items():
+    for windows, members in alike.items():
         # The phases of one filter follow each other, which keeps the groups apart.
         count = len(members)
         filters = np.stack([_taps_of(layer.filters, axes) for axes in members.values()], axis=1)
-        result = Tensor(layer.result.channels * count, space, layer.source.maps)
+        result = Tensor(layer.result.channels * count, tuple(window.outputs for window in windows), layer.source.maps)
         scale, bias = np.repeat(layer.scale, count), np.repeat(layer.bias, count)
         taps = [[axis.taps for axis in axes] for axes in members.values()]  # they move with the padding
         name = f"{layer.name}, phases {list(members)} of the taps {taps}"
-        yield Convolution(
-            name,
-            layer.source,
-            result,
-            filters.reshape(-1, *filters.shape[2:]),
-            scale,
-            bias,
-            windows,
-            layer.groups,
-            post=layer.post,
-        )
+        filters = filters.reshape(-1, *filters.shape[2:])
+        yield Convolution(name, layer.source, result, filters, scale, bias, windows, layer.groups, layer.post)
         phases.update({number: Phase(result, slice(place, None, count)) for place, number in enumerate(members)})
     factors = tuple(window.stride for window in layer.windows)
     yield Interleave(layer.name, phases[0].tensor, layer.result, factors, [phases[number] for number in sorted(phases)])
@@ -135,7 +114,8 @@ def _split_phases(layer: Layer) -> Iterator[Layer]:
 
 def _taps_of(filters: Array, axes: tuple[_AxisPhase, ...]) -> Array:
     if all(axis.taps for axis in axes):
-        return part_of(filters, np.ix_(*(axis.taps for axis in axes)))
+        index: Any = (..., *np.ix_(*(axis.taps for axis in axes)))
+        return np.asarray(filters[index])
     return np.zeros((*filters.shape[:2], *(axis.window.taps for axis in axes)), filters.dtype)
 
 
@@ -144,11 +124,10 @@ def _split_padding(layer: Layer) -> Iterator[Layer]:
     if not isinstance(layer, Convolution) or all(max(each.before, each.after) < each.span for each in layer.windows):
         yield layer
         return
-    source = layer.source
-    borders = tuple(
-        Border(size, each.before, each.after) for size, each in zip(source.space, layer.windows, strict=True)
-    )
-    space = (each.size + each.before + each.after for each in borders)
-    padded = source.mapped(source.channels, space, (each.axis_map for each in borders))
+    source, borders = layer.source, tuple(Border(each.size, each.before, each.after) for each in layer.windows)
+    padded = source.mapped(source.channels, (each.outputs for each in borders), (each.axis_map for each in borders))
     yield Resample(layer.name, source, padded, borders)
-    yield replace(layer, source=padded, windows=tuple(each._replace(before=0, after=0) for each in layer.windows))
+    windows = (
+        each._replace(size=size, before=0, after=0) for each, size in zip(layer.windows, padded.space, strict=True)
+    )
+    yield replace(layer, source=padded, windows=tuple(windows))

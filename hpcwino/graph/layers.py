@@ -3,14 +3,12 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-
-from hpcwino.graph.samplers import Border, Sampler, Window
-from hpcwino.planning.boxes import Array, Region, Shape
+from hpcwino.graph.samplers import Border, Sampler
+from hpcwino.planning.boxes import Array, Region, Shape, hull, whole
 from hpcwino.planning.steps import Step
-from hpcwino.planning.windows import AxisMap
+from hpcwino.planning.windows import AxisMap, Window
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +26,7 @@ class Tensor:
 
     @property
     def whole(self) -> Region:
-        return tuple(map(range, self.space))
+        return whole(self.space)
 
     def mapped(self, channels: int, space: Iterable[int], maps: Iterable[AxisMap]) -> "Tensor":
         """A tensor that lies on this one as `maps` say."""
@@ -38,13 +36,6 @@ class Tensor:
         )
         sizes = tuple(space)
         return Tensor(channels, sizes, joined, self.is_global and sizes == self.space)
-
-
-class Term(NamedTuple):
-    """An element-wise step with one value per channel, or with another tensor."""
-
-    name: str
-    operand: Array | Tensor
 
 
 @dataclass(eq=False)
@@ -67,9 +58,8 @@ class Convolution(Layer):
     filters: Array  # (N, M / groups, *taps)
     scale: Array  # of each filter; applied only when the filters are transformed
     bias: Array
-    windows: tuple[Window, ...]
+    windows: tuple[Window, ...]  # over the source
     groups: int
-    boundary: str = "constant"
     post: tuple[Step, ...] = ()
 
     def needs(self, box: Region) -> list[Region]:
@@ -126,12 +116,11 @@ class Resample(Layer):
 
 @dataclass(eq=False)
 class Pointwise(Layer):
-    steps: tuple[Step | Term, ...] = ()
+    steps: tuple[Step, ...] = ()
 
     @property
     def sources(self) -> list[Tensor]:
-        operands = (step.operand for step in self.steps if isinstance(step, Term))
-        return [self.source, *(operand for operand in operands if isinstance(operand, Tensor))]
+        return [self.source, *(step.value for step in self.steps if isinstance(step.value, Tensor))]
 
 
 @dataclass(eq=False)
@@ -188,6 +177,20 @@ class Graph:
         return tuple(max(1, round(size / each.step)) for size, each in zip(self.periods, self.output.maps, strict=True))
 
     @property
+    def halo(self) -> Shape:
+        """How far beyond a block on the pooling grid its inputs reach."""
+        cell = tuple(
+            range(size // 2 // step * step, min(size // 2 // step * step + step, size))
+            for size, step in zip(self.output.space, self.grid, strict=True)
+        )
+        halos = []
+        for inputs, outputs, (first, step) in zip(self.boxes(cell)[self.input], cell, self.output.maps, strict=True):
+            edge = first + (1 - step) / 2
+            before, after = edge + outputs.start * step - inputs.start, inputs.stop - edge - outputs.stop * step
+            halos.append(max(0, round(before), round(after)))
+        return tuple(halos)
+
+    @property
     def wrapped_axes(self) -> set[int]:
         """Those along which a block at the image's border needs the other end, and so all between."""
         resampled = (enumerate(layer.samplers) for layer in self.layers if isinstance(layer, Resample))
@@ -222,27 +225,3 @@ def clipped(box: Iterable[range], tensor: Tensor) -> Region:
         (min(max(part.start, 0), size - 1), part, size) for part, size in zip(box, tensor.space, strict=True)
     )
     return tuple(range(start, max(min(part.stop, size), start + 1)) for start, part, size in starts_and_parts)
-
-
-def hull(one: Region, other: Region) -> Region:
-    return tuple(range(min(a.start, b.start), max(a.stop, b.stop)) for a, b in zip(one, other, strict=True))
-
-
-def extents_of(box: Region) -> Shape:
-    return tuple(map(len, box))
-
-
-def volume(box: Region) -> int:
-    return math.prod(map(len, box))
-
-
-def cut(array: Array, held: Region, box: Region) -> Array:
-    """The view of `box` in an array (batch, channel, *space) that holds the box `held`."""
-    parts = zip(box, held, strict=True)
-    return part_of(array, (slice(part.start - whole.start, part.stop - whole.start) for part, whole in parts))
-
-
-def part_of(array: Array, space: Iterable[Any]) -> Array:
-    """Indexes the space axes."""
-    index: Any = (..., *space)
-    return np.asarray(array[index])

@@ -8,11 +8,11 @@ import numpy as np
 
 from hpcwino.engine.machine import Machine
 from hpcwino.engine.threads import ThreadLimit
+from hpcwino.graph.front_end import Lowered
 from hpcwino.graph.fusion import fuse
-from hpcwino.graph.layers import Graph, extents_of
-from hpcwino.graph.plan import NetworkPlan, Piece, Shared, times
-from hpcwino.onnx.lowering import Lowered
-from hpcwino.planning.boxes import Region, Shape
+from hpcwino.graph.layers import Graph
+from hpcwino.graph.plan import NetworkPlan, NetworkState, RegionGraph, times
+from hpcwino.planning.boxes import Region, Shape, shape_of
 from hpcwino.planning.recent import Recent
 
 
@@ -22,49 +22,45 @@ class PatchPlan(NetworkPlan):
     def __init__(
         self,
         thread_limit: ThreadLimit,
-        shared: Shared,
+        state: NetworkState,
         shape: Shape,
         dtype: np.dtype[Any],
         machine: Machine,
         block: Shape,
         halo: Shape,
+        sample: Shape,
+        cause: str,
     ) -> None:
-        super().__init__(thread_limit, shared, shape, dtype, machine, block)
+        super().__init__(thread_limit, state, shape, dtype, machine, block, sample)
         self.alignment = self._block = block
-        self._halo = halo
+        self._halo, self._cause = halo, cause
         self._steps = [Fraction(axis_map.step).limit_denominator(1000) for axis_map in self.axis_maps]
         self._graphs: Recent[tuple[Lowered, Graph]] = Recent(4)
-        binding = shared.lowering.binding_against(self._input_space)
-        self._cause = binding.reason if binding else self._lowered.obstacles[0]
-        self._piece(self._middle(block))  # refuses a size of patch that the model does not allow
+        self._graph_for(self._middle(block))  # refuses a size of patch that the model does not allow
 
     @property
     def halo(self) -> Shape:
         return self._halo
 
+    def block_extents(self, activation_bytes: int) -> Shape:
+        return self._block
+
     def facts(self) -> dict[str, Any]:
-        patches = {
-            "block": list(self._block),
-            "halo": list(self._halo),
-            "because": self._cause,
-        }
+        patches = {"block": list(self._block), "halo": list(self._halo), "because": self._cause}
         return {**super().facts(), "patches": patches}
 
     def _describe_blocks(self) -> str:
         sizes = f"{times(self._block)} with a halo of {times(self._halo)}"
         return f"separate patches of {sizes}, because {self._cause}"
 
-    def _sample_space(self) -> Shape:
-        return tuple(map(min, self._input_space, self._shared.lowering.nearest_space(self._input_space)))
-
-    def _piece(self, region: Region) -> Piece:
+    def _graph_for(self, region: Region) -> RegionGraph:
         """For a block, or a part of one."""
         blocks = [self._block_at(axis, part.start) for axis, part in enumerate(region)]
         if any(part.stop > block.stop for part, block in zip(region, blocks, strict=True)):
             raise ValueError(f"the region {region} is not inside one block of {times(self._block)}.")
         inputs = [self._patch_of(axis, block) for axis, block in enumerate(blocks)]
         while True:
-            lowered, graph = self._graphs_for(extents_of(tuple(inputs)))
+            lowered, graph = self._graphs_for(shape_of(tuple(inputs)))
             firsts = [int(part.start / step) for part, step in zip(inputs, self._steps, strict=True)]
             short = [axis for axis, size in enumerate(lowered.output_space) if firsts[axis] + size < blocks[axis].stop]
             if not short:
@@ -77,10 +73,10 @@ class PatchPlan(NetworkPlan):
         outputs = tuple(
             range(part.start - first, part.stop - first) for part, first in zip(region, firsts, strict=True)
         )
-        return Piece(tuple(inputs), graph.input.whole, lowered, graph, outputs)
+        return RegionGraph(tuple(inputs), graph.input.whole, lowered, graph, outputs)
 
     def _graphs_for(self, space: Shape) -> tuple[Lowered, Graph]:
-        return self._graphs.get(space, lambda: (lowered := self._shared.lowering.lower(space), fuse(lowered.graph)))
+        return self._graphs.get(space, lambda: (lowered := self._state.front_end.lower(space), fuse(lowered.graph)))
 
     def _block_at(self, axis: int, output: int) -> range:
         start = output - output % self._block[axis]
@@ -89,7 +85,7 @@ class PatchPlan(NetworkPlan):
     def _patch_of(self, axis: int, block: range) -> range:
         """Counted from both ends, which allows for networks that shrink the image."""
         step, halo, size = self._steps[axis], self._halo[axis], self._input_space[axis]
-        moves_inward = self._shared.lowering.geometry > 1
+        moves_inward = self._state.front_end.geometry > 1
         end = block.start + self._block[axis] if moves_inward else block.stop
         start, stop = int(block.start * step) - halo, size - math.floor((self._space[axis] - end) * step) + halo
         if moves_inward:

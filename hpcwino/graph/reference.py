@@ -1,8 +1,6 @@
 """Evaluates an unfused graph in float64 with NumPy alone, as a check on the kernels."""
 
-import itertools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,27 +17,11 @@ from hpcwino.graph.layers import (
     Resample,
     Softmax,
     Tensor,
-    Term,
     Transposed,
-    cut,
-    extents_of,
-    part_of,
-    volume,
 )
 from hpcwino.graph.samplers import ABSENT, Border
-from hpcwino.planning.boxes import Array, Region
-from hpcwino.planning.steps import IN_NUMPY
+from hpcwino.planning.boxes import Array, Region, shape_of, view_of, volume
 
-STEPS: dict[str, Callable[[Array, Any], Any]] = {
-    **IN_NUMPY,
-    "sub": np.subtract,
-    "div": np.divide,
-    "sub_from": lambda x, other: other - x,
-    "div_into": lambda x, other: other / x,
-    "sigmoid": lambda x, _: 1 / (1 + np.exp(-x)),
-    "tanh": lambda x, _: np.tanh(x),
-    "elu": lambda x, alpha: np.where(x < 0, alpha * np.expm1(x), x),
-}
 GATHERED_VALUES = 2**20
 # Rough rates.
 FLOP_SECONDS = 3e-11
@@ -67,13 +49,13 @@ def evaluate(graph: Graph, x: Array, held: Region, region: Region) -> tuple[Arra
     """The region of the output and the size of its values, from `x`, the box `held` of the input."""
     boxes = graph.boxes(region)
     last_reader = {source: layer for layer in graph.layers for source in layer.sources}
-    arrays = {graph.input: cut(x, held, boxes[graph.input]).astype(np.float64)}
+    arrays = {graph.input: view_of(x, held, boxes[graph.input]).astype(np.float64)}
     sizes: dict[Tensor, float] = {}
     with np.errstate(all="ignore"):
         for layer in graph.layers:
             box = boxes[layer.result]
             needs = layer.needs(box)
-            inputs = [cut(arrays[each], boxes[each], part) for each, part in zip(layer.sources, needs, strict=True)]
+            inputs = [view_of(arrays[each], boxes[each], part) for each, part in zip(layer.sources, needs, strict=True)]
             arrays[layer.result] = _apply(layer, inputs, needs, box)
             sizes[layer.result] = _size(layer, arrays[layer.result], sizes.get(layer.source, 0.0))
             arrays = {each: array for each, array in arrays.items() if last_reader.get(each) is not layer}
@@ -83,10 +65,8 @@ def evaluate(graph: Graph, x: Array, held: Region, region: Region) -> tuple[Arra
 def _size(layer: Layer, result: Array, source_size: float) -> float:
     """The largest finite magnitude. Where an activation flattens the values, what they might have reached."""
     largest = float(np.abs(result).max(where=np.isfinite(result), initial=0))
-    names = {step.name for step in layer.steps} if isinstance(layer, Pointwise) else set()
-    if names & {"sigmoid", "tanh"}:
-        return max(largest, 1)
-    return max(largest, source_size) if names & {"relu", "floor", "leaky", "elu"} else largest
+    steps = layer.steps if isinstance(layer, Pointwise) else ()
+    return max([largest, *(step.kind.least_size(source_size) for step in steps)])
 
 
 def _apply(layer: Layer, inputs: list[Array], needs: list[Region], box: Region) -> Any:
@@ -103,22 +83,20 @@ def _apply(layer: Layer, inputs: list[Array], needs: list[Region], box: Region) 
             ]
             y = np.empty((len(x), layer.result.channels, *map(len, fine)))
             for offsets, phase in zip(np.ndindex(layer.factors), layer.phases, strict=True):
-                target = part_of(y, map(slice, offsets, itertools.repeat(None), layer.factors))
-                target[...] = x[:, phase.channels]
-            return cut(y, tuple(fine), box)
+                places = tuple(map(range, offsets, y.shape[2:], layer.factors))
+                view_of(y, None, places)[...] = x[:, phase.channels]
+            return view_of(y, tuple(fine), box)
         case Pointwise():
             if isinstance(layer, Normalise):
                 groups = x.reshape(len(x), layer.groups, -1)
                 groups = (groups - groups.mean(2, keepdims=True)) / np.sqrt(
                     groups.var(2, keepdims=True) + layer.epsilon
                 )
-                x = cut(groups.reshape(x.shape), needs[0], box)
+                x = view_of(groups.reshape(x.shape), needs[0], box)
             others = iter(inputs[1:])
             for step in layer.steps:
-                operand = step[1]
-                if isinstance(step, Term):
-                    operand = next(others) if isinstance(operand, Tensor) else _on_channels(step.operand, x)
-                x = STEPS[step.name](x, operand)
+                operand = next(others) if isinstance(step.value, Tensor) else _on_channels(step.value, x)
+                x = step.kind.in_numpy(x, operand)
             return x
         case GlobalPool():
             return (x.max if layer.takes_maximum else x.mean)(tuple(range(2, x.ndim)), keepdims=True)
@@ -132,7 +110,7 @@ def _apply(layer: Layer, inputs: list[Array], needs: list[Region], box: Region) 
 
 def _convolve(layer: Convolution, x: Array, held: Region, box: Region) -> Array:
     """One matrix product per tap, over the outputs for which that tap is inside the image."""
-    y = np.zeros((len(x), layer.result.channels, *extents_of(box)))
+    y = np.zeros((len(x), layer.result.channels, *shape_of(box)))
     filters = layer.filters.astype(np.float64).reshape(layer.groups, -1, *layer.filters.shape[1:])
     for taps in np.ndindex(layer.filters.shape[2:]):
         sources, targets = [], []
@@ -174,4 +152,4 @@ def _resample(layer: Resample, x: Array, held: Region, box: Region) -> Array:
 
 
 def _on_channels(values: Any, like: Array) -> Any:
-    return values.reshape(-1, *[1] * (like.ndim - 2))
+    return np.reshape(values, (-1, *[1] * (like.ndim - 2)))

@@ -10,41 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from hpcwino.planning.boxes import Array
-from hpcwino.planning.windows import AxisMap
+from hpcwino.planning.windows import AxisMap, Window
 
 ABSENT = -1  # a tap in the padding
 
 
-class Window(NamedTuple):
-    """The inputs that a convolution or a pooling reads along one axis."""
-
-    taps: int
-    stride: int = 1
-    dilation: int = 1
-    before: int = 0  # padding; negative to skip inputs
-    after: int = 0
-
-    @property
-    def span(self) -> int:
-        return (self.taps - 1) * self.dilation + 1
-
-    @property
-    def axis_map(self) -> AxisMap:
-        return AxisMap((self.span - 1) / 2 - self.before, self.stride)
-
-    def outputs(self, size: int, round_up: bool = False) -> int:
-        room = size + self.before + self.after - self.span
-        if not round_up:
-            return room // self.stride + 1
-        # No window starts in the padding after the image.
-        return min(-(-room // self.stride), (size + self.before - 1) // self.stride) + 1
-
-    def reach(self, outputs: range) -> range:
-        """The inputs under these outputs, padding included."""
-        return range(outputs[0] * self.stride - self.before, outputs[-1] * self.stride - self.before + self.span)
-
-
-class Table(NamedTuple):
+class TapTable(NamedTuple):
     indices: Array  # (outputs, taps)
     weights: Array
 
@@ -66,7 +37,7 @@ class Sampler:
     def taps(self) -> int:
         return self.table(np.arange(1)).indices.size
 
-    def table(self, outputs: Array) -> Table:
+    def table(self, outputs: Array) -> TapTable:
         raise NotImplementedError
 
     def reach(self, outputs: range) -> range:
@@ -98,12 +69,12 @@ class Pooling(Sampler):
         inside = self.window.dilation == 1 and range(max(under.start, 0), min(under.stop, self.size))
         return inside or super().reach(outputs)
 
-    def table(self, outputs: Array) -> Table:
+    def table(self, outputs: Array) -> TapTable:
         window = self.window
         indices = outputs[:, None] * window.stride - window.before + np.arange(window.taps) * window.dilation
         inside = (indices >= 0) & (indices < self.size)
         counted = indices < self.size + window.after if self.counts_padding else inside
-        return Table(np.where(inside, indices, ABSENT), inside / np.maximum(counted.sum(1, keepdims=True), 1))
+        return TapTable(np.where(inside, indices, ABSENT), inside / np.maximum(counted.sum(1, keepdims=True), 1))
 
 
 @dataclass(frozen=True)
@@ -113,6 +84,10 @@ class Border(Sampler):
     mode: str = "constant"
 
     @property
+    def outputs(self) -> int:
+        return self.before + self.size + self.after
+
+    @property
     def axis_map(self) -> AxisMap:
         return AxisMap(-self.before, 1)
 
@@ -120,7 +95,7 @@ class Border(Sampler):
     def irregular(self) -> int:
         return max(self.before, self.after, 0)
 
-    def table(self, outputs: Array) -> Table:
+    def table(self, outputs: Array) -> TapTable:
         # As in ONNX Runtime, the padding is drawn from what is left after cropping.
         first = max(-self.before, 0)
         size = self.size - first + min(self.after, 0)
@@ -133,7 +108,7 @@ class Border(Sampler):
         elif self.mode == "edge":
             places = np.clip(places, 0, size - 1)
         inside = (places >= 0) & (places < size)
-        return Table(np.where(inside, places + first, ABSENT), inside * 1.0)
+        return TapTable(np.where(inside, places + first, ABSENT), inside * 1.0)
 
 
 @dataclass(frozen=True)
@@ -149,7 +124,7 @@ class Scaling(Sampler):
     def axis_map(self) -> AxisMap:
         return AxisMap(float(self.first), self.nominal_step)
 
-    def table(self, outputs: Array) -> Table:
+    def table(self, outputs: Array) -> TapTable:
         unit = int(np.lcm(self.first.denominator, self.step.denominator))
         below, rest = np.divmod(outputs[:, None] * int(self.step * unit) + int(self.first * unit), unit)
         if self.rounding != "linear":
@@ -159,8 +134,8 @@ class Scaling(Sampler):
                 "round_prefer_floor": 2 * rest > unit,
                 "round_prefer_ceil": 2 * rest >= unit,
             }[self.rounding]
-            return Table(np.clip(below + rounds_up, 0, self.size - 1), np.ones(below.shape))
+            return TapTable(np.clip(below + rounds_up, 0, self.size - 1), np.ones(below.shape))
         indices = np.clip(np.hstack([below, below + (rest > 0)]), 0, self.size - 1)
         # On an input, two halves of it: a weight of zero would turn its infinity into NaN.
         share = np.where(rest > 0, rest / unit, 0.5)
-        return Table(indices, np.hstack([1 - share, share]))
+        return TapTable(indices, np.hstack([1 - share, share]))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hpcwino.graph.layers import Layer, Pointwise, Tensor, Term
+from hpcwino.graph.layers import Layer, Pointwise, Tensor
 from hpcwino.onnx.model import Model, Node
 from hpcwino.planning.boxes import Array, Shape
 from hpcwino.planning.steps import Step
@@ -50,9 +50,8 @@ class Builder:
         self.layers.append(layer)
         return layer.result
 
-    def add_steps(self, name: object, source: Tensor, *steps: Step | Term) -> Tensor:
-        operands = [step.operand for step in steps if isinstance(step, Term)]
-        channels = max([source.channels, *(each.channels for each in operands if isinstance(each, Tensor))])
+    def add_steps(self, name: object, source: Tensor, *steps: Step) -> Tensor:
+        channels = max([source.channels, *(step.value.channels for step in steps if isinstance(step.value, Tensor))])
         result = Tensor(channels, source.space, source.maps, source.is_global)
         return self.add(Pointwise(str(name), source, result, steps))
 

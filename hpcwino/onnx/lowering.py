@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hpcwino.graph.front_end import GEOMETRY, FrontEnd, Lowered
 from hpcwino.graph.layers import Graph, Tensor
 from hpcwino.onnx import spatial_nodes, value_nodes
 from hpcwino.onnx.batch import refuse_use_of_the_batch
@@ -43,24 +44,10 @@ JOINS_IMAGES = ("Add", "Sub", "Mul", "Div", "Concat")
 MAX_PADDING = 512  # per axis; nine poolings by two
 TRIAL_SIZE = 4096  # for dynamic axes, where a graph is needed before any data is known
 PROBE_PADDING = 16  # a graph that runs at other sizes needs none at whole periods beyond its own
-# The version of the rules for sizes and patches, which a result records. Under version 1, the outputs that strides
-# add were kept, patches were cut off at the border, and no constant was doubted. `verify` still needs that.
-GEOMETRY = 2
+MODEL_COPIES = 2  # the file and its weights
 
 
-class Lowered(NamedTuple):
-    graph: Graph
-    output_space: Shape  # the start of the graph's output; the rest stems from the padding
-    padding: Shape  # added after the input, to reach a size that the pooling allows
-    obstacles: list[str]
-
-    @property
-    def before_post(self) -> Graph:
-        *layers, post = self.graph.layers
-        return Graph(self.graph.input, post.source, layers)
-
-
-class Binding(NamedTuple):
+class FixedSize(NamedTuple):
     """Why a space axis can have only one size."""
 
     size: int
@@ -68,13 +55,14 @@ class Binding(NamedTuple):
     advice: str  # the reason, and how else to export the model
 
 
-class Lowering:
+class Lowering(FrontEnd):
     """Refuses, when it is made, a model that no size would make work."""
 
     def __init__(self, model: Model, pre: tuple[Step, ...], post: tuple[Step, ...], geometry: int = GEOMETRY) -> None:
         _refuse_unknown_operators(model)
         self.model, self._pre, self._post, self.geometry = with_weights_folded(model), pre, post, geometry
-        self.bindings: dict[int, Binding] = {}
+        self.held_bytes = MODEL_COPIES * len(model.content)
+        self.fixed_sizes: dict[int, FixedSize] = {}
         self._trial_walk: Builder | None = None
         self._shrinkage: dict[int, int] = {}
         self._regular: Graph | None = None  # at a size that all strides divide
@@ -83,49 +71,35 @@ class Lowering:
         graph = self._trial.graph
         if geometry > 1:
             refuse_use_of_the_batch(self.model, self._trial_walk.values)
-            self.bindings = {axis: binding for axis in range(len(graph.grid)) if (binding := self._binding(axis))}
+            self.fixed_sizes = {axis: fixed for axis in range(len(graph.grid)) if (fixed := self._fixed_size(axis))}
             with contextlib.suppress(ValueError):
                 space = tuple(map(round_up, graph.input.space, graph.periods))
                 self._regular = graph if space == graph.input.space else self._search(space, 0)[0].graph
         for axis, (size, (_, step)) in enumerate(zip(graph.input.space, graph.output.maps, strict=True)):
-            if model.exported_space[axis] and step <= 1 and axis not in self.bindings:
+            if model.exported_space[axis] and step <= 1 and axis not in self.fixed_sizes:
                 kept = self._trial.output_space[axis] - self._excess(graph.output, size, axis, is_padded=False)
                 self._shrinkage[axis] = round(size / step) - kept
 
     @functools.cached_property
     def halo(self) -> Shape:
-        """How far beyond a block on the pooling grid its inputs reach."""
         try:
-            graph = self.lower(tuple(size + TRIAL_SIZE for size in self._trial.graph.input.space)).graph
+            return self.lower(tuple(size + TRIAL_SIZE for size in self._trial.graph.input.space)).graph.halo
         except ValueError:  # the model runs at its exported size alone
-            graph = self._trial.graph
-        cell = tuple(
-            range(size // 2 // step * step, min(size // 2 // step * step + step, size))
-            for size, step in zip(graph.output.space, graph.grid, strict=True)
-        )
-        halos = []
-        for inputs, outputs, (first, step) in zip(graph.boxes(cell)[graph.input], cell, graph.output.maps, strict=True):
-            edge = first + (1 - step) / 2
-            halos.append(
-                max(
-                    0,
-                    round(edge + outputs.start * step - inputs.start),
-                    round(inputs.stop - edge - outputs.stop * step),
-                )
-            )
-        return tuple(halos)
+            return self._trial.graph.halo
 
-    def binding_against(self, space: Shape) -> Binding | None:
-        return next((binding for axis, binding in self.bindings.items() if binding.size != space[axis]), None)
+    def size_against(self, space: Shape) -> FixedSize | None:
+        return next((fixed for axis, fixed in self.fixed_sizes.items() if fixed.size != space[axis]), None)
 
     def nearest_space(self, space: Shape) -> Shape:
-        return tuple(self.bindings[axis].size if axis in self.bindings else size for axis, size in enumerate(space))
+        return tuple(
+            self.fixed_sizes[axis].size if axis in self.fixed_sizes else size for axis, size in enumerate(space)
+        )
 
     def lower(self, space: Shape) -> Lowered:
         """At this size if the graph allows it, else at the next one that it does."""
-        if binding := self.binding_against(space):
+        if fixed := self.size_against(space):
             raise ValueError(
-                f"the model runs only at the size {self.nearest_space(space)}, not at {space}: its {binding.advice}. "
+                f"the model runs only at the size {self.nearest_space(space)}, not at {space}: its {fixed.advice}. "
                 "Or run it on patches of its own size: give --block and --halo (in Python, block= and halo=), so "
                 "that block + 2 × halo is that size."
             )
@@ -146,7 +120,7 @@ class Lowering:
                 return self._search(tuple(map(operator.add, smallest.graph.input.space, smallest.padding)), 0)
             raise _no_size_works(space, complaint) from None
 
-    def _binding(self, axis: int) -> Binding | None:
+    def _fixed_size(self, axis: int) -> FixedSize | None:
         graph = self._trial.graph
         size, space = graph.input.space[axis], list(graph.input.space)
         if size == TRIAL_SIZE and not self.model.exported_space[axis]:
@@ -155,9 +129,9 @@ class Lowering:
         try:
             self._search(tuple(space), PROBE_PADDING + self._trial.padding[axis])
         except SizeMismatchError as complaint:
-            return Binding(size, str(complaint), str(BakedSizeError(str(complaint))))
+            return FixedSize(size, str(complaint), str(BakedSizeError(str(complaint))))
         except BakedSizeError as error:
-            return Binding(size, error.reason, str(error))
+            return FixedSize(size, error.reason, str(error))
         return None
 
     def _search(self, space: Shape, most_padding: int, may_be_empty: bool = False) -> tuple[Lowered, Builder]:

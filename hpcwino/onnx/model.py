@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hpcwino.onnx.torch_pools import Origin, origin_of
+from hpcwino.onnx.torch_pools import PoolKind, pool_kind
 from hpcwino.planning.boxes import Array
 
 OLDEST_OPSET = 11
@@ -21,7 +21,7 @@ class Node:
     inputs: tuple[str, ...]  # "" where an optional one is left out
     output: str
     attributes: dict[str, Any]
-    origin: Origin  # of a pooling
+    pool_kind: PoolKind
 
     def __str__(self) -> str:
         return f"node {self.name!r} ({self.operator})"
@@ -107,7 +107,7 @@ def _nodes_behind(output: str, protos: Any, producer: str) -> tuple[Node, ...]:
         attributes = {entry.name: _plain(get_attribute_value(entry)) for entry in proto.attribute}
         if operator == "Cast":
             attributes["to"] = _dtype(attributes.get("to"))
-        origin = origin_of(operator, attributes, {note.key: note.value for note in proto.metadata_props}, producer)
+        origin = pool_kind(operator, attributes, {note.key: note.value for note in proto.metadata_props}, producer)
         name = proto.name if proto.name and uses[proto.name] == 1 else f"{proto.name} -> {proto.output[0]}".lstrip()
         nodes.append(Node(operator, name, tuple(proto.input), proto.output[0], attributes, origin))
         wanted.update(filter(None, proto.input))

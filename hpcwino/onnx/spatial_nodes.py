@@ -8,21 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hpcwino.graph.layers import (
-    Concat,
-    Convolution,
-    Interleave,
-    Phase,
-    Resample,
-    Tensor,
-    Transposed,
-)
-from hpcwino.graph.samplers import Border, Pooling, Sampler, Scaling, Window
+from hpcwino.graph.layers import Concat, Convolution, Interleave, Phase, Resample, Tensor, Transposed
+from hpcwino.graph.samplers import Border, Pooling, Sampler, Scaling
 from hpcwino.onnx.builder import Builder, SizeMismatchError, require_same_space
 from hpcwino.onnx.constants import TO_THE_END, axes_of, slices_of
 from hpcwino.onnx.model import Node
-from hpcwino.planning.boxes import Array
-from hpcwino.planning.windows import AxisMap
+from hpcwino.planning.boxes import Array, ceil_div
+from hpcwino.planning.windows import AxisMap, Window
 
 # A float32 scale stands for the simple fraction next to it.
 LARGEST_DENOMINATOR = 10_000
@@ -30,7 +22,7 @@ LARGEST_DENOMINATOR = 10_000
 USUAL_WINDOW, PYRAMID_BINS = 4, 6
 
 
-class Strip(NamedTuple):
+class WrapSlice(NamedTuple):
     """A slice that is only joined on again along its axis: the TorchScript exporter's circular padding."""
 
     source: Tensor
@@ -42,8 +34,10 @@ def convolution(builder: Builder, node: Node, x: Tensor, filters: Array, bias: A
     groups = node.attributes.get("group", 1)
     _check_filters(builder, node, x, filters, filters.shape[1] * groups)
     windows = _windows(node, x, filters.shape[2:])
-    result = x.mapped(len(filters), map(Window.outputs, windows, x.space), (each.axis_map for each in windows))
-    return builder.add(Convolution(str(node), x, result, filters, *_scale_and_bias(result, bias), windows, groups))
+    result = x.mapped(len(filters), (each.outputs for each in windows), (each.axis_map for each in windows))
+    return builder.add(
+        Convolution(str(node), x, result, filters, *_scale_and_bias(node, result, bias), windows, groups)
+    )
 
 
 def transposed(builder: Builder, node: Node, x: Tensor, filters: Array, bias: Array | None = None) -> Tensor:
@@ -72,7 +66,7 @@ def transposed(builder: Builder, node: Node, x: Tensor, filters: Array, bias: Ar
     )
     by_output = filters.reshape(groups, -1, *filters.shape[1:]).swapaxes(1, 2).reshape(result.channels, -1, *taps)
     return builder.add(
-        Transposed(str(node), x, result, by_output, *_scale_and_bias(result, bias), tuple(windows), groups)
+        Transposed(str(node), x, result, by_output, *_scale_and_bias(node, result, bias), tuple(windows), groups)
     )
 
 
@@ -81,8 +75,8 @@ def pool(builder: Builder, node: Node, x: Tensor) -> Tensor:
     for axis, window in enumerate(windows):
         _check_pooling(builder, node, axis, window)
     round_up, counts_padding = (bool(node.attributes.get(name)) for name in ("ceil_mode", "count_include_pad"))
-    samplers = [Pooling(size, window, counts_padding) for size, window in zip(x.space, windows, strict=True)]
-    space = [sampler.window.outputs(sampler.size, round_up) for sampler in samplers]
+    samplers = [Pooling(window.size, window, counts_padding) for window in windows]
+    space = [_outputs_rounded_up(window) if round_up else window.outputs for window in windows]
     return _resample(builder, node, x, samplers, space, takes_maximum=node.operator == "MaxPool")
 
 
@@ -97,15 +91,7 @@ def resize(
     mode = node.attributes.get("mode", "nearest")
     placing = node.attributes.get("coordinate_transformation_mode", "half_pixel")
     policy = node.attributes.get("keep_aspect_ratio_policy", "stretch")
-    known = (
-        "nearest",
-        "linear",
-        "half_pixel",
-        "pytorch_half_pixel",
-        "asymmetric",
-        "align_corners",
-        "stretch",
-    )
+    known = ("nearest", "linear", "half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners", "stretch")
     for choice in (mode, placing, policy, *(["antialias"] if node.attributes.get("antialias") else [])):
         if choice not in known:
             raise node.refusal(f"uses {choice!r}. Only plain nearest and linear resizing are supported.")
@@ -153,7 +139,7 @@ def pad(
     return add_border(builder, node, x, margins, node.attributes.get("mode", "constant"), fill)
 
 
-def crop(builder: Builder, node: Node, x: Tensor, *bounds: Array) -> Tensor | Strip:
+def crop(builder: Builder, node: Node, x: Tensor, *bounds: Array) -> Tensor | WrapSlice:
     margins = [(0, 0)] * len(x.space)
     readers = [other for other in builder.model.nodes if node.output in other.inputs]
     parts = {place % len(x.shape) - 2: part for place, part in slices_of(*bounds).items()}
@@ -163,7 +149,7 @@ def crop(builder: Builder, node: Node, x: Tensor, *bounds: Array) -> Tensor | St
     for axis, part in parts.items():
         joins = [each.operator == "Concat" and each.attributes["axis"] % len(x.shape) == axis + 2 for each in readers]
         if len(parts) == 1 and joins and all(joins):
-            return Strip(x, axis, range(x.space[axis])[part])
+            return WrapSlice(x, axis, range(x.space[axis])[part])
         size = builder.size_when_exported(node, axis, part)
         kept = range(size)[part]
         margins[axis] = (-kept.start, kept.stop - size)
@@ -176,7 +162,7 @@ def crop(builder: Builder, node: Node, x: Tensor, *bounds: Array) -> Tensor | St
     return add_border(builder, node, x, margins)
 
 
-def concat(builder: Builder, node: Node, *parts: Tensor | Strip) -> Tensor:
+def concat(builder: Builder, node: Node, *parts: Tensor | WrapSlice) -> Tensor:
     tensors = [part for part in parts if isinstance(part, Tensor)]
     if len(tensors) == len(parts) and node.attributes["axis"] % len(tensors[0].shape) == 1:
         first, *others = tensors
@@ -186,7 +172,7 @@ def concat(builder: Builder, node: Node, *parts: Tensor | Strip) -> Tensor:
         result = Tensor(sum(each.channels for each in tensors), first.space, first.maps, is_global)
         return builder.add(Concat(str(node), first, result, others))
     match parts:
-        case (Strip(one, axis, tail), Tensor() as x, Strip(other, _, head)) if (
+        case (WrapSlice(one, axis, tail), Tensor() as x, WrapSlice(other, _, head)) if (
             one is x is other and tail.stop == x.space[axis] and head.start == 0
         ):
             margins = [(len(tail), len(head)) if each == axis else (0, 0) for each in range(len(x.space))]
@@ -219,7 +205,7 @@ def add_border(
     if not any(map(any, margins)):
         return x
     samplers = [Border(size, *pair, mode) for size, pair in zip(x.space, margins, strict=True)]
-    space = [sampler.size + sampler.before + sampler.after for sampler in samplers]
+    space = [sampler.outputs for sampler in samplers]
     return _resample(builder, name, x, samplers, space, fill=fill)
 
 
@@ -236,19 +222,25 @@ def _resample(
     return builder.add(Resample(str(name), x, result, tuple(samplers), takes_maximum, fill))
 
 
+def _outputs_rounded_up(window: Window) -> int:
+    """No window starts in the padding after the image."""
+    room = window.before + window.size + window.after - window.span
+    return min(ceil_div(room, window.stride), (window.before + window.size - 1) // window.stride) + 1
+
+
 def _check_pooling(builder: Builder, node: Node, axis: int, window: Window) -> None:
-    if window.taps == 1 and node.origin != "adaptive":
+    if window.taps == 1 and node.pool_kind != "adaptive":
         return
-    if node.origin == "adaptive" and builder.model.exported_space[axis] is None:
+    if node.pool_kind == "adaptive" and builder.model.exported_space[axis] is None:
         builder.doubt(
             f"the model's {node} looks like adaptive pooling, whose window the exporter fixed for a size that the "
             "file does not name",
             "without dynamic sizes; or, if the window is meant to be fixed, with a module such as nn.AvgPool2d.",
         )
     size = builder.size_when_exported(node, axis, window.taps)
-    bins = window.outputs(size)
-    suggests_shape = node.origin == "unknown" and window.taps > max(USUAL_WINDOW, bins) and bins <= PYRAMID_BINS
-    if size != builder.values[node.inputs[0]].space[axis] and (node.origin == "adaptive" or suggests_shape):
+    bins = window._replace(size=size).outputs
+    suggests_shape = node.pool_kind == "unknown" and window.taps > max(USUAL_WINDOW, bins) and bins <= PYRAMID_BINS
+    if size != builder.values[node.inputs[0]].space[axis] and (node.pool_kind == "adaptive" or suggests_shape):
         builder.doubt(
             f"{node} pools {size} values into {bins}, as adaptive pooling does, and its window was fixed at the export",
             "at the size of your images"
@@ -260,11 +252,18 @@ def _check_filters(builder: Builder, node: Node, x: Tensor, filters: Array, chan
     first = builder.trial.values[node.inputs[1]] if builder.trial else filters
     if first is not filters and not np.array_equal(first, filters):
         raise node.refusal("has filters that depend on the image's size.")
-    if filters.ndim != len(x.shape) or channels != x.channels:
+    if (
+        filters.ndim != len(x.shape)
+        or channels != x.channels
+        or not filters.size
+        or len(filters) % node.attributes.get("group", 1)
+    ):
         raise node.refusal(f"has filters of shape {filters.shape}, which do not suit its input {x.shape}.")
 
 
-def _scale_and_bias(result: Tensor, bias: Array | None) -> tuple[Array, Array]:
+def _scale_and_bias(node: Node, result: Tensor, bias: Array | None) -> tuple[Array, Array]:
+    if bias is not None and bias.shape != (result.channels,):
+        raise node.refusal(f"has a bias of shape {bias.shape}, but {result.channels} filters.")
     return np.ones(result.channels), np.zeros(result.channels) if bias is None else bias.astype(np.float64)
 
 
@@ -272,7 +271,9 @@ def _windows(node: Node, x: Tensor, taps: Sequence[int]) -> tuple[Window, ...]:
     axes = len(x.space)
     strides, dilations = (node.attributes.get(name, [1] * axes) for name in ("strides", "dilations"))
     pads = node.attributes.get("pads", [0] * 2 * axes)
-    windows = list(map(Window, taps, strides, dilations, pads[:axes], pads[axes:]))
+    windows = list(map(Window, x.space, pads[:axes], pads[axes:], taps, strides, dilations))
+    if min(*taps, *strides, *dilations) < 1:
+        raise node.refusal("has a window, a stride or a dilation of less than 1.")
     if (rule := node.attributes.get("auto_pad", "")).startswith("SAME"):
         for axis, window in enumerate(windows):
             total = max(window.span - 1 - (x.space[axis] - 1) % window.stride, 0)

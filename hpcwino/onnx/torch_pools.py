@@ -6,14 +6,14 @@ exported size alone, but each leaves traces.
 
 from typing import Any, Literal
 
-Origin = Literal["adaptive", "plain", "unknown"]
+PoolKind = Literal["adaptive", "plain", "unknown"]
 
 CALLS = {"AveragePool": "avg_pool", "MaxPool": "max_pool"}
 # Where only the arguments hint at adaptive pooling, windows up to these are taken for the usual plain ones.
 USUAL_WINDOWS = {"AveragePool": 2, "MaxPool": 4}
 
 
-def origin_of(operator: str, attributes: dict[str, Any], notes: dict[str, str], producer: str) -> Origin:
+def pool_kind(operator: str, attributes: dict[str, Any], notes: dict[str, str], producer: str) -> PoolKind:
     """`notes` are the node's metadata. "plain" is for a window that cannot stem from an image's shape."""
     if operator not in CALLS or producer != "pytorch":
         return "unknown"

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcwino.graph.layers import GlobalPool, Normalise, Resample, Softmax, Tensor, Term
+from hpcwino.graph.layers import GlobalPool, Normalise, Resample, Softmax, Tensor
 from hpcwino.graph.samplers import Border
 from hpcwino.onnx.builder import Builder, per_channel, require_same_space
 from hpcwino.onnx.constants import axes_of
@@ -62,7 +62,7 @@ def arithmetic(builder: Builder, node: Node, left: Tensor | Array, right: Tensor
             require_same_space(node, left.space, right.space)
         if left.channels != right.channels and 1 not in (left.channels, right.channels):
             raise node.refusal(f"joins {left.channels} channels with {right.channels}.")
-        return builder.add_steps(node, left, Term(name, right))
+        return builder.add_steps(node, left, Step(name, right))
     values = per_channel(node, right, left)
     if name == "sub":
         name, values = "add", -values
@@ -77,7 +77,7 @@ def batch_norm(
     if node.attributes.get("training_mode"):
         raise node.refusal("is in training mode. Call model.eval() before the export.")
     factor = scale / np.sqrt(variance.astype(np.float64) + node.attributes.get("epsilon", DEFAULT_EPSILON))
-    return builder.add_steps(node, x, Term("mul", factor), Term("add", bias - mean * factor))
+    return builder.add_steps(node, x, Step("mul", factor), Step("add", bias - mean * factor))
 
 
 def normalise(builder: Builder, node: Node, x: Tensor | Grouped, scale: Array, bias: Array) -> Tensor | Grouped:
@@ -85,7 +85,7 @@ def normalise(builder: Builder, node: Node, x: Tensor | Grouped, scale: Array, b
     kind = "GroupNorm" if isinstance(x, Grouped) or "num_groups" in node.attributes else "InstanceNorm"
     builder.obstacles.append(f"{node} takes {kind} statistics over the whole image")
     steps = tuple(
-        Term(name, np.repeat(values.astype(np.float64), source.channels // len(values)))
+        Step(name, np.repeat(values.astype(np.float64), source.channels // len(values)))
         for name, values in (("mul", scale), ("add", bias))
     )
     epsilon = node.attributes.get("epsilon", DEFAULT_EPSILON)
@@ -156,8 +156,8 @@ def _spread(builder: Builder, node: Node, x: Tensor, over: Tensor) -> Tensor:
     return builder.add(Resample(str(node), x, Tensor(x.channels, space, maps), borders))
 
 
-def _with_constant(name: str, values: Array) -> Step | Term:
-    """A post step, where one says the same."""
+def _with_constant(name: str, values: Array) -> Step:
+    """With one number where all channels have the same, so that a convolution can take it over."""
     if name in ("add", "mul", "leaky") and np.isfinite(values[0]) and (values == values[0]).all():
         return Step(name, float(values[0]))
-    return Term(name, values)
+    return Step(name, values)

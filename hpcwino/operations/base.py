@@ -1,33 +1,37 @@
-"""Calling an operation on an array: the case of one region."""
+"""What all operations share: their plans, the checks of a shape, and the call on an array in memory."""
 
 import abc
 import inspect
-import math
-from collections.abc import Iterator, Mapping
-from typing import Any, Self, cast
+from collections.abc import Mapping
+from typing import Any, Generic, Self, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from hpcwino.algorithms.plan import INPUT, OUTPUT, ConvPlan
-from hpcwino.engine.machine import Machine
+from hpcwino.algorithms.plan import INPUT, OUTPUT, ArrayPlan
+from hpcwino.engine.machine import Machine, this_machine
 from hpcwino.engine.scratch import aligned_empty
 from hpcwino.engine.threads import ThreadLimit, threads_for
 from hpcwino.engine.transposing import copy_transposed
 from hpcwino.operations import arguments
 from hpcwino.operations.protocol import Plan
-from hpcwino.planning.boxes import Array, Shape, cut, piece_extents, round_up
+from hpcwino.planning.boxes import Array, Shape, cut, slices, whole
 from hpcwino.planning.precision import compute_dtype
+from hpcwino.planning.recent import Recent
 
 # Arrays that the kernels cannot take as they are go through copies of about this size.
 COPY_BYTES = 16 << 20
 
 
-class BaseOperation(abc.ABC):
+P = TypeVar("P", bound=ArrayPlan)
+
+
+class BaseOperation(abc.ABC, Generic[P]):
     inputs, outputs = (INPUT,), (OUTPUT,)
 
     def __init__(self, threads: int | None) -> None:
         self._thread_limit = ThreadLimit(arguments.thread_count(threads))
+        self._plans: Recent[P] = Recent(16)
 
     def __setattr__(self, name: str, value: Any) -> None:
         """Plans and transformed filters are kept between calls, so they would miss a new argument."""
@@ -49,8 +53,12 @@ class BaseOperation(abc.ABC):
     def space_axes(self) -> int: ...
 
     @abc.abstractmethod
-    def plan(self, shape: Shape, dtype: DTypeLike = np.float32, machine: Machine | None = None) -> Any:
-        """The plan for data of this shape and type."""
+    def _new_plan(self, shape: Shape, data_dtype: DTypeLike, machine: Machine) -> P: ...
+
+    def plan(self, shape: Shape, dtype: DTypeLike = np.float32, machine: Machine | None = None) -> P:
+        """The plan for data of this shape and type. One for another `machine` can be shown, but not run."""
+        key = (tuple(shape), np.dtype(dtype), machine or this_machine())
+        return self._plans.get(key, lambda: self._new_plan(*key))
 
     def plan_for(self, shapes: Mapping[str, Shape], dtype: DTypeLike, machine: Machine | None = None) -> Plan:
         return cast(Plan, self.plan(shapes[INPUT], dtype, machine))
@@ -69,7 +77,7 @@ class BaseOperation(abc.ABC):
         if out is None:
             out = aligned_empty(shape, plan.dtype)
         else:
-            check_out(out, shape, plan.dtype, x)
+            _check_out(out, shape, plan.dtype, x)
         if not out.size:
             return out
         values = np.asarray(out)
@@ -86,20 +94,21 @@ class BaseOperation(abc.ABC):
         """An input without a batch axis gives an output without one."""
         return planned[len(planned) - len(shape) :]
 
-    def _apply_whole(self, plan: Plan, x: Array, out: Array) -> None:
+    def _apply_whole(self, plan: P, x: Array, out: Array) -> None:
         """Both arrays are (batch, channel, *space), of any stride; x is of any real type."""
-        plan = cast("ConvPlan", plan)
-        reads_in_place = x.dtype == plan.dtype and x.flags.aligned and not _channels_last(x)
+        reads_in_place = x.dtype == plan.dtype and x.flags.aligned and plan.reads_in_place(x)
         writes_in_place = out.strides[-1] == out.itemsize and out.flags.aligned
         if not reads_in_place and x.size * out.itemsize <= COPY_BYTES:
             x, reads_in_place = self._copied(x, plan.dtype), True
-        if reads_in_place and writes_in_place:
-            plan.apply(plan.needed(x, whole := tuple(map(range, out.shape[2:]))), whole, out)
+        in_place = reads_in_place and writes_in_place
+        if in_place and not plan.grid_changes_bits:
+            plan.apply(plan.needed(x, region := whole(out.shape[2:])), region, out)
             return
-        for piece in _copied_pieces(plan, max(x.size, out.size) * out.itemsize):
-            images, region = _as_slice(piece[0]), piece[1:]
-            source = plan.needed(x[images], region)
-            target = out[(images, slice(None), *map(_as_slice, region))]
+        batch, *extents = plan.array_extents(None if in_place else COPY_BYTES // out.itemsize)
+        # The batch comes last, so that each region is prepared once.
+        for box in cut(whole((*out.shape[2:], len(out))), (*extents, batch)):
+            region, (*place, images) = box[:-1], slices(box)
+            source, target = plan.needed(x[images], region), out[images, :, *place]
             result = target if writes_in_place else np.empty(target.shape, plan.dtype)
             plan.apply(source if reads_in_place else self._copied(source, plan.dtype), region, result)
             if not writes_in_place:
@@ -114,12 +123,7 @@ class BaseOperation(abc.ABC):
             target[...] = source
 
 
-def _channels_last(x: Array) -> bool:
-    """Transposing such an array costs less than gathering from it."""
-    return x.strides[1] == x.itemsize != x.strides[-1] and x.shape[1] >= 4 and x.shape[-1] >= 8
-
-
-def check_out(out: Array, shape: Shape, dtype: np.dtype[Any], *inputs: Array) -> None:
+def _check_out(out: Array, shape: Shape, dtype: np.dtype[Any], x: Array) -> None:
     if not isinstance(out, np.ndarray):
         raise TypeError(f"out must be a NumPy array, not {type(out).__name__}.")
     if out.shape != shape:
@@ -128,9 +132,20 @@ def check_out(out: Array, shape: Shape, dtype: np.dtype[Any], *inputs: Array) ->
         raise TypeError(f"out holds {out.dtype}, but the result is {dtype}.")
     if not out.flags.writeable:
         raise ValueError("out is read-only.")
-    for x in inputs:
-        if np.may_share_memory(x, out) and np.shares_memory(x, out):
-            raise ValueError("out overlaps the input. A convolution cannot work in place: pass another array.")
+    if np.may_share_memory(x, out) and np.shares_memory(x, out):
+        raise ValueError("out overlaps the input. A convolution cannot work in place: pass another array.")
+
+
+def with_batch(shape: Shape, channels: int, space_axes: int, who_takes: str) -> Shape:
+    """The shape as (batch, channel, *space)."""
+    if len(shape) not in (space_axes + 1, space_axes + 2) or shape[-space_axes - 1] != channels:
+        raise ValueError(
+            f"the data has the shape {shape}, but {who_takes} (batch, {channels}, *space) or "
+            f"({channels}, *space), with {space_axes} space axes."
+        )
+    return tuple(
+        arguments.whole_number(size, "a size in the shape", 0, 2**62) for size in (1, *shape)[-space_axes - 2 :]
+    )
 
 
 def checked_dtype(shape: Shape, dtype: DTypeLike, space_axes: int) -> np.dtype[Any]:
@@ -138,15 +153,3 @@ def checked_dtype(shape: Shape, dtype: DTypeLike, space_axes: int) -> np.dtype[A
     if 0 in shape[-space_axes:]:
         raise ValueError(f"the data has the shape {shape}: a space axis is empty.")
     return compute_dtype(dtype)
-
-
-def _as_slice(indices: range) -> slice:
-    return slice(indices.start, indices.stop)
-
-
-def _copied_pieces(plan: ConvPlan, size: int) -> Iterator[tuple[range, ...]]:
-    """Boxes of (batch, *space), none so thin that its halos would be most of the copy."""
-    whole = (plan.output_shape[0], *plan.output_shape[2:])
-    multiples = [round_up(max(16, halo), step) for halo, step in zip(plan.halos, plan.alignment, strict=True)]
-    extents = piece_extents(whole, math.prod(whole) * COPY_BYTES / size, plan.halos, multiples)
-    return cut(tuple(map(range, whole)), extents)

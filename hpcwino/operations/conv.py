@@ -10,15 +10,15 @@ from hpcwino.algorithms import best_plan
 from hpcwino.algorithms.plan import ConvPlan, Problem
 from hpcwino.algorithms.weights import StoredFilters, Weights
 from hpcwino.algorithms.winograd import WinogradPlan
-from hpcwino.engine.machine import Machine, this_machine
+from hpcwino.engine.machine import Machine
 from hpcwino.operations import arguments
-from hpcwino.operations.base import BaseOperation, checked_dtype
+from hpcwino.operations.base import BaseOperation, checked_dtype, with_batch
 from hpcwino.operations.protocol import Recipe
 from hpcwino.planning.boxes import Array, Shape
 from hpcwino.planning.recent import Recent
 from hpcwino.planning.steps import parse_steps
-from hpcwino.planning.transforms import Tile, named_tile
-from hpcwino.planning.windows import ConvShape, Padding, Window, windows_over
+from hpcwino.planning.transforms import named_tile
+from hpcwino.planning.windows import ConvShape, Window, windows_over
 
 if TYPE_CHECKING:
     from hpcwino.storage.hdf5.bank import Bank
@@ -27,14 +27,13 @@ if TYPE_CHECKING:
 LARGE_SIDES = {1: 1 << 22, 2: 4200, 3: 420}
 
 
-class Conv(BaseOperation):
+class Conv(BaseOperation[ConvPlan]):
     """Like torch.nn.functional.conv1d, conv2d or conv3d, except that padding defaults to "same".
 
     `filters` is (N, M / groups, *taps). The data is (batch, M, *space) or (M, *space).
     """
 
     keeps_units = False
-    in_network = False
 
     def __init__(
         self,
@@ -84,7 +83,6 @@ class Conv(BaseOperation):
         self._tile = None if side is None else named_tile((Window(),) * (3 - axes) + self._windows, side)
         self._stored: StoredFilters | None = None
         self._weights: Recent[Weights] = Recent(2)
-        self._plans: Recent[ConvPlan] = Recent(16)
 
     @property
     def filters(self) -> Array:
@@ -101,24 +99,6 @@ class Conv(BaseOperation):
     @property
     def channels(self) -> int:
         return int(self._filters.shape[1]) * self._groups
-
-    def plan(self, shape: Shape, dtype: DTypeLike = np.float32, machine: Machine | None = None) -> ConvPlan:
-        """The plan for data of this shape and type. One for another `machine` can be shown, but not run."""
-        key = (tuple(shape), np.dtype(dtype), machine or this_machine())
-        return self._plans.get(key, lambda: self._new_plan(*key))
-
-    def plan_piece(
-        self,
-        shape: Shape,
-        dtype: np.dtype[Any],
-        padding: Padding,
-        like: ConvPlan | None,
-        machine: Machine | None = None,
-    ) -> ConvPlan:
-        """The plan for data with a padding of its own; by the algorithm of `like`, if that is given."""
-        tiles = None if like is None else (like.tile,) if isinstance(like, WinogradPlan) else ()
-        key = (shape, dtype, machine or this_machine(), padding, tiles)
-        return self._plans.get(key, lambda: self._new_plan(*key))
 
     def recipe(self) -> Recipe:
         arrays = {"filters": self.filters} | ({} if self.bias is None else {"bias": self.bias})
@@ -150,49 +130,22 @@ class Conv(BaseOperation):
         conv._stored = (placement, bank.transformed) if same_weights else ({}, None)
         return conv
 
-    def _new_plan(
-        self,
-        shape: Shape,
-        data_dtype: DTypeLike,
-        machine: Machine,
-        padding: Padding | None = None,
-        allowed_tiles: tuple[Tile, ...] | None = None,
-    ) -> ConvPlan:
-        layer, dtype = self._layer(shape, data_dtype, padding or self._options["padding"])
-        if allowed_tiles is None and self._options["algorithm"] != "auto":
-            allowed_tiles = (self._tile,) if self._tile else ()
-        problem = Problem(self._thread_limit, layer, self.space_axes, dtype, machine, self._steps)._replace(
-            blocking=self._options["blocking"],
-            tiles=allowed_tiles,
-            is_forced=bool(self._tile),
-            in_network=self.in_network,
-        )
-        return best_plan(problem, self._weights.get(dtype, lambda: self._new_weights(dtype)))
-
-    def _layer(self, shape: Shape, data_dtype: DTypeLike, padding: Padding) -> tuple[ConvShape, np.dtype[Any]]:
-        axes, channels = self.space_axes, self.channels
-        if len(shape) not in (axes + 1, axes + 2):
-            raise ValueError(
-                f"the data has the shape {shape}, but filters of the shape {self.filters.shape} take "
-                f"(batch, {channels}, *space) or ({channels}, *space), with {axes} space axes."
-            )
-        shape = tuple(arguments.whole_number(size, "a size in the shape", 0, 2**62) for size in shape)
-        if shape[-axes - 1] != channels:
+    def _new_plan(self, shape: Shape, data_dtype: DTypeLike, machine: Machine) -> ConvPlan:
+        axes, channels, groups, options = self.space_axes, self.channels, self._groups, self._options
+        if len(shape) in (axes + 1, axes + 2) and shape[-axes - 1] != channels:
             hint = " If the channels come last, move them: numpy.moveaxis copies nothing." * (shape[-1] == channels)
             raise ValueError(
                 f"the data of shape {shape} has {shape[-axes - 1]} channels (axis {len(shape) - axes - 1}), "
                 f"but the filters take {channels}.{hint}"
             )
+        batch, _, *space = with_batch(shape, channels, axes, f"filters of the shape {self.filters.shape} take")
         dtype = checked_dtype(shape, data_dtype, axes)
-        layer = ConvShape(
-            batch=shape[0] if len(shape) == axes + 2 else 1,
-            groups=self._groups,
-            channels=channels // self._groups,
-            filters=len(self.filters) // self._groups,
-            axes=windows_over(shape[-axes:], padding, self._windows),
-            itemsize=dtype.itemsize,
-        )
-        return layer, dtype
+        windows = windows_over(tuple(space), options["padding"], self._windows)
+        layer = ConvShape(batch, groups, channels // groups, len(self.filters) // groups, windows, dtype.itemsize)
+        problem = Problem(self._thread_limit, layer, axes, dtype, machine, self._steps, blocking=options["blocking"])
+        if options["algorithm"] != "auto":
+            problem = problem._replace(tiles=(self._tile,) if self._tile else (), is_forced=bool(self._tile))
+        return best_plan(problem, self._weights.get(dtype, lambda: self._new_weights(dtype)))
 
     def _new_weights(self, dtype: np.dtype[Any]) -> Weights:
         flipped_axes = tuple(range(2, self.filters.ndim)) if self._options["flip"] else ()

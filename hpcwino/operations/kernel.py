@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from hpcwino.algorithms import best_plan
 from hpcwino.algorithms.plan import ConvPlan, Holes, Problem
 from hpcwino.algorithms.weights import Weights
-from hpcwino.engine.machine import Machine, this_machine
+from hpcwino.engine.machine import Machine
 from hpcwino.operations import arguments
 from hpcwino.operations.base import BaseOperation, checked_dtype
 from hpcwino.operations.lines import MAX_EXPANDED_TAPS, OuterProduct, factorise, is_kept_as_lines
@@ -17,13 +17,12 @@ from hpcwino.operations.named import Name, named_axes, named_kernel
 from hpcwino.operations.protocol import Recipe
 from hpcwino.planning.boxes import Array, Shape
 from hpcwino.planning.precision import FLOAT64
-from hpcwino.planning.recent import Recent
 from hpcwino.planning.steps import parse_steps
 from hpcwino.planning.sweeps import lines_save_time
 from hpcwino.planning.windows import ConvShape, Window, windows_over
 
 
-class Kernel(BaseOperation):
+class Kernel(BaseOperation[ConvPlan]):
     """Like scipy.ndimage.convolve or, with flip=False, correlate, over the data's last axes.
 
     `kernel` has 1 to 3 axes, or is a name: "gaussian:S", "box:W", "laplace" or "sobel:x". Those have two
@@ -72,7 +71,6 @@ class Kernel(BaseOperation):
                 "missing='renormalize' takes a weighted mean, so the weights must be finite, of one sign "
                 f"and not all zero, but they range from {least:g} to {most:g}."
             )
-        self._plans: Recent[ConvPlan] = Recent(16)
 
     @property
     def kernel(self) -> Array:
@@ -86,11 +84,6 @@ class Kernel(BaseOperation):
     @property
     def keeps_units(self) -> bool:
         return not self._steps and self._has_one_sign() and math.isclose(self._sum(), 1, rel_tol=1e-5)
-
-    def plan(self, shape: Shape, dtype: DTypeLike = np.float32, machine: Machine | None = None) -> ConvPlan:
-        """The plan for data of this shape and type. One for another `machine` can be shown, but not run."""
-        key = (tuple(shape), np.dtype(dtype), machine or this_machine())
-        return self._plans.get(key, lambda: self._new_plan(*key))
 
     def recipe(self) -> Recipe:
         options = {name: arguments.as_json(value) for name, value in self._options.items()}

@@ -1,21 +1,21 @@
 """Network: a trained, fully convolutional ONNX model, on the kernels of Conv.
 
-A model is read (model), walked at one input size into layers (lowering), fused (fusion), given its memory
-for one region (placement) and run (execution).
+A model is read (onnx/model), turned into layers at one input size (onnx/lowering), fused (graph/fusion), given its
+memory for one region (graph/arena) and run (graph/execution).
 """
 
 import copy
 import os
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from hpcwino.engine.machine import Machine, this_machine
+from hpcwino.engine.machine import Machine
 from hpcwino.operations import arguments
-from hpcwino.operations.base import BaseOperation, checked_dtype
-from hpcwino.operations.protocol import Plan, Recipe
-from hpcwino.planning.boxes import Array, Shape
+from hpcwino.operations.base import BaseOperation, checked_dtype, with_batch
+from hpcwino.operations.protocol import Recipe
+from hpcwino.planning.boxes import Shape
 from hpcwino.planning.recent import Recent
 from hpcwino.planning.steps import parse_steps
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from hpcwino.graph.plan import NetworkPlan
 
 
-class Network(BaseOperation):
+class Network(BaseOperation["NetworkPlan"]):
     """Agrees with ONNX Runtime on the whole input, which is (batch, channel, *space) or (channel, *space).
 
     `block` (output values) and `halo` (input values) are one number, or one for each space axis.
@@ -40,11 +40,12 @@ class Network(BaseOperation):
         block: Any = None,
         halo: Any = None,
         threads: int | None = None,
-        _geometry: int | None = None,  # for `verify`: see lowering.GEOMETRY
+        _geometry: int | None = None,  # for `verify`: see graph.front_end.GEOMETRY
     ) -> None:
         # Imported late, so that programs without a network start sooner.
-        from hpcwino.graph.plan import Shared
-        from hpcwino.onnx.lowering import GEOMETRY, Lowering
+        from hpcwino.graph.front_end import GEOMETRY
+        from hpcwino.graph.plan import NetworkState
+        from hpcwino.onnx.lowering import Lowering
         from hpcwino.onnx.model import read_model
 
         super().__init__(threads)
@@ -55,7 +56,8 @@ class Network(BaseOperation):
         self._pre, self._post = pre, post
         steps = parse_steps(pre, "pre"), parse_steps(post)
         self._model = read_model(path)
-        self._shared = Shared(Lowering(self._model, *steps, _geometry or GEOMETRY), {})
+        self._lowering = Lowering(self._model, *steps, _geometry or GEOMETRY)
+        self._state = NetworkState(self._lowering, {})
         self._set_blocks(block, halo)
 
     @property
@@ -74,26 +76,18 @@ class Network(BaseOperation):
         network._require_patches()
         return network
 
-    def plan(self, shape: Shape, dtype: DTypeLike = np.float32, machine: Machine | None = None) -> "NetworkPlan":
-        """The plan for data of this shape and type. One for another `machine` can be shown, but not run."""
-        key = (tuple(shape), np.dtype(dtype), machine or this_machine())
-        return self._plans.get(key, lambda: self._new_plan(*key))
-
     def recipe(self) -> Recipe:
         options = {"pre": self._pre, "post": self._post, "block": self._block, "halo": self._halo}
         model = np.frombuffer(self._model.content, np.uint8)
         return Recipe("network", {name: arguments.as_json(value) for name, value in options.items()}, {"model": model})
 
     def _set_blocks(self, block: Any, halo: Any) -> None:
-        self._block, self._halo = (
-            self._per_axis(block, "block", least=1),
-            self._per_axis(halo, "halo", least=0),
-        )
-        self._plans: Recent[NetworkPlan] = Recent(8)
-        lowering = self._shared.lowering
+        self._block, self._halo = self._per_axis(block, "block", least=1), self._per_axis(halo, "halo", least=0)
+        self._plans = Recent(8)
+        lowering = self._lowering
         if lowering.obstacles and (self._block or self._halo):
             self._require_patches()
-        elif self._halo and not lowering.bindings and any(map(int.__lt__, self._halo, lowering.halo)):
+        elif self._halo and not lowering.fixed_sizes and any(map(int.__lt__, self._halo, lowering.halo)):
             raise ValueError(
                 f"the halo {list(self._halo)} would leave seams: this model needs {list(lowering.halo)}. "
                 "Leave it out, and that one is used."
@@ -107,7 +101,7 @@ class Network(BaseOperation):
         )
 
     def _require_patches(self) -> None:
-        obstacles = self._shared.lowering.obstacles
+        obstacles = self._lowering.obstacles
         if obstacles and not (self._block and self._halo):
             more = f" (and {len(obstacles) - 1} more nodes are alike)" * (len(obstacles) > 1)
             raise ValueError(
@@ -120,22 +114,11 @@ class Network(BaseOperation):
         from hpcwino.graph.patches import PatchPlan
         from hpcwino.graph.plan import NetworkPlan
 
-        axes, channels = self.space_axes, self.channels
-        if len(shape) not in (axes + 1, axes + 2) or shape[-axes - 1] != channels:
-            raise ValueError(
-                f"the data has the shape {shape}, but the model takes (batch, {channels}, *space) or "
-                f"({channels}, *space), with {axes} space axes."
-            )
-        shape = tuple(arguments.whole_number(size, "a size in the shape", 0, 2**62) for size in (1, *shape))[
-            -axes - 2 :
-        ]
-        dtype = checked_dtype(shape, data_dtype, self.space_axes)
-        lowering = self._shared.lowering
-        if self._block and self._halo and (lowering.obstacles or lowering.binding_against(shape[2:])):
-            return PatchPlan(self._thread_limit, self._shared, shape, dtype, machine, self._block, self._halo)
-        return NetworkPlan(self._thread_limit, self._shared, shape, dtype, machine, self._block)
-
-    def _apply_whole(self, plan: Plan, x: Array, out: Array) -> None:
-        from hpcwino.graph.arrays import apply_in_blocks
-
-        apply_in_blocks(cast("NetworkPlan", plan), x, out)
+        shape = with_batch(shape, self.channels, self.space_axes, "the model takes")
+        common = self._thread_limit, self._state, shape, checked_dtype(shape, data_dtype, self.space_axes), machine
+        lowering, space = self._lowering, shape[2:]
+        causes = [fixed.reason] if (fixed := lowering.size_against(space)) else lowering.obstacles
+        if self._block and self._halo and causes:
+            sample = tuple(map(min, space, lowering.nearest_space(space)))
+            return PatchPlan(*common, self._block, self._halo, sample, causes[0])
+        return NetworkPlan(*common, self._block)

@@ -30,17 +30,32 @@ def even_size(count: int, largest: int, multiple: int = 1) -> int:
 
 
 def whole(shape: Sequence[int]) -> Box:
-    return tuple(range(length) for length in shape)
+    return tuple(map(range, shape))
 
 
 def shape_of(box: Box) -> Shape:
-    return tuple(len(span) for span in box)
+    return tuple(map(len, box))
+
+
+def volume(box: Box) -> int:
+    return math.prod(map(len, box))
+
+
+def hull(one: Box, other: Box) -> Box:
+    return tuple(range(min(a.start, b.start), max(a.stop, b.stop)) for a, b in zip(one, other, strict=True))
 
 
 def slices(box: Box, within: Box | None = None) -> tuple[slice, ...]:
     """The index of a box in the whole array, or in an array that holds the box `within`."""
     origin = [span.start for span in within] if within else [0] * len(box)
     return tuple(slice(span.start - at, span.stop - at, span.step) for span, at in zip(box, origin, strict=True))
+
+
+def view_of(array: Array, held: Box | None, box: Box) -> Array:
+    """A box of an array's last axes. These hold the box `held`, or else are whole."""
+    index: Any = (..., *slices(box, held))
+    view: Array = array[index]
+    return view
 
 
 def overlap(one: range, other: range) -> range:

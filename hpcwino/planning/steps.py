@@ -9,27 +9,52 @@ import numpy as np
 from hpcwino.engine.constants import MAX_STEPS, StepCode
 from hpcwino.planning.boxes import Array
 
-# What each StepCode means, for a value and an operand. This is for checking the engine, which never calls it.
-IN_NUMPY: dict[str, Callable[[Array, Any], Array]] = {
-    "relu": lambda x, _: np.maximum(x, 0),
-    "leaky": lambda x, slope: np.where(x < 0, x * slope, x),
-    "abs": lambda x, _: np.abs(x),
-    "square": lambda x, _: x * x,
-    "floor": np.maximum,
-    "add": np.add,
-    "mul": np.multiply,
-    "log": lambda x, _: np.log(x),
-    "log2": lambda x, _: np.log2(x),
-    "log10": lambda x, _: np.log10(x),
-    "log1p": lambda x, _: np.log1p(x),
+
+class StepKind(NamedTuple):
+    """What a StepCode means. The engine never calls `in_numpy`, which is for checking it."""
+
+    in_numpy: Callable[[Array, Any], Array]  # of the values and the operand
+    takes_value: bool = False
+    is_public: bool = True  # users may list it, and it may follow a convolution in the same pass
+    # Where it flattens values, the size that errors are judged against at least, from the size of its input.
+    least_size: Callable[[float], float] = lambda _: 0.0
+    domain_start: float | None = None
+
+
+STEPS = {
+    "relu": StepKind(lambda x, _: np.maximum(x, 0), least_size=abs),
+    "leaky": StepKind(lambda x, slope: np.where(x < 0, x * slope, x), takes_value=True, least_size=abs),
+    "abs": StepKind(lambda x, _: np.abs(x)),
+    "square": StepKind(lambda x, _: x * x),
+    "floor": StepKind(np.maximum, takes_value=True, least_size=abs),
+    "add": StepKind(np.add, takes_value=True),
+    "mul": StepKind(np.multiply, takes_value=True),
+    "log": StepKind(lambda x, _: np.log(x), domain_start=0),
+    "log2": StepKind(lambda x, _: np.log2(x), domain_start=0),
+    "log10": StepKind(lambda x, _: np.log10(x), domain_start=0),
+    "log1p": StepKind(lambda x, _: np.log1p(x), domain_start=-1),
+    "sub": StepKind(np.subtract, takes_value=True, is_public=False),
+    "div": StepKind(np.divide, takes_value=True, is_public=False),
+    "sub_from": StepKind(lambda x, other: other - x, takes_value=True, is_public=False),
+    "div_into": StepKind(lambda x, other: other / x, takes_value=True, is_public=False),
+    "elu": StepKind(lambda x, alpha: np.where(x < 0, alpha * np.expm1(x), x), True, is_public=False, least_size=abs),
+    "sigmoid": StepKind(lambda x, _: 1 / (1 + np.exp(-x)), is_public=False, least_size=lambda _: 1.0),
+    "tanh": StepKind(lambda x, _: np.tanh(x), is_public=False, least_size=lambda _: 1.0),
 }
-STEP_NAMES = tuple(IN_NUMPY)  # those that users may list
-TAKES_VALUE = ("leaky", "floor", "add", "mul")
+IN_NUMPY = {name: kind.in_numpy for name, kind in STEPS.items()}
 
 
 class Step(NamedTuple):
     name: str
-    value: float = 0.0
+    value: Any = 0.0  # a number; in a graph's Pointwise layer, also an array with one for each channel, or a Tensor
+
+    @property
+    def kind(self) -> StepKind:
+        return STEPS[self.name]
+
+    @property
+    def code(self) -> int:
+        return StepCode[self.name.upper()]
 
 
 def parse_steps(text: str, option: str = "post") -> tuple[Step, ...]:
@@ -43,15 +68,15 @@ def parse_steps(text: str, option: str = "post") -> tuple[Step, ...]:
 
 
 def step_codes(steps: Iterable[Step]) -> list[tuple[int, float]]:
-    return [(StepCode[step.name.upper()], step.value) for step in steps]
+    return [(step.code, step.value) for step in steps]
 
 
 def _parse_step(word: str, option: str) -> Step:
     name, colon, argument = word.partition(":")
-    if name not in STEP_NAMES:
-        known = ", ".join(f"{step}:A" if step in TAKES_VALUE else step for step in STEP_NAMES)
+    if name not in STEPS or not STEPS[name].is_public:
+        known = ", ".join(step + ":A" * kind.takes_value for step, kind in STEPS.items() if kind.is_public)
         raise ValueError(f"unknown {option} step {word!r}. The steps are {known}.")
-    if name not in TAKES_VALUE:
+    if not STEPS[name].takes_value:
         if colon:
             raise ValueError(f"the {option} step {name!r} takes no value, but got {word!r}.")
         return Step(name)

@@ -6,12 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from hpcwino.graph.arrays import block_extents, blocks_over
-from hpcwino.graph.layers import cut, extents_of
-from hpcwino.graph.patches import PatchPlan
 from hpcwino.operations.network import Network
 from hpcwino.operations.protocol import Recipe
-from hpcwino.planning.boxes import Array, Region, Shape
+from hpcwino.planning.boxes import Array, Region, Shape, cut, shape_of, view_of
 from hpcwino.results.intervals import Interval
 
 ERROR_BOUNDS = {"float32": 1e-4, "float64": 1e-10}  # times the largest output so far
@@ -27,8 +24,7 @@ class NetworkReference:
         self._plan = plan = network.plan((1, network.channels, *space), dtype)
         self._bound, self._largest = ERROR_BOUNDS[dtype.name], 0.0
         _, channels, *outputs = plan.output_shape
-        is_exact = not isinstance(plan, PatchPlan)
-        self._extents = block_extents(plan, ACTIVATION_BYTES) if is_exact else plan.alignment
+        self._extents = plan.block_extents(ACTIVATION_BYTES)
         self.positions = max(1, OUTPUT_VALUES // channels)
         self._seconds_per_position = plan.reference_seconds(self._extents) / math.prod(map(min, self._extents, outputs))
         self._seconds_per_box = plan.reference_seconds((1,) * len(space))
@@ -40,13 +36,13 @@ class NetworkReference:
 
     def expect(self, fetch: Callable[[tuple[Array, ...]], Array], region: Region) -> Interval:
         exact = None
-        for part in blocks_over(region, self._extents):
+        for part in cut(region, self._extents):
             x = fetch(tuple(np.arange(span.start, span.stop) for (span,) in self._plan.needs(part)))
             if exact is None:
-                exact = np.empty((len(x), self._plan.output_shape[1], *extents_of(region)))
+                exact = np.empty((len(x), self._plan.output_shape[1], *shape_of(region)))
             for entry in range(len(x)):
                 values, largest = self._plan.reference(x[entry : entry + 1], part)
-                cut(exact, region, part)[entry] = values[0]
+                view_of(exact, region, part)[entry] = values[0]
                 self._largest = max(self._largest, largest)
         assert exact is not None
         return Interval.around(exact, self._bound * self._largest)

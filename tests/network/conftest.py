@@ -1,8 +1,17 @@
 import functools
+import threading
 
+import numpy as np
 import pytest
 from support import torch_models
 from support.torch_models import UNet
+from support.watching import POISON, WatchedProgram
+
+from hpcwino.algorithms.program import ProgramPlan
+from hpcwino.graph.arena import ArenaLayout
+from hpcwino.graph.execution import Executor
+
+CANARY_VALUES = 1024  # at each end of an arena
 
 # For each: the model, the shape that it is exported at, and another shape that its pooling allows.
 MODELS = {
@@ -33,3 +42,42 @@ def exported(tmp_path_factory):
         return torch_models.export(model, export_shape, path, dynamo=dynamo, dynamic=dynamic), model, shape
 
     return export
+
+
+@pytest.fixture(autouse=True)
+def poisoned_memory(monkeypatch):
+    """Neither the arena nor the engine's scratch holds anything of an earlier run."""
+    run, make = Executor.run, ProgramPlan._checked_program
+
+    def run_poisoned(executor, x, out, arena, threads):
+        arena.view(np.uint8)[...] = POISON
+        return run(executor, x, out, arena, threads)
+
+    monkeypatch.setattr(Executor, "run", run_poisoned)
+    monkeypatch.setattr(ProgramPlan, "_checked_program", lambda *arguments: WatchedProgram(make(*arguments), set()))
+
+
+@pytest.fixture
+def canaries(monkeypatch):
+    """After each layer, all of the arena beyond its result must be as before: gaps, other tensors and both ends."""
+    carve, prepare, current = ArenaLayout.arrays, Executor._prepare, threading.local()
+
+    def carve_between_canaries(layout, x, out, arena):
+        current.bytes = np.full((arena.size + 2 * CANARY_VALUES) * arena.itemsize, POISON, np.uint8)
+        return carve(layout, x, out, current.bytes.view(arena.dtype)[CANARY_VALUES:-CANARY_VALUES])
+
+    def prepare_watched(executor, layer, box):
+        action = prepare(executor, layer, box)
+
+        def watched(inputs, out, threads):
+            before, old = current.bytes.copy(), out.copy()
+            counts = action(inputs, out, threads)
+            result, out[...] = out.copy(), old
+            assert np.array_equal(current.bytes, before), f"{layer.name} wrote beyond its tensor"
+            out[...] = result
+            return counts
+
+        return watched
+
+    monkeypatch.setattr(ArenaLayout, "arrays", carve_between_canaries)
+    monkeypatch.setattr(Executor, "_prepare", prepare_watched)

@@ -10,13 +10,12 @@ from support.onnx_models import assert_close, noise
 from support.torch_models import in_pytorch
 
 from hpcwino import Network
-from hpcwino.graph import arrays
-from hpcwino.graph.arena import Placement
+from hpcwino.graph.arena import ArenaLayout
 from hpcwino.graph.fusion import fuse
 from hpcwino.graph.layers import Concat
 from hpcwino.onnx.lowering import Lowering
 from hpcwino.onnx.model import read_model
-from hpcwino.operations.recipes import from_recipe
+from hpcwino.planning.boxes import cut, whole
 
 
 def peak_bytes(action):
@@ -55,8 +54,11 @@ def test_any_strides_and_a_missing_batch_give_the_same_bits(exported):
 def test_threads_and_copies_give_the_same_bits(exported, name):
     path, _, shape = exported(name)
     network, x = Network(path, post="mul:2", threads=1), noise((*shape[:-1], 200))
-    expected = network(x)
-    for other in from_recipe(network.recipe(), threads=3), pickle.loads(pickle.dumps(network)):
+    expected, recipe = network(x), network.recipe()
+    for other in (
+        Network(recipe.arrays["model"].tobytes(), **recipe.options, threads=3),
+        pickle.loads(pickle.dumps(network)),
+    ):
         np.testing.assert_array_equal(other(x), expected)
     with ThreadPoolExecutor(2) as pool:
         for result in pool.map(network, [x, x]):
@@ -71,13 +73,13 @@ def test_normalisation_and_activations_leave_no_pass_of_their_own(exported):
 
 def test_concat_copies_nothing_and_buffers_are_reused(exported):
     graph = fused_graph(exported("unet2d")[0], (64, 64))
-    placement = Placement(graph, graph.boxes(graph.output.whole))
+    layout = ArenaLayout(graph, graph.boxes(graph.output.whole))
     for layer in graph.layers:
         if isinstance(layer, Concat):
-            assert placement.is_inside(layer.source, layer.result, 0)
-            assert placement.is_inside(layer.others[0], layer.result, layer.source.channels)
+            assert layout.is_inside(layer.source, layer.result, 0)
+            assert layout.is_inside(layer.others[0], layer.result, layer.source.channels)
     graph = fused_graph(exported("dncnn")[0], (64, 64))
-    assert Placement(graph, graph.boxes(graph.output.whole)).arena_values < 2.1 * 32 * 64 * 64
+    assert ArenaLayout(graph, graph.boxes(graph.output.whole)).arena_values < 2.1 * 32 * 64 * 64
 
 
 def test_second_call_allocates_no_activations(exported):
@@ -88,7 +90,7 @@ def test_second_call_allocates_no_activations(exported):
 
 def test_large_array_goes_through_in_blocks(exported, monkeypatch):
     path, model, _ = exported("dncnn")
-    monkeypatch.setattr(arrays, "ACTIVATION_BYTES", 4 << 20)
+    monkeypatch.setattr("hpcwino.graph.plan.ACTIVATION_BYTES", 4 << 20)
     x = noise((1, 1, 400, 500))
     network, out = Network(path, threads=1), np.empty_like(x)
     assert peak_bytes(lambda: network(x, out=out)) < 16 << 20 < network.plan(x.shape).activation_bytes(x.shape[2:]) / 3
@@ -99,8 +101,8 @@ def test_large_array_goes_through_in_blocks(exported, monkeypatch):
 def test_no_block_needs_more_than_the_plan_says(exported, name, side):
     plan = Network(exported(name)[0], block=side).plan((1, 1, 203, 250))
     graph = fused_graph(exported(name)[0], (203, 250))
-    regions = arrays.blocks_over(tuple(map(range, plan.output_shape[2:])), (side, side))
-    largest = max(4 * Placement(graph, graph.boxes(region)).arena_values for region in regions)
+    regions = cut(whole(plan.output_shape[2:]), (side, side))
+    largest = max(4 * ArenaLayout(graph, graph.boxes(region)).arena_values for region in regions)
     assert largest <= 1.125 * plan.activation_bytes((side, side))
 
 

@@ -8,6 +8,8 @@ from support.onnx_models import ModelWriter, assert_close, noise, onnx_runtime, 
 from hpcwino import Network
 from hpcwino.engine import available_isas
 
+pytestmark = pytest.mark.usefixtures("canaries")
+
 CHANNELS = 4
 
 

@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn import functional as fn
 
 from hpcwino import Network
-from hpcwino.onnx import lowering
+from hpcwino.graph import front_end
 
 both_exporters = pytest.mark.parametrize("dynamo", [False, True], ids=["torchscript", "dynamo"])
 
@@ -250,7 +250,7 @@ def test_result_that_kept_the_added_outputs_still_verifies_and_counts_as_finishe
     write("in.h5", noise((18, 23)))
     job = "run", "in.h5", "out.h5", "--model", path
     with monkeypatch.context() as earlier:
-        earlier.setattr(lowering, "GEOMETRY", 1)
+        earlier.setattr(front_end, "GEOMETRY", 1)
         succeed(*job)
     succeed(*job)
     assert read("out.h5").shape == (4, 19, 24)

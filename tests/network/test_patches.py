@@ -9,8 +9,8 @@ from support.onnx_models import ModelWriter, assert_close, by_hand, noise, onnx_
 from support.torch_models import in_pytorch
 
 from hpcwino import Network
-from hpcwino.graph.arrays import blocks_over
 from hpcwino.graph.patches import PatchPlan
+from hpcwino.planning.boxes import cut
 from hpcwino.planning.recent import Recent
 
 OBSTACLES = {
@@ -73,22 +73,22 @@ def test_border_patches_move_inward_to_keep_the_full_size(side):
     content, x = model_with("InstanceNorm").content(), noise((1, 2, side, 50))
     network = Network(content, block=48, halo=8)
     plan = network.plan(x.shape)
-    for region in blocks_over((range(side), range(50)), (48, 48)):
+    for region in cut((range(side), range(50)), (48, 48)):
         assert [len(part) for (part,) in plan.needs(region)] == [64, 50]
     assert_close(network(x), by_hand(lambda patch: onnx_runtime(content, patch), x, 48, 8))
 
 
 def test_patch_survives_a_reader_that_drops_its_graph(monkeypatch):
     content, x = model_with("InstanceNorm").content(), noise((1, 2, 30, 43))
-    expected, piece = Network(content, block=12, halo=3)(x), PatchPlan._piece
+    expected, make = Network(content, block=12, halo=3)(x), PatchPlan._graph_for
 
-    def piece_and_drop(plan, region):
-        made = piece(plan, region)
+    def make_and_drop(plan, region):
+        made = make(plan, region)
         for other in range(10):
             plan._graphs.get(other, object)
         return made
 
-    monkeypatch.setattr(PatchPlan, "_piece", piece_and_drop)
+    monkeypatch.setattr(PatchPlan, "_graph_for", make_and_drop)
     np.testing.assert_array_equal(Network(content, block=12, halo=3)(x), expected)
 
 
