@@ -1,6 +1,7 @@
 """From a source, a target and an operation to a job that is known to be sound. Only a lease is made here."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,7 +20,6 @@ from hpcwino.driver.partition.task import Task
 from hpcwino.driver.units import counted, format_bytes
 from hpcwino.engine.sectors import OFF, Sectors
 from hpcwino.operations.protocol import Operation
-from hpcwino.planning.boxes import Shape
 from hpcwino.planning.precision import compute_dtype
 from hpcwino.storage.address import Address
 from hpcwino.storage.changes import Stamp
@@ -27,7 +27,7 @@ from hpcwino.storage.files import check_folder
 from hpcwino.storage.formats import target_for
 from hpcwino.storage.layout import DatasetLayout
 from hpcwino.storage.ledger import remaining
-from hpcwino.storage.protocols import Source, Target
+from hpcwino.storage.protocols import Source
 from hpcwino.storage.workspace import Workspace
 from hpcwino.version import VERSION
 
@@ -119,6 +119,7 @@ def prepare(
 ) -> Job:
     """Every rank gets the same job, or the same exception."""
     name, writing = target.name or DEFAULT_NAME, target_for(target.file)
+    target = Address(target.file, name)
     copied, copied_bytes = ranks.from_leader(lambda: writing.check_names(source, name, options.copy))
     files = sorted({*source.files, *copied})
     task = ranks.everywhere(lambda: lay_out(source, operation, options))
@@ -135,23 +136,12 @@ def prepare(
             writing.check_type(source, target.file, options.out_dtype or task.plan.dtype)
         if source.doubt and not (options.dry_run or found.finished):
             raise ValueError(source.doubt)
-        schedule = _schedule(_footprint(task, source, options), operation, writing, name, options, resources, found)
-        if found.finished:
-            return replace(schedule, remaining=[])
-        schedule = replace(
-            schedule,
-            remaining=remaining(found.saved.checkpoints if found.saved else [], schedule.grid.blocks),
-            warnings=(
-                *schedule.warnings,
-                *found.warnings,
-                *filter(None, [source.doubt, _crowding(options, resources)]),
-            ),
-        )
-        return _with_space_checked(schedule, workspace, copied_bytes, options.dry_run)
+        schedule = _schedule(_footprint(task, source, options), operation, target, options, resources, found)
+        return schedule if found.finished else _with_space_checked(schedule, workspace, copied_bytes, options.dry_run)
 
     schedule = ranks.from_leader(decide)
     task = ranks.everywhere(lambda: fitted_to(task, schedule.grid.extents))
-    return Job(source, files, Address(target.file, name), operation, task, options, resources, own, schedule)
+    return Job(source, files, target, operation, task, options, resources, own, schedule)
 
 
 def _claimed(workspace: Workspace, name: str, ours: Fingerprint, options: Options) -> Existing:
@@ -192,16 +182,10 @@ def _footprint(task: Task, source: Source, options: Options) -> Footprint:
 
 
 def _schedule(
-    footprint: Footprint,
-    operation: Operation,
-    writing: Target,
-    name: str,
-    options: Options,
-    resources: Resources,
-    found: Existing,
+    footprint: Footprint, operation: Operation, target: Address, options: Options, resources: Resources, found: Existing
 ) -> Schedule:
     task, reason = footprint.task, " with these --chunks" if options.chunks else ""
-    ranks = options.ranks or resources.ranks
+    ranks, writing = options.ranks or resources.ranks, target_for(target.file)
     if found.record:
         extents, chunks = tuple(found.record["block"]), tuple(found.record["output"]["chunks"] or ()) or None
         reason = ", and the run that began this job fixed its size"
@@ -218,26 +202,25 @@ def _schedule(
         )
         chunks = choose_chunks(replace(footprint, is_compressed=needs_chunks), extents)
     footprint = replace(footprint, task=fitted_to(task, extents))
-    layout = DatasetLayout(name, task.shape, footprint.out_dtype, chunks, options.compress)
+    layout = DatasetLayout(str(target.name), task.shape, footprint.out_dtype, chunks, options.compress)
     if layout.chunk_bytes > writing.max_chunk_bytes:
         limit = f"{writing.max_chunk_bytes / 2**30:.0f} GiB"
         raise ValueError(f"--chunks gives chunks of {format_bytes(layout.chunk_bytes)}; the limit is {limit}.")
+    grid, memory = Grid(task.shape, extents), footprint.memory(extents) - footprint.needed_cache(extents)
+    left, warnings = [], [*_block_warnings(task, grid, ranks)]
     if not found.finished:
         check_memory(footprint, extents, resources.memory, reason)
-    grid, memory = Grid(task.shape, extents), footprint.memory(extents) - footprint.needed_cache(extents)
-    cache = footprint.cache_within(extents, resources.memory)
-    warnings = _halo_warnings(task, extents)
+        left = remaining(found.saved.checkpoints if found.saved else [], grid.blocks)
+        warnings += filter(None, [*found.warnings, footprint.source.doubt, _crowding(options, resources)])
+    return Schedule(layout, grid, left, found, memory, footprint.cache_within(extents, resources.memory), (*warnings,))
+
+
+def _block_warnings(task: Task, grid: Grid, ranks: int) -> Iterator[str]:
+    share = 0 if task.plan.fixed_extents else task.plan.halo_share(task.axes.of_space(grid.extents)) or 0
+    if share >= WASTEFUL_HALOS:
+        yield f"the blocks that fit are mostly halo ({share:.0%} of the work). A larger --memory is faster."
     if task.plan.grid_changes_bits and grid.blocks < ranks:
-        warnings += (f"{ranks} ranks share {counted(grid.blocks, 'block')}. A smaller --block gives work to all.",)
-    return Schedule(layout, grid, [range(grid.blocks)], found, memory, cache, warnings)
-
-
-def _halo_warnings(task: Task, extents: Shape) -> tuple[str, ...]:
-    if task.plan.fixed_extents:
-        return ()
-    if (share := task.plan.halo_share(task.axes.of_space(extents)) or 0) < WASTEFUL_HALOS:
-        return ()
-    return (f"the blocks that fit are mostly halo ({share:.0%} of the work). A larger --memory is faster.",)
+        yield f"{ranks} ranks share {counted(grid.blocks, 'block')}. A smaller --block gives work to all."
 
 
 def _with_space_checked(schedule: Schedule, workspace: Workspace, copied_bytes: int, dry_run: bool) -> Schedule:

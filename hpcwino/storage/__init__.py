@@ -1,1 +1,1 @@
-"""Everything that touches HDF5. It knows arrays, not operations."""
+"""Sources and targets in their formats, and the files of an unfinished job. It knows arrays, not operations."""

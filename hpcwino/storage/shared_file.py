@@ -58,7 +58,7 @@ class SharedFile(NamedTuple):
         return True
 
     def unsealed(self) -> Path:
-        """The path, for HDF5 to change the file. From here on a kill costs its values."""
+        """The path, for the format's library to change the file. From here on a kill costs its values."""
         with open(self.path, "r+b") as stream:
             self.check(stream.fileno())
             stream.truncate(self.size)
@@ -147,7 +147,7 @@ class UnitWriter:
             yield from fragments.pop(unit)
 
     def write_over_header(self, units: frozenset[int]) -> None:
-        """Write what is held, which must lie in these units. They also hold HDF5's structures, which stay."""
+        """Write what is held, which must lie in these units. They also hold the format's structures, which stay."""
         for unit in list(self._fragments):
             if unit not in units:
                 raise OSError(f"some values near byte {unit * UNIT} of the result were never stored.")
