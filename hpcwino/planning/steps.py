@@ -41,7 +41,6 @@ STEPS = {
     "sigmoid": StepKind(lambda x, _: 1 / (1 + np.exp(-x)), is_public=False, least_size=lambda _: 1.0),
     "tanh": StepKind(lambda x, _: np.tanh(x), is_public=False, least_size=lambda _: 1.0),
 }
-IN_NUMPY = {name: kind.in_numpy for name, kind in STEPS.items()}
 
 
 class Step(NamedTuple):

@@ -6,11 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hpcwino.planning.boxes import Array
-from hpcwino.planning.steps import IN_NUMPY, Step
+from hpcwino.planning.steps import Step
 
 STEP_ULPS = 4  # the log's 2, and the rounding of a step's constant
-
-DOMAIN_STARTS = {"log": 0.0, "log2": 0.0, "log10": 0.0, "log1p": -1.0}
 
 
 class Interval(NamedTuple):
@@ -46,8 +44,8 @@ def through_steps(interval: Interval, steps: Sequence[Step], dtype: np.dtype[Any
 
 def _through_step(interval: Interval, step: Step, dtype: np.dtype[Any]) -> Interval:
     exact, low, high, may_be_nan = interval
-    function, value = IN_NUMPY[step.name], float(dtype.type(step.value))
-    if (start := DOMAIN_STARTS.get(step.name)) is not None:
+    function, value = step.kind.in_numpy, float(dtype.type(step.value))
+    if (start := step.kind.domain_start) is not None:
         may_be_nan = may_be_nan | (low < start)
         low = np.where(high >= start, np.maximum(low, start), low)
     # Every step is monotonic on each side of zero.

@@ -9,7 +9,7 @@ from hpcwino.algorithms.plan import Spans, Work
 from hpcwino.driver.partition.axes import Axes
 from hpcwino.driver.partition.grid import BlockSums, Grid
 from hpcwino.operations.protocol import Plan
-from hpcwino.planning.boxes import Array, Box, Shape, overlap, shape_of, whole
+from hpcwino.planning.boxes import Array, Box, Shape, overlap, shape_of, volume, whole
 from hpcwino.storage.layout import Origin
 from hpcwino.storage.protocols import Reader
 
@@ -60,7 +60,7 @@ class Task:
     def input_shape(self, box: Box) -> Shape:
         """Of the operation's input for a box: (batch, channel, *space)."""
         space = (sum(map(len, spans)) for spans in self._spans(box))
-        return (math.prod(tuple(map(len, self.axes.of_batch(box)))), self.channels, *space)
+        return (volume(self.axes.of_batch(box)), self.channels, *space)
 
     def reads(self, box: Box) -> Iterator[tuple[Box, tuple[slice, ...]]]:
         """Each box of the source that a block needs, with its place in the input, both in stored order."""

@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 
 from hpcwino.engine.scratch import Buffer
-from hpcwino.planning.boxes import Array, Box, overlap, pieces, shape_of, slices, whole
+from hpcwino.planning.boxes import Array, Box, overlap, pieces, shape_of, slices, volume, whole
 from hpcwino.storage.boxes import run_starts, run_values
 from hpcwino.storage.hdf5.files import even_without_locks, open_file
 from hpcwino.storage.hdf5.lookup import load_plugins
@@ -81,7 +81,7 @@ class OpenDataset:
     def expect(self, box: Box) -> None:
         offset, shape, size = self._dataset.get_offset(), self._dataset.shape, self._stored.dtype.itemsize
         run = run_values(shape_of(box), shape)
-        if offset is None or not hasattr(os, "posix_fadvise") or math.prod(shape_of(box)) > ADVISED_RUNS * run:
+        if offset is None or not hasattr(os, "posix_fadvise") or volume(box) > ADVISED_RUNS * run:
             return
         descriptor = h5py.h5i.get_file_id(self._dataset).get_vfd_handle()
         for start in run_starts(box, shape):
@@ -128,7 +128,7 @@ class Hdf5Reader(Reader):
         in_place = out.dtype == stored.dtype and out.flags.c_contiguous and _are_alike(part.box, part.origin)
         limit = math.inf if in_place and stored.packing == Packing() else PIECE_VALUES
         hull = tuple(range(span[0], span[-1] + 1) for span in part.origin)
-        limit = min(limit, PIECE_CHUNKS * math.prod(stored.chunks) if stored.chunks else math.prod(shape_of(hull)))
+        limit = min(limit, PIECE_CHUNKS * math.prod(stored.chunks) if stored.chunks else volume(hull))
         for piece in pieces(hull, int(limit), stored.chunks):
             if not all(origin := tuple(map(overlap, piece, part.origin))):
                 continue
