@@ -7,7 +7,6 @@ import timing  # isort: skip
 
 import argparse
 import collections
-import copy
 import json
 import runpy
 import sys
@@ -63,9 +62,8 @@ def measure(path: str, x: np.ndarray, threads: int) -> dict[str, float]:
 
 
 def print_layers(path: str, x: np.ndarray, threads: int) -> None:
-    """Where hpcwino's time goes: the best of three calls for each layer."""
-    network = Network(path, threads=threads)
-    out, seconds = network(x), collections.defaultdict(list)
+    """Where hpcwino's time goes: the best of four calls for each layer."""
+    network, out, seconds = Network(path, threads=threads), None, collections.defaultdict(list)
 
     def timed(layer, action):
         def call(*arguments):
@@ -78,9 +76,8 @@ def print_layers(path: str, x: np.ndarray, threads: int) -> None:
 
     prepare = Executor._prepare
     with mock.patch.object(Executor, "_prepare", lambda self, layer, box: timed(layer, prepare(self, layer, box))):
-        network = copy.deepcopy(network)  # without the executors that it has made
-        for _ in range(3):
-            network(x, out=out)
+        for _ in range(4):  # the first also transforms the filters
+            out = network(x, out=out)
     for layer, calls in seconds.items():
         best, counts = min(calls, key=lambda call: call[0])
         guard = f"  {counts.redone_tiles / counts.tiles:.0%} of tiles redone" if counts and counts.tiles else ""

@@ -3,7 +3,7 @@
 import abc
 import copy
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -68,6 +68,14 @@ class Counts(NamedTuple):
     spoiled_by_log: int = 0  # finite values that a log step made infinite or NaN
 
 
+def total(counts: Iterable[Counts | None]) -> Counts:
+    return Counts(*map(sum, zip(*filter(None, counts), strict=True)))
+
+
+def times(sizes: Shape) -> str:
+    return " × ".join(map(str, sizes))
+
+
 class Work(NamedTuple):
     """What one region takes, short of redone tiles."""
 
@@ -81,6 +89,7 @@ class ArrayPlan(abc.ABC):
 
     output_shape: Shape
     dtype: np.dtype[Any]
+    machine: Machine
     grid_changes_bits = False
     fixed_extents: Shape | None = None
 
@@ -128,8 +137,8 @@ class ArrayPlan(abc.ABC):
 
     __repr__ = __str__
 
-    @abc.abstractmethod
-    def _description(self) -> dict[str, str]: ...
+    def _description(self) -> dict[str, str]:
+        return {"output": f"{times(self.output_shape)}, {self.dtype}", "ISA": self.machine.isa}
 
 
 class ConvPlan(ArrayPlan):
@@ -208,21 +217,16 @@ class ConvPlan(ArrayPlan):
         if out.size <= self._uncut_values:
             return self._apply_piece(x, region, out)
         self._check_fit(x.shape, region, out.shape)
-        counts = []
-        whole = (range(len(out)), *region)
+        whole, counts = (range(len(out)), *region), []
         for piece in cut(whole, self._piece_extents((len(out), *out.shape[2:])), from_corner=True):
             images, *place = slices(piece, whole)
-            counts.append(
-                self._apply_piece(self.needed(x[images], piece[1:], region), piece[1:], out[images, :, *place])
-            )
-        return Counts(*map(sum, zip(*counts, strict=True)))
+            inputs = self.needed(x[images], piece[1:], region)
+            counts.append(self._apply_piece(inputs, piece[1:], out[images, :, *place]))
+        return total(counts)
 
     def notes(self) -> Mapping[str, str]:
         are_used = self.facts().get("stored_filters")
         return {} if are_used is None else {"filters": STORED_FILTERS[are_used]}
-
-    def _description(self) -> dict[str, str]:
-        return {"output": f"{' × '.join(map(str, self.output_shape))}, {self.dtype}", "ISA": self.machine.isa}
 
     def _most_needed(self, extents: Sequence[int]) -> Shape:
         """Of the input, by any region of these extents."""

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from hpcwino.algorithms.plan import Counts
+from hpcwino.algorithms.plan import Counts, total
 from hpcwino.engine import load_engine
-from hpcwino.engine.constants import Moment, StepCode
+from hpcwino.engine.constants import Moment
 from hpcwino.engine.machine import Machine
 from hpcwino.engine.threads import threads_for
 from hpcwino.graph.arena import ArenaLayout
@@ -29,6 +29,7 @@ from hpcwino.graph.layers import (
 )
 from hpcwino.graph.samplers import ABSENT, TapTable
 from hpcwino.planning.boxes import Array, Region, cut, piece_extents, shape_of, view_of, whole
+from hpcwino.planning.steps import Step
 
 CYCLES_PER_VALUE = 2
 # Python notices Ctrl-C only between calls of the engine, so each takes at most this many steps or taps in all.
@@ -43,42 +44,44 @@ class Executor:
         self._engine, self._dtype, self._plans = load_engine(machine.isa, dtype), dtype, plans
         self.boxes = graph.boxes(region)
         self.layout = ArenaLayout(graph, self.boxes, machine.line // dtype.itemsize)
-        self.actions = [
+        self._actions = [
             (layer, layer.needs(box := self.boxes[layer.result]), self._prepare(layer, box)) for layer in graph.layers
         ]
 
-    def run(self, x: Array, out: Array, arena: Array, threads: int | None) -> list[Counts]:
+    def run(self, x: Array, out: Array, arena: Array, threads: int | None) -> Counts:
         arrays = self.layout.arrays(x, out, arena)
         counts = []
-        for layer, needs, action in self.actions:
+        for layer, needs, action in self._actions:
             inputs = [
                 view_of(arrays[each], self.boxes[each], box) for each, box in zip(layer.sources, needs, strict=True)
             ]
-            counts.append(action(inputs, arrays[layer.result], threads) or Counts())
-        return counts
+            counts.append(action(inputs, arrays[layer.result], threads))
+        return total(counts)
 
     def _prepare(self, layer: Layer, box: Region) -> Action:
-        kinds: dict[type, Callable[[Any, Region], Action]] = {
+        at_once: dict[type, Callable[[Any, Region], Action]] = {
             Convolution: self._convolution,
             GlobalPool: self._global_pool,
-            Normalise: self._pointwise,
-            Pointwise: self._pointwise,
+            Normalise: self._normalise,
         }
-        return kinds.get(type(layer), self._in_pieces)(layer, box)
+        return at_once.get(type(layer), self._in_pieces)(layer, box)
 
     def _in_pieces(self, layer: Layer, box: Region) -> Action:
         kinds: dict[type, Callable[[Any, Region], Action]] = {
             Concat: self._concat,
             Interleave: self._interleave,
+            Pointwise: self._pointwise,
             Resample: self._resample,
             Softmax: self._softmax,
         }
         parts = [(piece, layer.needs(piece), kinds[type(layer)](layer, piece)) for piece in _pieces(layer, box)]
         held = layer.needs(box)
 
-        def run(inputs: list[Array], out: Array, threads: int | None) -> None:
-            for piece, needs, action in parts:
+        def run(inputs: list[Array], out: Array, threads: int | None) -> Counts:
+            return total(
                 action(list(map(view_of, inputs, held, needs)), view_of(out, box, piece), threads)
+                for piece, needs, action in parts
+            )
 
         return run if len(parts) > 1 else parts[0][2]
 
@@ -93,41 +96,34 @@ class Executor:
 
     def _pointwise(self, layer: Pointwise, box: Region) -> Action:
         steps = [(step.code, self._operand(step.value, len(box))) for step in layer.steps]
-        pieces = _pieces(layer, box)
 
         def combine(inputs: list[Array], out: Array, threads: int | None) -> Counts:
-            x, others = inputs[0], iter(inputs[1:])
+            others = iter(inputs[1:])
             terms = [(code, next(others) if isinstance(operand, Tensor) else operand) for code, operand in steps]
-            if isinstance(layer, Normalise):
-                terms = self._standardising_terms(layer, x, threads) + terms
-                x = view_of(x, layer.source.whole, box)
-            count = _threads(threads, out)
-            if len(pieces) == 1:
-                return Counts(spoiled_by_log=self._engine.apply_steps(x, terms, out, count))
-            spoiled = 0
-            for piece in pieces:
-                own = [(code, view_of(each, box, piece) if _spans(each, out) else each) for code, each in terms]
-                spoiled += self._engine.apply_steps(view_of(x, box, piece), own, view_of(out, box, piece), count)
-            return Counts(spoiled_by_log=spoiled)
+            return Counts(spoiled_by_log=self._engine.apply_steps(inputs[0], terms, out, _threads(threads, out)))
 
         return combine
 
     def _operand(self, value: Any, axes: int) -> Any:
         return value if isinstance(value, Tensor) else np.array(value, self._dtype).reshape(1, -1, *[1] * axes)
 
-    def _standardising_terms(self, layer: Normalise, x: Array, threads: int | None) -> list[tuple[int, Any]]:
-        moments = self._moments(x, threads).reshape(len(x), layer.groups, -1, 3)
-        with np.errstate(all="ignore"):
-            variance = moments[..., Moment.VARIANCE].mean(2) + moments[..., Moment.MEAN].var(2)
-            operands = {
-                StepCode.SUB: moments[..., Moment.MEAN].mean(2),
-                StepCode.DIV: np.sqrt(variance + layer.epsilon),
-            }
-        shape = (*x.shape[:2], *[1] * (x.ndim - 2))
-        return [
-            (code, np.repeat(values.astype(self._dtype), moments.shape[2], 1).reshape(shape))
-            for code, values in operands.items()
-        ]
+    def _normalise(self, layer: Normalise, box: Region) -> Action:
+        """Two more steps, whose operands are statistics of the whole source."""
+        statistic = Tensor(layer.source.channels, (1,) * len(box), layer.source.maps, is_global=True)
+        steps = (Step("sub", statistic), Step("div", statistic), *layer.steps)
+        combine = self._in_pieces(Pointwise(layer.name, layer.source, layer.result, steps), box)
+
+        def normalise(inputs: list[Array], out: Array, threads: int | None) -> Counts | None:
+            x, *others = inputs
+            moments = self._moments(x, threads).reshape(len(x), layer.groups, -1, 3)
+            with np.errstate(all="ignore"):
+                variance = moments[..., Moment.VARIANCE].mean(2) + moments[..., Moment.MEAN].var(2)
+                by_group = moments[..., Moment.MEAN].mean(2), np.sqrt(variance + layer.epsilon)
+            by_channel = (np.repeat(each.astype(self._dtype), moments.shape[2], 1) for each in by_group)
+            operands = (each.reshape(len(x), *statistic.shape[1:]) for each in by_channel)
+            return combine([view_of(x, None, box), *operands, *others], out, threads)
+
+        return normalise
 
     def _moments(self, x: Array, threads: int | None) -> Array:
         count, parts = _threads(threads, x), []
@@ -207,10 +203,6 @@ def _pieces(layer: Layer, box: Region) -> list[Region]:
     positions = STEPS_AT_ONCE / layer.result.channels / (1 + steps)
     _, *extents = piece_extents((1, *shape_of(box)), positions, [0] * len(box), [1] * len(box))
     return list(cut(box, extents, from_corner=True))
-
-
-def _spans(operand: Any, out: Array) -> bool:
-    return isinstance(operand, np.ndarray) and operand.shape[2:] == out.shape[2:]
 
 
 def _threads(threads: int | None, array: Array) -> int:

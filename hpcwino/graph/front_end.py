@@ -7,7 +7,7 @@ from hpcwino.graph.layers import Graph
 from hpcwino.planning.boxes import Shape
 
 # The version of the rules for sizes and patches, which a result records. Under version 1, the outputs that strides
-# add were kept, patches were cut off at the border, and no constant was doubted. `verify` still needs that.
+# add were kept, patches were cut off at the border, and no constant was refused. `verify` still needs that.
 GEOMETRY = 2
 
 

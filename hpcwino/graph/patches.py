@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from hpcwino.algorithms.plan import times
 from hpcwino.engine.machine import Machine
 from hpcwino.engine.threads import ThreadLimit
 from hpcwino.graph.front_end import Lowered
 from hpcwino.graph.fusion import fuse
 from hpcwino.graph.layers import Graph
-from hpcwino.graph.plan import NetworkPlan, NetworkState, RegionGraph, times
+from hpcwino.graph.plan import NetworkPlan, NetworkState, RegionGraph
 from hpcwino.planning.boxes import Region, Shape, shape_of
 from hpcwino.planning.recent import Recent
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from hpcwino.algorithms.plan import ArrayPlan, Counts, Spans, Work
+from hpcwino.algorithms.plan import ArrayPlan, Counts, Spans, Work, times, total
 from hpcwino.engine.cores import default_threads
 from hpcwino.engine.machine import Machine
 from hpcwino.engine.scratch import Buffer
@@ -65,7 +65,7 @@ class BlockCost(NamedTuple):
 
 
 class NetworkPlan(ArrayPlan):
-    """A `protocol.Plan` whose regions, of any size and place, are parts of the result for the whole image."""
+    """Its regions, of any size and place, are parts of the result for the whole image."""
 
     grid_changes_bits = True
 
@@ -80,7 +80,7 @@ class NetworkPlan(ArrayPlan):
         sample: Shape | None = None,
     ) -> None:
         """`sample` is the size at which the graph stands for the whole image, if that is not the image's own."""
-        self._thread_limit, self._state, self._machine = thread_limit, state, machine
+        self._thread_limit, self._state, self.machine = thread_limit, state, machine
         self._batch, self._input_space, self.dtype, self.fixed_extents = shape[0], shape[2:], dtype, block
         sample = sample or self._input_space
         self._lowered = state.front_end.lower(sample)
@@ -191,12 +191,8 @@ class NetworkPlan(ArrayPlan):
         values = executor.layout.arena_values
         together = _entries_together(values * self.dtype.itemsize, len(x))
         arena = self._state.arena.shaped([together * values * self.dtype.itemsize]).view(self.dtype)
-        counts = [Counts()]
-        for first in range(0, len(x), together):
-            counts += executor.run(
-                x[first : first + together], out[first : first + together], arena, self._thread_limit.threads
-            )
-        return Counts(*map(sum, zip(*counts, strict=True)))
+        batches = (slice(first, first + together) for first in range(0, len(x), together))
+        return total(executor.run(x[batch], out[batch], arena, self._thread_limit.threads) for batch in batches)
 
     def reference(self, x: Array, region: Region) -> tuple[Array, float]:
         """What `apply` should give before the post steps, from the unfused layers; see `evaluate`."""
@@ -210,7 +206,7 @@ class NetworkPlan(ArrayPlan):
 
     def facts(self) -> dict[str, Any]:
         return {
-            "isa": self._machine.isa,
+            "isa": self.machine.isa,
             "algorithm": "network",
             "tile": [plan.facts()["tile"] for plan in self._conv_plans.typical],
             "dtype": self.dtype.name,
@@ -227,8 +223,7 @@ class NetworkPlan(ArrayPlan):
             "algorithm": f"network of {len(tiles)} convolutions ({sum(map(bool, tiles))} by Winograd) "
             f"and {len(self._graph.layers) - len(tiles)} other passes",
             "blocks": self._describe_blocks(),
-            "output": f"{times(self.output_shape)}, {self.dtype}",
-            "ISA": self._machine.isa,
+            **super()._description(),
         }
 
     def _describe_blocks(self) -> str:
@@ -245,7 +240,7 @@ class NetworkPlan(ArrayPlan):
 
     def _executor(self, graph: Graph, outputs: Region) -> Executor:
         key = graph, outputs
-        return self._executors.get(key, lambda: Executor(*key, self._machine, self.dtype, self._conv_plans))
+        return self._executors.get(key, lambda: Executor(*key, self.machine, self.dtype, self._conv_plans))
 
     def _middle(self, extents: Shape) -> Region:
         """A region of this size with as much halo as any."""
@@ -261,7 +256,7 @@ class NetworkPlan(ArrayPlan):
         def measure() -> BlockCost:
             *_, graph, outputs = self._graph_for(self._middle(extents))
             boxes = graph.boxes(outputs)
-            layout = ArenaLayout(graph, boxes, self._machine.line // self.dtype.itemsize)
+            layout = ArenaLayout(graph, boxes, self.machine.line // self.dtype.itemsize)
             return BlockCost(layout.arena_values * self.dtype.itemsize, direct_flops(graph, boxes))
 
         return self._measures.get(tuple(extents), measure)
@@ -271,11 +266,7 @@ class NetworkPlan(ArrayPlan):
         extents = self._typical
         *_, graph, outputs = self._graph_for(self._middle(extents))
         batch = _entries_together(self.activation_bytes(extents), max(self._batch, 1))
-        return ConvPlans(self._state.weights, self.dtype, self._machine, graph, batch, outputs)
-
-
-def times(sizes: Shape) -> str:
-    return " × ".join(map(str, sizes))
+        return ConvPlans(self._state.weights, self.dtype, self.machine, graph, batch, outputs)
 
 
 def _entries_together(entry_bytes: int, batch: int) -> int:

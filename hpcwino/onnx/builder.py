@@ -36,7 +36,7 @@ class Builder:
 
     model: Model
     trial: "Builder | None"
-    doubts_constants: bool  # whether to refuse those of the exported size that may mean several things
+    is_strict: bool  # whether to refuse constants of the exported size that may mean several things
     values: dict[str, Any] = field(default_factory=dict)  # by their names in the model
     arguments: dict[tuple[Node, int], Any] = field(default_factory=dict)  # by node and axis
     resized: list[tuple[Node, int]] = field(default_factory=list)  # those of them that were read as a shape
@@ -68,8 +68,8 @@ class Builder:
         assert walk
         return int(walk.values[node.inputs[0]].space[axis])
 
-    def doubt(self, *reason_and_remedy: str) -> None:
-        if self.doubts_constants:
+    def refuse_if_strict(self, *reason_and_remedy: str) -> None:
+        if self.is_strict:
             raise BakedSizeError(*reason_and_remedy)
 
     def images_sized_like(self, nodes: list[Node], axis: int) -> list[Tensor]:
@@ -85,7 +85,7 @@ class Builder:
 
     def check_resized(self) -> None:
         """A constant stands for a shape only if some other image had that size, and the two still agree."""
-        for place, (node, axis) in enumerate(self.resized if self.doubts_constants else ()):
+        for place, (node, axis) in enumerate(self.resized if self.is_strict else ()):
             like = self.images_sized_like([each for each, along in self.resized[place:] if along == axis], axis)
             reason = f"{node} was exported with a constant for the size of its result"
             if not like:

@@ -107,9 +107,9 @@ def _nodes_behind(output: str, protos: Any, producer: str) -> tuple[Node, ...]:
         attributes = {entry.name: _plain(get_attribute_value(entry)) for entry in proto.attribute}
         if operator == "Cast":
             attributes["to"] = _dtype(attributes.get("to"))
-        origin = pool_kind(operator, attributes, {note.key: note.value for note in proto.metadata_props}, producer)
+        kind = pool_kind(operator, attributes, {note.key: note.value for note in proto.metadata_props}, producer)
         name = proto.name if proto.name and uses[proto.name] == 1 else f"{proto.name} -> {proto.output[0]}".lstrip()
-        nodes.append(Node(operator, name, tuple(proto.input), proto.output[0], attributes, origin))
+        nodes.append(Node(operator, name, tuple(proto.input), proto.output[0], attributes, kind))
         wanted.update(filter(None, proto.input))
     return tuple(reversed(nodes))
 

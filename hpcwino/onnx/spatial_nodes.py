@@ -157,7 +157,7 @@ def crop(builder: Builder, node: Node, x: Tensor, *bounds: Array) -> Tensor | Wr
         is_frame = 0 < kept.start == size - kept.stop and 2 * len(kept) > size
         if size != x.space[axis] and not counts_from_both_ends and not is_frame:
             if size < part.stop < TO_THE_END:
-                builder.doubt(f"{node} keeps at most {part.stop} values, and had only {size} at the export")
+                builder.refuse_if_strict(f"{node} keeps at most {part.stop} values, and had only {size} at the export")
             builder.resized.append((node, axis))
     return add_border(builder, node, x, margins)
 
@@ -232,7 +232,7 @@ def _check_pooling(builder: Builder, node: Node, axis: int, window: Window) -> N
     if window.taps == 1 and node.pool_kind != "adaptive":
         return
     if node.pool_kind == "adaptive" and builder.model.exported_space[axis] is None:
-        builder.doubt(
+        builder.refuse_if_strict(
             f"the model's {node} looks like adaptive pooling, whose window the exporter fixed for a size that the "
             "file does not name",
             "without dynamic sizes; or, if the window is meant to be fixed, with a module such as nn.AvgPool2d.",
@@ -241,7 +241,7 @@ def _check_pooling(builder: Builder, node: Node, axis: int, window: Window) -> N
     bins = window._replace(size=size).outputs
     suggests_shape = node.pool_kind == "unknown" and window.taps > max(USUAL_WINDOW, bins) and bins <= PYRAMID_BINS
     if size != builder.values[node.inputs[0]].space[axis] and (node.pool_kind == "adaptive" or suggests_shape):
-        builder.doubt(
+        builder.refuse_if_strict(
             f"{node} pools {size} values into {bins}, as adaptive pooling does, and its window was fixed at the export",
             "at the size of your images"
             + " (or with dynamic sizes, if the window is meant to be fixed)" * suggests_shape,

@@ -123,6 +123,8 @@ def blocking(value: Any) -> Blocking:
 
 
 def as_json(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: as_json(entry) for name, entry in value.items()}
     return [as_json(entry) for entry in value] if isinstance(value, tuple) else value
 
 

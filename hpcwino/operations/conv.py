@@ -102,7 +102,7 @@ class Conv(BaseOperation[ConvPlan]):
 
     def recipe(self) -> Recipe:
         arrays = {"filters": self.filters} | ({} if self.bias is None else {"bias": self.bias})
-        return Recipe("conv", {name: arguments.as_json(value) for name, value in self._options.items()}, arrays)
+        return Recipe("conv", arguments.as_json(self._options), arrays)
 
     def save(self, path: str | os.PathLike[str], like: Shape | None = None, dtype: DTypeLike = np.float32) -> None:
         """Write a filter bank, with the filters transformed for data of the shape `like` (default: large)."""

@@ -86,7 +86,7 @@ class Kernel(BaseOperation[ConvPlan]):
         return not self._steps and self._has_one_sign() and math.isclose(self._sum(), 1, rel_tol=1e-5)
 
     def recipe(self) -> Recipe:
-        options = {name: arguments.as_json(value) for name, value in self._options.items()}
+        options = arguments.as_json(self._options)
         if not isinstance(self._weights, OuterProduct):
             return Recipe("kernel", options, {"kernel": self.kernel})
         lines = {name: arguments.read_only(line) for name, line in self._weights.arrays().items()}

@@ -79,7 +79,7 @@ class Network(BaseOperation["NetworkPlan"]):
     def recipe(self) -> Recipe:
         options = {"pre": self._pre, "post": self._post, "block": self._block, "halo": self._halo}
         model = np.frombuffer(self._model.content, np.uint8)
-        return Recipe("network", {name: arguments.as_json(value) for name, value in options.items()}, {"model": model})
+        return Recipe("network", arguments.as_json(options), {"model": model})
 
     def _set_blocks(self, block: Any, halo: Any) -> None:
         self._block, self._halo = self._per_axis(block, "block", least=1), self._per_axis(halo, "halo", least=0)
