@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-Weights = NDArray[np.float64]
+Doubles = NDArray[np.float64]
 
 MOST_DENSE_TAPS = 1 << 14  # a larger product is kept as its lines
 MAX_EXPANDED_TAPS = 1 << 25
@@ -20,13 +20,13 @@ SEPARABLE_ROUNDINGS = 8
 class OuterProduct(NamedTuple):
     """All lines but one sum to 1 in size, which keeps the values between them within the input's range."""
 
-    lines: tuple[Weights, ...]
+    lines: tuple[Doubles, ...]
 
     @classmethod
-    def from_arrays(cls, arrays: dict[str, Weights]) -> "OuterProduct":
+    def from_arrays(cls, arrays: dict[str, Doubles]) -> "OuterProduct":
         return cls(tuple(arrays[f"line{axis}"] for axis in range(len(arrays))))
 
-    def arrays(self) -> dict[str, Weights]:
+    def arrays(self) -> dict[str, Doubles]:
         return {f"line{axis}": line for axis, line in enumerate(self.lines)}
 
     @property
@@ -37,7 +37,7 @@ class OuterProduct(NamedTuple):
     def dtype(self) -> np.dtype[np.float64]:
         return np.dtype(np.float64)
 
-    def expanded(self) -> Weights:
+    def expanded(self) -> Doubles:
         if (taps := math.prod(self.shape)) > MAX_EXPANDED_TAPS:
             raise ValueError(
                 f"as one array, this kernel would have {taps:.3g} taps; the limit is {MAX_EXPANDED_TAPS}. "
@@ -45,7 +45,7 @@ class OuterProduct(NamedTuple):
             )
         return functools.reduce(np.multiply.outer, self.lines)
 
-    def slabs(self) -> Iterator[Weights]:
+    def slabs(self) -> Iterator[Doubles]:
         """The rows of the product, a few at a time."""
         *outer, row = self.lines
         scales, count = OuterProduct(tuple(outer)).expanded().ravel(), max(1, SLAB_TAPS // len(row))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcwino.operations.lines import OuterProduct, Weights, is_kept_as_lines
+from hpcwino.operations.lines import Doubles, OuterProduct, is_kept_as_lines
 
 NAMES = ("gaussian", "box", "laplace", "sobel")
 MAX_LINE_TAPS = 1 << 18
@@ -29,7 +29,7 @@ def named_axes(text: str) -> int:
     return 3 if text.count(",") == 2 or text == "sobel:z" else 2
 
 
-def named_kernel(text: str, space_axes: int, zeros: tuple[int, int] = (1, 0)) -> Weights | OuterProduct:
+def named_kernel(text: str, space_axes: int, zeros: tuple[int, int] = (1, 0)) -> Doubles | OuterProduct:
     """The weights of "gaussian:S", "box:W", "laplace" or "sobel:x". S and W may list one value per axis.
 
     A box of even width gets `zeros` before and after its taps, to give it a centre.
@@ -75,19 +75,19 @@ def _check_taps(text: str, taps: float) -> None:
         )
 
 
-def _gaussian(sigma: float) -> Weights:
+def _gaussian(sigma: float) -> Doubles:
     radius = int(GAUSSIAN_RADIUS * sigma + 0.5)
     if radius == 0:
         return np.ones(1)
-    weights: Weights = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2)
+    weights: Doubles = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2)
     return weights / float(weights.sum())
 
 
-def _along(axis: int, line: list[int], across: list[int], space_axes: int) -> Weights:
+def _along(axis: int, line: list[int], across: list[int], space_axes: int) -> Doubles:
     lines = (np.array(line if other == axis else across, np.float64) for other in range(space_axes))
     return OuterProduct(tuple(lines)).expanded()
 
 
-def _product(lines: list[Weights]) -> Weights | OuterProduct:
+def _product(lines: list[Doubles]) -> Doubles | OuterProduct:
     product = OuterProduct(tuple(lines))
     return product if is_kept_as_lines(product.shape) else product.expanded()
