@@ -26,7 +26,7 @@ VALUES = 150_000  # of each input, roughly
 
 
 def trained_banks(paths: list[Path]) -> dict[tuple[int, ...], list[np.ndarray]]:
-    """By their taps, from PyTorch's or safetensors' files."""
+    """By their taps, from files that torch.save wrote."""
     banks = collections.defaultdict(list)
     for path in paths:
         import torch
@@ -38,9 +38,10 @@ def trained_banks(paths: list[Path]) -> dict[tuple[int, ...], list[np.ndarray]]:
 
 
 def cases(rng: np.random.Generator, taps: tuple[int, ...], stride: int, trained: list[np.ndarray]):
-    """Each tile meets every kind of bank and of data, while channels and precisions are drawn."""
+    """Each tile meets every kind of data and of bank, but in 3-D one bank in turn. Channels and types are drawn."""
     tiles = hard_data.tiles_for(taps, stride)
-    for tile, bank in itertools.product(tiles, [*hard_data.BANKS, *["trained"] * bool(trained)]):
+    banks = [*hard_data.BANKS, *["trained"] * bool(trained)]
+    for tile, bank in itertools.product(tiles, banks) if len(taps) < 3 else zip(tiles, itertools.cycle(banks)):
         channels, dtype = round(MOST_CHANNELS ** rng.random()), DTYPES[rng.integers(2)]
         if bank == "trained":
             filters = trained[rng.integers(len(trained))]

@@ -82,8 +82,9 @@ def _error_scale(profile: BankProfile) -> float:
     channels, alignment = profile.channel_shares.shape[1], profile.alignment
     roundings = min(channels, RUN) + channels // RUN + 16  # in the sums, and some in the transforms
     # Where a filter's kernels agree in sign, its partial sums grow faster, and so do their errors. Where they are
-    # equal (an alignment of 1) the errors agree too, and add up instead of cancelling.
-    growth = max(1.0, math.sqrt(alignment * min(channels, RUN)) / 3) ** (1 + alignment**4) * (1 + alignment**2 / 2)
+    # equal (an alignment of 1) the errors agree too, also from run to run, and add up instead of cancelling.
+    growth = max(1.0, math.sqrt(alignment * min(channels, RUN)) / 3) ** (1 + alignment**4)
+    growth *= 1 + alignment**2 / 2 + alignment**4 * (0.75 + math.sqrt(channels / RUN))
     return float(PEAK_ERROR * math.sqrt(roundings) * growth / PROMISE[profile.bounds.itemsize])
 
 

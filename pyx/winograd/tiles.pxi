@@ -98,7 +98,8 @@ cdef bint find_inner_sources(
     for lane in range(LANES):
         sources.corners[lane] = tiles[lane].image * x.strides[0]
         for a in range(3):
-            axis, extent = &grid.axes[a], (grid.points[a] - 1) * grid.axes[a].dilation + 1 + (a == 2) * PIECE
+            axis = &grid.axes[a]
+            extent = (grid.points[a] - 1) * axis.dilation + 1 + (a == 2) * PIECE
             first = tiles[lane].first[a] * axis.stride - axis.before
             if not axis.origin <= first <= min(axis.size, positions_end(axis) - axis.before) - extent:
                 return False

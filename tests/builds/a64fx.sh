@@ -16,11 +16,11 @@ cross_build() (
 )
 
 # Arguments: the build, the ISA, and how many cases of each test to run, since SVE is emulated slowly.
-# The tests left out expect the ISAs and the sector mode of an ordinary build.
+# The tests left out expect the ISAs and the sector mode of an ordinary build, or take minutes.
 emulated_tests() {
     PYTHONPATH=$PWD/build/$1/lib:$PWD/tests "$ARM/python" -m pytest -q -p no:cacheprovider -p support.emulation \
         --isa "$2" --most-cases "$3" "${@:4}" --durations 3 \
-        -k "not test_info and not test_an_unknown_isa" "${NUMERICAL_TESTS[@]}"
+        -k "not test_info and not test_an_unknown_isa and not detector_data" "${NUMERICAL_TESTS[@]}"
 }
 
 HPCWINO_BUILD_ISAS=sve512,neon cross_build a64fx aarch64-linux-gnu-gcc

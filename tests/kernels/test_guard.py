@@ -135,3 +135,9 @@ def test_trained_filters_on_real_frames():
         assert worst_error(y, x, filters, bias) <= ORDINARY
         assert filters.shape[1] == 1 or counts.redone_tiles < 0.05 * counts.tiles
         x = np.maximum(y, 0)
+
+
+@pytest.mark.parametrize(("taps", "side", "dtype"), [(4, 6, np.float64), (2, 8, np.float32)])
+def test_equal_kernels_over_many_runs_of_channels(taps, side, dtype, rng):
+    """On flat data every run makes the same errors."""
+    assert max(strained_error(rng, (taps,), side, 750, dtype, "alike", 60)[0] for _ in range(4)) <= 0.6

@@ -33,10 +33,11 @@ def sparse_hot_pixels(rng, shape, filters):
         ("smallest taps zeroed", 7, hot_pixels, np.float32),
     ],
 )
-def test_default_plans_keep_the_bound_on_detector_data(bank, taps, data, dtype, rng):
+def test_both_algorithms_keep_the_bound_on_detector_data(bank, taps, data, dtype, rng):
     filters = BANKS[bank](rng, (32, 16, taps, taps)).astype(dtype)
-    x = data(rng, (4, 16, 70, 70), filters).astype(dtype)
-    assert worst_error(Conv(filters)(x), x, filters) <= 1
+    x = data(rng, (3, 16, 70, 70), filters).astype(dtype)
+    for algorithm in ("auto", f"winograd:{10 - taps}", "winograd:2"):  # with so few channels, the first may be direct
+        assert worst_error(Conv(filters, algorithm=algorithm)(x), x, filters) <= 1
 
 
 @pytest.mark.parametrize("bank", BANKS)

@@ -9,9 +9,16 @@ from scipy import ndimage
 
 from hpcwino import Kernel
 from hpcwino.algorithms import separable
-from hpcwino.operations.recipes import from_recipe
+from hpcwino.operations.lines import OuterProduct
 
 SCIPY_MODES = {"constant": "constant", "edge": "nearest", "reflect": "mirror", "symmetric": "reflect", "wrap": "wrap"}
+
+
+def from_recipe(recipe):
+    return Kernel(
+        recipe.arrays["kernel"] if "kernel" in recipe.arrays else OuterProduct.from_arrays(recipe.arrays),
+        **recipe.options,
+    )
 
 
 @pytest.mark.parametrize("boundary", SCIPY_MODES)

@@ -7,7 +7,8 @@ import pytest
 
 from hpcwino.engine import available_isas, current_isa, sectors
 
-COSTS = {"test_guard.py": 8, "test_direct.py": 8, "test_transposing.py": 4}  # of a case, against an ordinary one
+# Of a case, against an ordinary one.
+COSTS = {"test_guard.py": 8, "test_hard_data.py": 16, "test_direct.py": 8, "test_transposing.py": 4}
 
 
 def pytest_addoption(parser):

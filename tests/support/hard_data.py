@@ -126,7 +126,7 @@ def hard_error(rng, filters, tile, data, values):
     """The worst error on about so many values, as a share of the bound, and the tiles that passed the guard."""
     space, stride = image_for(tile, filters.ndim - 2), tile[-1].stride
     space = tuple(map(max, space, filters.shape[2:]))
-    shape = (max(4, values // (filters.shape[1] * int(np.prod(space)))), filters.shape[1], *space)
+    shape = (max(3, values // (filters.shape[1] * int(np.prod(space)))), filters.shape[1], *space)
     x = DATA[data](rng, shape, filters).astype(filters.dtype)
     conv = conv_on(tile, filters, stride=stride)
     if conv.plan(shape, x.dtype).facts()["algorithm"] != "winograd":
