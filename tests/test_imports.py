@@ -9,7 +9,21 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-ORDER = "cli scaling batch results driver operations onnx graph algorithms storage planning engine version".split()
+ORDER = [
+    "cli",
+    "scaling",
+    "batch",
+    "results",
+    "driver",
+    "operations",
+    "onnx",
+    "graph",
+    "algorithms",
+    "storage",
+    "planning",
+    "engine",
+    "version",
+]
 DOORS = {"h5py": "storage.hdf5", "hdf5plugin": "storage.hdf5", "mpi4py": "driver.cluster", "onnx": "onnx"}
 SOURCES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
