@@ -3,7 +3,7 @@ import pytest
 from support.watching import WatchedProgram
 
 from hpcwino.algorithms.program import ProgramPlan
-from hpcwino.engine import available_isas, threads
+from hpcwino.engine import available_isas, machine, threads
 
 
 @pytest.fixture(params=available_isas())
@@ -24,8 +24,16 @@ def eager_threads(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def routes(monkeypatch):
-    """Those that the engine has taken. Every program runs on poisoned scratch, with canaries between its buffers."""
+def watched_programs(monkeypatch):
+    """Every program runs on poisoned scratch, with canaries between its buffers. Gives the routes taken."""
     taken, make = set(), ProgramPlan._checked_program
     monkeypatch.setattr(ProgramPlan, "_checked_program", lambda *arguments: WatchedProgram(make(*arguments), taken))
     return taken
+
+
+@pytest.fixture
+def routes(watched_programs, monkeypatch):
+    """Those that the engine has taken. They follow the caches, so plans are made for the same ones on any CPU."""
+    real, caches = machine._machine_with, {"line": 64, "l1": 48 << 10, "l2": 1 << 20, "l3": 32 << 20, "l1_sector": 0}
+    monkeypatch.setattr(machine, "_machine_with", lambda isa: real(isa)._replace(**caches))
+    return watched_programs
