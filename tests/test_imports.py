@@ -10,12 +10,14 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 ORDER = [
+    "torch",
     "cli",
     "scaling",
     "batch",
     "results",
     "driver",
     "operations",
+    "formula",
     "onnx",
     "graph",
     "algorithms",
