@@ -2,27 +2,41 @@
 
 Here every array is (batch, channel, *space). A region is a box of the output's space; it always
 spans all channels, and any number of batch entries. Inputs and outputs go by their names.
+
+The first input is the source. Any other has, along each space axis, the source's length or 1, which stands for
+all; its batch is that of the outputs, or 1. All outputs have the source's batch, and share one space.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from hpcwino.algorithms.plan import Counts, Spans, Work
+from hpcwino.algorithms.plan import INPUT, OUTPUT, Counts, Spans, Work
 from hpcwino.engine.machine import Machine
 from hpcwino.operations.lines import OuterProduct
 from hpcwino.planning.boxes import Array, Region, Shape
 from hpcwino.planning.windows import AxisMap
+
+ANY_CHANNELS = 0
+
+
+class Statistic(NamedTuple):
+    """Of the values of a whole input that are not NaN. It keeps all axes, the reduced ones with length 1."""
+
+    of: str  # the source's name, or one of `Operation.sources`
+    kind: str  # "sum", "mean", "std", "min", "max" or "percentile"
+    letters: str | None = None  # of the axes to reduce; None for all
+    percent: float | None = None
 
 
 @dataclass(frozen=True)
 class Recipe:
     """Everything that defines an operation, as plain values: for provenance, fingerprints and ranks."""
 
-    kind: str  # "conv", "kernel" or "network"
+    kind: str  # such as "conv" or "formula"
     options: dict[str, Any]  # the constructor's keywords except `threads`, as JSON values
     arrays: dict[str, Array]
     # What `arrays` stand for, if they are a compact form. A job is the same however its weights are stored.
@@ -92,25 +106,83 @@ class Operation(Protocol):
     threads: int | None  # None: as many as `engine.cores.default_threads`
 
     @property
-    def inputs(self) -> tuple[str, ...]: ...
+    def inputs(self) -> tuple[str, ...]:
+        """What its plans get: the source, and those of `sources` and `statistics` that they read."""
 
     @property
     def outputs(self) -> tuple[str, ...]: ...
 
     @property
-    def space_axes(self) -> int: ...
+    def sources(self) -> Mapping[str, str | Array]:
+        """Its data besides the source, as addresses or arrays. Each takes the source's letters from the right."""
+
+    @property
+    def statistics(self) -> Mapping[str, Statistic]:
+        """Inputs that a first pass makes."""
+
+    @property
+    def fills_group(self) -> bool:
+        """Whether the target is a group, with a dataset for each output."""
+
+    @property
+    def axes(self) -> str | None:
+        """The source's letters, if it was given them."""
+
+    @property
+    def space_axes(self) -> int | None:
+        """None if it takes any number."""
 
     @property
     def channels(self) -> int | None:
-        """The input channels that it takes; None if it treats all leading axes alike, as Kernel does."""
+        """Of the source, perhaps ANY_CHANNELS. None if it treats all leading axes alike, as Kernel does."""
 
     @property
     def keeps_units(self) -> bool:
-        """Whether the output is a weighted mean of the input, so that units and value ranges hold."""
+        """Whether the outputs are weighted means of the source, so that units and value ranges hold."""
+
+    def on_axes(self, letters: Mapping[str, str]) -> "Operation":
+        """This operation for a source and `sources` whose stored axes have these letters. It comes before any plan."""
+
+    def has_channel_axis(self, output: str) -> bool: ...
 
     def in_blocks(self, block: Shape | None, halo: Shape | None) -> "Operation":
         """This operation for a run in blocks, with the user's sizes. Refuses if it cannot run so."""
 
-    def plan_for(self, shapes: Mapping[str, Shape], dtype: DTypeLike, machine: Machine | None = None) -> Plan: ...
+    def plan_for(self, shapes: Mapping[str, Shape], dtype: DTypeLike, machine: Machine | None = None) -> Plan:
+        """`shapes` has all `inputs`."""
 
     def recipe(self) -> Recipe: ...
+
+
+class OneToOne:
+    """The members of an Operation that has one input and one output. Others override what differs."""
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return (INPUT,)
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return (OUTPUT,)
+
+    @property
+    def sources(self) -> Mapping[str, str | Array]:
+        return {}
+
+    @property
+    def statistics(self) -> Mapping[str, Statistic]:
+        return {}
+
+    @property
+    def fills_group(self) -> bool:
+        return len(self.outputs) > 1
+
+    @property
+    def axes(self) -> str | None:
+        return None
+
+    def on_axes(self, letters: Mapping[str, str]) -> Self:
+        return self
+
+    def has_channel_axis(self, output: str) -> bool:
+        return getattr(self, "channels", None) is not None
