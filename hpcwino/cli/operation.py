@@ -7,12 +7,12 @@ from typing import Any
 
 from hpcwino.driver.cluster.ranks import Ranks
 from hpcwino.driver.options import parse_options
-from hpcwino.driver.partition.axes import count_space_axes
 from hpcwino.operations.conv import Conv
 from hpcwino.operations.kernel import Kernel
 from hpcwino.operations.named import Name, is_kernel_name
 from hpcwino.operations.network import Network
 from hpcwino.operations.protocol import Operation
+from hpcwino.planning.axes import count_space_axes
 from hpcwino.planning.boxes import Array
 from hpcwino.storage.address import parse_address
 from hpcwino.storage.hdf5.bank import Bank, is_bank, read_bank
@@ -32,8 +32,8 @@ APPLICABLE = {
         "algorithm",
         "blocking",
     ),
-    "kernel": ("post", "padding", "boundary", "flip", "missing"),
-    "model": ("pre", "post", "block", "halo"),
+    "kernel": ("post", "padding", "boundary", "stride", "flip", "missing"),
+    "model": ("pre", "post", "block", "halo", "patch", "overlap", "boundary"),
 }
 
 
@@ -76,8 +76,10 @@ def add_choice(parser: argparse.ArgumentParser) -> None:
 
 def add_beyond_filters(how: argparse._ArgumentGroup) -> None:
     add = how.add_argument
-    add("--missing", help="for a kernel: propagate (default), or renormalize around NaN")
+    add("--missing", help="for a kernel: propagate (default) NaN, renormalize around it, or interpolate it too")
     add("--pre", metavar="STEPS", help="for a model: steps like those of --post, applied to its input")
+    add("--patch", type=_numbers, metavar="Y,X", help="for a model: run it on overlapping patches of this size")
+    add("--overlap", type=float, metavar="SHARE", help="with --patch: of neighbouring patches (default: 0.25)")
     add("--block", metavar="Y,X", help="for a model: output values per block (default: by --memory)")
     add(
         "--halo",
@@ -92,7 +94,7 @@ def add_how(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     add("--bias", help="a dataset or .npy file with one value per filter")
     add("--post", metavar="STEPS", help="steps applied in order, such as relu,log1p or floor:1e-6,log,mul:-1")
     add("--padding", type=_padding, help="same (default), valid, a number, or per axis: 1,2 or 0:1,2:2")
-    add("--boundary", type=_words, help="constant, edge, reflect, symmetric or wrap; one, or one per axis")
+    add("--boundary", type=_words, help="constant, edge, reflect, symmetric, wrap or missing; one, or one per axis")
     add("--stride", type=_numbers, help="one number, or one per axis")
     add("--dilation", type=_numbers, help="one number, or one per axis")
     add("--groups", type=int, help="the number of separate groups of channels")

@@ -11,6 +11,7 @@ from hpcwino.driver.cluster.signals import StopRequest
 from hpcwino.driver.options import OPTION_NAMES
 from hpcwino.driver.reporting.clock import Clock
 from hpcwino.driver.run import run_on
+from hpcwino.engine.machine import MACHINES
 
 AXES_HELP = "a letter per axis: n batch (may repeat), c channel, z y x space; such as nyxc"
 
@@ -27,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--axes", help=AXES_HELP)
     add("--nodata", metavar="A,B,...", help="stored values that mean missing, in place of the file's own; or none")
     add("--out-dtype", metavar="TYPE", help="float16, float32 or float64 (default: as computed)")
+    add("--keep-bits", metavar="N", help="round to this many bits of mantissa, so that compression works")
     add("--compress", metavar="{gzip,zstd}", help="compress the output, on all ranks")
     add("--chunks", metavar="A,B,...", help="the output's chunks, one side per axis")
     add("--copy", action="append", metavar="/NAME", help="also copy this dataset or group; may be repeated")
@@ -47,7 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--ranks", metavar="N", help="with --dry-run: plan for this many ranks")
     add(
         "--machine",
-        metavar="{a64fx}",
+        metavar=f"{{{','.join(MACHINES)}}}",
         help="with --dry-run: plan for this CPU, with a rank on each core group",
     )
     add("--report", metavar="FILE", help="write the run's figures as JSON")

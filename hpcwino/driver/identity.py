@@ -37,6 +37,7 @@ def fingerprint(
     weights = {key: _array_digest(array) for key, array in (recipe.expanded or recipe.arrays).items()}
     types = [task.plan.dtype.name, (options.out_dtype or task.plan.dtype).name]
     output = [name, options.compress, options.chunks, options.copy]
+    output += [] if options.keep_bits is None else [options.keep_bits]
     facts = task.plan.facts()
     nodata = [] if source.nodata is None else [source.nodata]  # only if given, as format 1 knew none
     return {

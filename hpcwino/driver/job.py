@@ -20,6 +20,7 @@ from hpcwino.driver.partition.task import Task
 from hpcwino.driver.units import counted, format_bytes
 from hpcwino.engine.sectors import OFF, Sectors
 from hpcwino.operations.protocol import Operation
+from hpcwino.planning.boxes import Array, Shape
 from hpcwino.planning.precision import compute_dtype
 from hpcwino.storage.address import Address
 from hpcwino.storage.changes import Stamp
@@ -27,7 +28,7 @@ from hpcwino.storage.files import check_folder
 from hpcwino.storage.formats import target_for
 from hpcwino.storage.layout import DatasetLayout
 from hpcwino.storage.ledger import remaining
-from hpcwino.storage.protocols import Source
+from hpcwino.storage.protocols import Source, SourceMetadata
 from hpcwino.storage.workspace import Workspace
 from hpcwino.version import VERSION
 
@@ -41,13 +42,18 @@ LLIO_MAX_NODES, LLIO_MAX_RANKS = 7000, 28000
 class Schedule:
     """What rank 0 decides."""
 
-    layout: DatasetLayout
+    layouts: tuple[DatasetLayout, ...]  # one for each output
     grid: Grid
     remaining: list[range]
     found: Existing
     block_memory: int
     cache_bytes: int
     warnings: tuple[str, ...]
+
+    @property
+    def layout(self) -> DatasetLayout:
+        """The first. All have its type and compression."""
+        return self.layouts[0]
 
 
 @dataclass(frozen=True)
@@ -65,6 +71,16 @@ class Job:
 
     def shares(self, ranks: int) -> list[Share]:
         return share_out(self.task.effort(self.schedule.grid), self.schedule.remaining, ranks)
+
+    def block_shapes(self) -> list[Shape]:
+        return [self.schedule.grid.extents]
+
+    def metadata(self) -> list[SourceMetadata]:
+        return [SourceMetadata(self.source, self.task.origins, self.operation.keeps_units, self.options.copy)]
+
+    def arrays(self) -> dict[str, Array]:
+        """What the result stores beside its record."""
+        return self.operation.recipe().arrays
 
     def record(self) -> dict[str, Any]:
         """The provenance, as JSON values."""
@@ -89,6 +105,7 @@ class Job:
                 "axes": task.axes.letters,
                 "chunks": layout.chunks,
                 "compression": layout.compression,
+                **({} if layout.keep_bits is None else {"keep_bits": layout.keep_bits}),
                 "copies": self.options.copy,
             },
             "operation": {"kind": recipe.kind, "options": recipe.options, "dtype": task.plan.dtype.name},
@@ -202,7 +219,9 @@ def _schedule(
         )
         chunks = choose_chunks(replace(footprint, is_compressed=needs_chunks), extents)
     footprint = replace(footprint, task=fitted_to(task, extents))
-    layout = DatasetLayout(str(target.name), task.shape, footprint.out_dtype, chunks, options.compress)
+    layout = DatasetLayout(
+        str(target.name), task.shape, footprint.out_dtype, chunks, options.compress, options.keep_bits
+    )
     if layout.chunk_bytes > writing.max_chunk_bytes:
         limit = f"{writing.max_chunk_bytes / 2**30:.0f} GiB"
         raise ValueError(f"--chunks gives chunks of {format_bytes(layout.chunk_bytes)}; the limit is {limit}.")
@@ -212,7 +231,9 @@ def _schedule(
         check_memory(footprint, extents, resources.memory, reason)
         left = remaining(found.saved.checkpoints if found.saved else [], grid.blocks)
         warnings += filter(None, [*found.warnings, footprint.source.doubt, _crowding(options, resources)])
-    return Schedule(layout, grid, left, found, memory, footprint.cache_within(extents, resources.memory), (*warnings,))
+    return Schedule(
+        (layout,), grid, left, found, memory, footprint.cache_within(extents, resources.memory), (*warnings,)
+    )
 
 
 def _block_warnings(task: Task, grid: Grid, ranks: int) -> Iterator[str]:

@@ -26,6 +26,7 @@ class Options:
     nodata: Nodata = None
     dtype: np.dtype[Any] | None = None
     out_dtype: np.dtype[Any] | None = None
+    keep_bits: int | None = None
     compress: str | None = None
     chunks: tuple[int, ...] | None = None
     copy: tuple[str, ...] = ()
@@ -86,6 +87,8 @@ def _parse(name: str, value: Any) -> Any:
         case "copy":
             names: Sequence[str] = [value] if isinstance(value, str) else value
             return tuple(sorted(set(map(absolute_name, names))))
+        case "keep_bits":
+            return parse_count(value, option, least=0, most=np.finfo(np.float64).nmant)
         case "threads":
             return parse_count(value, option, most=MAX_THREADS)
         case "ranks":

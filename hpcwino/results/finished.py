@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from hpcwino.driver.partition.axes import Axes
+from hpcwino.planning.axes import Axes
 from hpcwino.storage.address import Address, parse_address
 from hpcwino.storage.formats import describe_source, target_for
 from hpcwino.storage.protocols import Source

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hpcwino.driver.partition.axes import Axes
+from hpcwino.planning.axes import Axes
 from hpcwino.planning.boxes import Array, pieces, shape_of
 from hpcwino.results.finished import Finished
 from hpcwino.storage.protocols import Source

@@ -6,8 +6,8 @@ import random
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from hpcwino.driver.partition.axes import Axes
 from hpcwino.driver.partition.grid import Grid
+from hpcwino.planning.axes import Axes
 from hpcwino.planning.boxes import Box, Shape, cut, whole
 from hpcwino.results.costs import Costs
 

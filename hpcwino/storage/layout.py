@@ -19,6 +19,7 @@ class DatasetLayout:
     dtype: np.dtype[Any]
     chunks: Shape | None
     compression: str | None
+    keep_bits: int | None = None  # of the mantissa
 
     @property
     def chunk_bytes(self) -> int:

@@ -86,7 +86,7 @@ def test_one_channel_data_gains_a_channel_axis(shape, axes, expected):
         ("--filters w.h5 --groups 2 --stride two", "two"),
         ("--filters w.h5 --groups 2 --axes nnyx", "no channel axis"),
         ("--kernel gauss:2", "unknown kernel"),
-        ("--kernel box:3 --stride 2", "--stride goes with --filters"),
+        ("--kernel box:3 --groups 2", "--groups goes with --filters"),
         ("--kernel box:3 --post lg", "lg"),
         ("--kernel box:3 --boundary mirror", "mirror"),
         ("--kernel box:3 --padding 1:x", "1:x"),

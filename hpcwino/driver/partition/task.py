@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from hpcwino.algorithms.plan import Spans, Work
-from hpcwino.driver.partition.axes import Axes
 from hpcwino.driver.partition.grid import BlockSums, Grid
 from hpcwino.operations.protocol import Plan
+from hpcwino.planning.axes import Axes
 from hpcwino.planning.boxes import Array, Box, Shape, overlap, shape_of, volume, whole
 from hpcwino.storage.layout import Origin
 from hpcwino.storage.protocols import Reader
