@@ -17,6 +17,7 @@ T = TypeVar("T")
 
 FAILURE_TAG, NOTE_TAG, EXCHANGE_TAG = 1, 2, 3
 PATIENCE_SECONDS = 5.0
+SUMMED_VALUES = 2**18  # at a time, as MPI takes a buffer of that size
 
 
 class Ranks:
@@ -48,6 +49,10 @@ class Ranks:
     def spread(self, values: Sequence[float]) -> NDArray[np.float64]:
         """The minimum, sum and maximum over the ranks, as rows."""
         return np.array([values] * 3, np.float64)
+
+    def total(self, make: Callable[[], NDArray[Any]]) -> NDArray[Any]:
+        """The sum of the arrays that the ranks make, in their place. If one raises, all raise."""
+        return make()
 
     def exchange(self, outgoing: Mapping[int, T]) -> list[T]:
         """Send values to some ranks. Returns those that were sent here, in the order of their senders."""
@@ -136,6 +141,12 @@ class MpiRanks(Ranks):
         for row, operation in zip(rows, (self._mpi.MIN, self._mpi.SUM, self._mpi.MAX), strict=True):
             self._comm.Allreduce(self._mpi.IN_PLACE, row, operation)
         return rows
+
+    def total(self, make: Callable[[], NDArray[Any]]) -> NDArray[Any]:
+        values = (array := self.everywhere(make)).reshape(-1)
+        for start in range(0, values.size, SUMMED_VALUES):
+            self._comm.Allreduce(self._mpi.IN_PLACE, values[start : start + SUMMED_VALUES])
+        return array
 
     def exchange(self, outgoing: Mapping[int, T]) -> list[T]:
         # An all-to-all would send a message for each pair of ranks.
