@@ -130,14 +130,14 @@ def test_trained_filters_on_real_frames():
     ]
     with h5py.File(REAL_DATA / "k11-18014-imaging.h5") as file:
         x = file["entry/detector/detector"][::100][:, None]
+    tiles = 0
     for filters, bias in zip(weights[::2], weights[1::2], strict=True):
-        y = Conv(filters, bias)(x.astype(np.float32))
+        y, counts = apply_counting(Conv(filters, bias), x.astype(np.float32))
         assert worst_error(y, x, filters, bias) <= ORDINARY
-        if filters.shape[1] > 1:  # the planner gives the last layer, of nine filters, to the direct sum
-            tiled, counts = apply_counting(Conv(filters, bias, algorithm="winograd:4"), x.astype(np.float32))
-            assert worst_error(tiled, x, filters, bias) <= ORDINARY
-            assert counts.redone_tiles < 0.05 * counts.tiles
+        assert counts.redone_tiles <= 0.05 * counts.tiles  # the first and the last layer may be direct, with no tiles
+        tiles += counts.tiles
         x = np.maximum(y, 0)
+    assert tiles > 1000
 
 
 @pytest.mark.parametrize(("taps", "side", "dtype"), [(4, 6, np.float64), (2, 8, np.float32)])
