@@ -8,13 +8,13 @@ from typing import Any, Generic, Self, TypeVar, cast
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from hpcwino.algorithms.plan import INPUT, OUTPUT, ArrayPlan
+from hpcwino.algorithms.plan import INPUT, ArrayPlan
 from hpcwino.engine.machine import Machine, this_machine
 from hpcwino.engine.scratch import aligned_empty
 from hpcwino.engine.threads import ThreadLimit, threads_for
 from hpcwino.engine.transposing import copy_transposed
 from hpcwino.operations import arguments
-from hpcwino.operations.protocol import Plan
+from hpcwino.operations.protocol import OneToOne, Plan
 from hpcwino.planning.boxes import Array, Shape, cut, slices, whole
 from hpcwino.planning.precision import compute_dtype
 from hpcwino.planning.recent import Recent
@@ -26,9 +26,7 @@ COPY_BYTES = 16 << 20
 P = TypeVar("P", bound=ArrayPlan)
 
 
-class BaseOperation(abc.ABC, Generic[P]):
-    inputs, outputs = (INPUT,), (OUTPUT,)
-
+class BaseOperation(OneToOne, abc.ABC, Generic[P]):
     def __init__(self, threads: int | None) -> None:
         self._thread_limit = ThreadLimit(arguments.thread_count(threads))
         self._plans: Recent[P] = Recent(16)

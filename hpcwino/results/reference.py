@@ -20,8 +20,9 @@ WINDOW_VALUES = 2**21
 OUTPUT_VALUES = 2**19
 FEW_TAPS = 25  # are summed as they are, even if they are a product
 
-# From an array of indices within the source for each space axis, to float64 (batch, channel, *space).
-Fetch = Callable[[tuple[Array, ...]], Array]
+# From an array of indices within the source for each space axis, and the input's name if there are several,
+# to float64 (batch, channel, *space).
+Fetch = Callable[..., Array]
 
 
 class Reference(Protocol):
