@@ -50,7 +50,7 @@ include "direct/program.pxi"
 
 include "layers/rows.pxi"
 include "layers/pointwise.pxi"
-include "layers/softmax.pxi"
+include "layers/channels.pxi"
 include "layers/statistics.pxi"
 include "layers/resample.pxi"
 include "layers/interleave.pxi"

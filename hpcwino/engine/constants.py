@@ -17,6 +17,7 @@ BAND_ROWS = 7  # of a stencil's; it divides the sides of the usual networks' pla
 MAX_STENCIL = 7  # taps along any axis
 
 MAX_STEPS = 32  # that follow a convolution
+REGISTERS = 12  # rows in L1, for the values between the element-wise steps of one pass
 LONGEST_LINE = 256  # of any CPU's cache, in bytes
 
 # The names are those of numpy.pad.
@@ -24,7 +25,9 @@ Boundary = IntEnum("Boundary", "CONSTANT EDGE REFLECT SYMMETRIC WRAP", start=0)
 # The element-wise steps. The logarithms come first, in the order of their coefficients.
 StepCode = IntEnum(
     "StepCode",
-    "LOG LOG2 LOG10 LOG1P RELU FLOOR LEAKY ABS SQUARE ADD SUB MUL DIV SUB_FROM DIV_INTO ELU SIGMOID TANH",
+    "LOG LOG2 LOG10 LOG1P RELU FLOOR LEAKY ABS SQUARE ADD SUB MUL DIV SUB_FROM DIV_INTO ELU SIGMOID TANH "
+    "TAKE WHERE MINIMUM MAXIMUM FMIN FMAX LESS LESS_EQUAL GREATER GREATER_EQUAL EQUAL NOT_EQUAL AND OR NOT ISNAN "
+    "SQRT EXP POW POW_INTO ROUND ROUND_DOWN ROUND_UP TRUNC ERF GELU SOFTPLUS SILU HARDSWISH MISH",
     start=0,
 )
 Moment = IntEnum("Moment", "MEAN VARIANCE LARGEST", start=0)

@@ -1,10 +1,11 @@
 """Where each tensor of a region lies: in the caller's arrays, inside another tensor, or in one arena."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from hpcwino.graph.layers import Concat, Graph, Pointwise, Softmax, Tensor
+from hpcwino.graph.layers import Channels, Concat, Fused, Graph, Layer, Pointwise, Softmax, Tensor
 from hpcwino.planning.boxes import Array, Region, shape_of, volume
 
 
@@ -18,13 +19,14 @@ class ArenaLayout:
         self._offsets = self._pack()
         self.arena_values = max((offset + self._size(each) for each, offset in self._offsets.items()), default=0)
 
-    def arrays(self, x: Array, out: Array, arena: Array) -> dict[Tensor, Array]:
+    def arrays(self, inputs: Sequence[Array], outputs: Sequence[Array], arena: Array) -> dict[Tensor, Array]:
         """A view of each tensor's box."""
-        arrays, batch = {self._graph.input: x, self._graph.output: out}, len(x)
+        arrays = dict(zip((*self._graph.inputs, *self._graph.outputs), (*inputs, *outputs), strict=True))
+        batch = len(outputs[0])
         for tensor, offset in self._offsets.items():
-            box = self._boxes[tensor]
-            planes = arena[batch * offset : batch * (offset + self._size(tensor))].reshape(batch, tensor.channels, -1)
-            arrays[tensor] = np.reshape(planes[..., : volume(box)], (batch, tensor.channels, *shape_of(box)))
+            box, entries = self._boxes[tensor], 1 if tensor.is_shared else batch
+            planes = arena[batch * offset :][: entries * self._size(tensor)].reshape(entries, tensor.channels, -1)
+            arrays[tensor] = np.reshape(planes[..., : volume(box)], (entries, tensor.channels, *shape_of(box)))
         for tensor, (host, channel) in self._hosts.items():
             arrays[tensor] = arrays[host][:, channel : channel + tensor.channels]
         return arrays
@@ -44,14 +46,15 @@ class ArenaLayout:
         for time, layer in reversed(list(enumerate(layers))):
             result, channel = layer.result, 0
             for source in layer.sources:
-                is_free = source is not self._graph.input and source not in hosts and boxes[source] == boxes[result]
+                is_free = source not in self._graph.inputs and source not in hosts and boxes[source] == boxes[result]
+                is_free &= source.is_shared == result.is_shared
                 if isinstance(layer, Concat):
                     if is_free:
                         hosts[source] = (result, channel)
                     channel += source.channels
                 # The parts of a joined tensor may be read again after it has been.
                 elif (
-                    isinstance(layer, Pointwise | Softmax)
+                    _may_overwrite(layer, source)
                     and is_free
                     and source not in joined
                     and self._last_read[source] == time
@@ -70,7 +73,10 @@ class ArenaLayout:
                 owner = self._hosts[owner][0]
             life = lives.get(owner, range(time, time))
             lives[owner] = range(life.start, max(life.stop, last + 1))
-        del lives[self._graph.output]
+            if owner.is_shared:  # it is kept for the next batch entries
+                lives[owner] = range(len(self._graph.layers))
+        for output in self._graph.outputs:
+            del lives[output]
         offsets: dict[Tensor, int] = {}
         for tensor in sorted(lives, key=self._size, reverse=True):
             life, offset = lives[tensor], 0
@@ -80,3 +86,10 @@ class ArenaLayout:
                     offset = max(offset, offsets[other] + self._size(other))
             offsets[tensor] = offset
         return offsets
+
+
+def _may_overwrite(layer: Layer, source: Tensor) -> bool:
+    """Whether each value of the source is read only for the result's value in the same place."""
+    if isinstance(layer, Fused):
+        return not any(isinstance(member, Channels) and member.source is source for member in layer.members)
+    return isinstance(layer, Pointwise | Softmax)

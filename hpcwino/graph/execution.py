@@ -12,11 +12,18 @@ from hpcwino.engine import load_engine
 from hpcwino.engine.constants import Moment
 from hpcwino.engine.machine import Machine
 from hpcwino.engine.threads import threads_for
+from hpcwino.graph.applied import Applied
 from hpcwino.graph.arena import ArenaLayout
+from hpcwino.graph.circular import Cutout
 from hpcwino.graph.convolutions import ConvPlans
+from hpcwino.graph.instructions import Instructions
 from hpcwino.graph.layers import (
+    ChannelPercentile,
+    ChannelReduce,
+    Channels,
     Concat,
     Convolution,
+    Fused,
     GlobalPool,
     Graph,
     Interleave,
@@ -40,26 +47,42 @@ Action = Callable[[list[Array], Array, int | None], Counts | None]
 
 
 class Executor:
-    def __init__(self, graph: Graph, region: Region, machine: Machine, dtype: np.dtype[Any], plans: ConvPlans) -> None:
+    def __init__(
+        self, graph: Graph, region: Region, machine: Machine, dtype: np.dtype[Any], plans: ConvPlans | None = None
+    ) -> None:
+        """`plans` are for the graph's Convolution layers."""
         self._engine, self._dtype, self._plans = load_engine(machine.isa, dtype), dtype, plans
         self.boxes = graph.boxes(region)
         self.layout = ArenaLayout(graph, self.boxes, machine.line // dtype.itemsize)
         self._actions = [
-            (layer, layer.needs(box := self.boxes[layer.result]), self._prepare(layer, box)) for layer in graph.layers
+            (layer, self._cutouts(layer), self._prepare(layer, self.boxes[layer.result]))
+            for layer in graph.layers
+            if type(layer) is not Pointwise or layer.steps or not self.layout.is_inside(layer.source, layer.result, 0)
         ]
 
-    def run(self, x: Array, out: Array, arena: Array, threads: int | None) -> Counts:
-        arrays = self.layout.arrays(x, out, arena)
-        counts = []
-        for layer, needs, action in self._actions:
-            inputs = [
-                view_of(arrays[each], self.boxes[each], box) for each, box in zip(layer.sources, needs, strict=True)
-            ]
-            counts.append(action(inputs, arrays[layer.result], threads))
-        return total(counts)
+    def run(
+        self,
+        inputs: Sequence[Array],
+        outputs: Sequence[Array],
+        arena: Array,
+        threads: int | None,
+        has_shared: bool = False,
+    ) -> Counts:
+        """With `has_shared`, the arena still has the shared tensors, from a run with as many batch entries."""
+        arrays = self.layout.arrays(inputs, outputs, arena)
+        return total(
+            action([cutout.of(arrays[source]) for source, cutout in cutouts], arrays[layer.result], threads)
+            for layer, cutouts, action in self._actions
+            if not (has_shared and layer.result.is_shared)
+        )
+
+    def _cutouts(self, layer: Layer) -> list[tuple[Tensor, Cutout]]:
+        needs = zip(layer.sources, layer.needs(self.boxes[layer.result]), strict=True)
+        return [(source, Cutout(self.boxes[source], box, source.space)) for source, box in needs]
 
     def _prepare(self, layer: Layer, box: Region) -> Action:
         at_once: dict[type, Callable[[Any, Region], Action]] = {
+            Applied: Applied.action,
             Convolution: self._convolution,
             GlobalPool: self._global_pool,
             Normalise: self._normalise,
@@ -68,7 +91,11 @@ class Executor:
 
     def _in_pieces(self, layer: Layer, box: Region) -> Action:
         kinds: dict[type, Callable[[Any, Region], Action]] = {
+            ChannelPercentile: self._percentile,
+            ChannelReduce: self._reduce,
+            Channels: self._pointwise,
             Concat: self._concat,
+            Fused: self._pointwise,
             Interleave: self._interleave,
             Pointwise: self._pointwise,
             Resample: self._resample,
@@ -86,31 +113,45 @@ class Executor:
         return run if len(parts) > 1 else parts[0][2]
 
     def _convolution(self, layer: Convolution, box: Region) -> Action:
-        weights, outputs = self._plans.weights(layer), whole(shape_of(box))
+        plans = self._plans
+        assert plans
+        weights, outputs = plans.weights(layer), whole(shape_of(box))
 
         def convolve(inputs: list[Array], out: Array, threads: int | None) -> Counts:
             weights.thread_limit.threads = threads
-            return self._plans.plan(weights, layer, len(out), box).apply(inputs[0], outputs, out)
+            return plans.plan(weights, layer, len(out), box).apply(inputs[0], outputs, out)
 
         return convolve
 
-    def _pointwise(self, layer: Pointwise, box: Region) -> Action:
-        steps = [(step.code, self._operand(step.value, len(box))) for step in layer.steps]
+    def _pointwise(self, layer: Pointwise | Channels | Fused, box: Region) -> Action:
+        instructions = Instructions(layer, self._dtype)
 
         def combine(inputs: list[Array], out: Array, threads: int | None) -> Counts:
-            others = iter(inputs[1:])
-            terms = [(code, next(others) if isinstance(operand, Tensor) else operand) for code, operand in steps]
-            return Counts(spoiled_by_log=self._engine.apply_steps(inputs[0], terms, out, _threads(threads, out)))
+            arrays, count = instructions.arrays(inputs), _threads(threads, out)
+            return Counts(spoiled_by_log=self._engine.run_instructions(instructions.rows, arrays, out, count))
 
         return combine
 
-    def _operand(self, value: Any, axes: int) -> Any:
-        return value if isinstance(value, Tensor) else np.array(value, self._dtype).reshape(1, -1, *[1] * axes)
+    def _reduce(self, layer: ChannelReduce, box: Region) -> Action:
+        code = None if layer.kind == "argmax" else Step(layer.kind).code
+        return lambda inputs, out, threads: self._engine.reduce_channels(
+            inputs[0], code, out, _threads(threads, inputs[0])
+        )
+
+    def _percentile(self, layer: ChannelPercentile, box: Region) -> Action:
+        def interpolate(inputs: list[Array], out: Array, threads: int | None) -> None:
+            ordered = np.sort(inputs[0], 1)  # NaN comes last
+            places = np.maximum((ordered == ordered).sum(1, keepdims=True) - 1, 0) * (layer.percent / 100)
+            low, high = (np.take_along_axis(ordered, end(places).astype(np.intp), 1) for end in (np.floor, np.ceil))
+            with np.errstate(all="ignore"):
+                out[...] = np.where(low == high, low, low * (1 - places % 1) + high * (places % 1))
+
+        return interpolate
 
     def _normalise(self, layer: Normalise, box: Region) -> Action:
         """Two more steps, whose operands are statistics of the whole source."""
-        statistic = Tensor(layer.source.channels, (1,) * len(box), layer.source.maps, is_global=True)
-        steps = (Step("sub", statistic), Step("div", statistic), *layer.steps)
+        mean, spread = (Tensor(layer.source.channels, (1,) * len(box), layer.source.maps, True) for _ in range(2))
+        steps = (Step("sub", mean), Step("div", spread), *layer.steps)
         combine = self._in_pieces(Pointwise(layer.name, layer.source, layer.result, steps), box)
 
         def normalise(inputs: list[Array], out: Array, threads: int | None) -> Counts | None:
@@ -120,7 +161,7 @@ class Executor:
                 variance = moments[..., Moment.VARIANCE].mean(2) + moments[..., Moment.MEAN].var(2)
                 by_group = moments[..., Moment.MEAN].mean(2), np.sqrt(variance + layer.epsilon)
             by_channel = (np.repeat(each.astype(self._dtype), moments.shape[2], 1) for each in by_group)
-            operands = (each.reshape(len(x), *statistic.shape[1:]) for each in by_channel)
+            operands = (each.reshape(len(x), *mean.shape[1:]) for each in by_channel)
             return combine([view_of(x, None, box), *operands, *others], out, threads)
 
         return normalise
@@ -197,7 +238,10 @@ class Executor:
 
 
 def _pieces(layer: Layer, box: Region) -> list[Region]:
-    steps = len(layer.steps) if isinstance(layer, Pointwise) else 0
+    members: Sequence[Layer] = layer.members if isinstance(layer, Fused) else [layer]
+    steps = sum(len(member.steps) for member in members if isinstance(member, Pointwise))
+    if isinstance(layer, ChannelReduce | ChannelPercentile):
+        steps = layer.source.channels
     if isinstance(layer, Resample):
         steps = math.prod(sampler.taps for sampler in layer.samplers)
     positions = STEPS_AT_ONCE / layer.result.channels / (1 + steps)

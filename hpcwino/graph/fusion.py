@@ -9,8 +9,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hpcwino.engine.constants import MAX_STEPS
-from hpcwino.graph.layers import Convolution, Graph, Interleave, Layer, Phase, Pointwise, Resample, Tensor, Transposed
+from hpcwino.engine.constants import MAX_STEPS, REGISTERS
+from hpcwino.graph.applied import Applied
+from hpcwino.graph.layers import (
+    Channels,
+    Convolution,
+    Fused,
+    Graph,
+    Interleave,
+    Layer,
+    Phase,
+    Pointwise,
+    Resample,
+    Tensor,
+    Transposed,
+)
 from hpcwino.graph.samplers import Border
 from hpcwino.planning.boxes import Array
 from hpcwino.planning.steps import Step
@@ -25,17 +38,52 @@ def fuse(graph: Graph) -> Graph:
         maker = makers.get(layer.source)
         if type(layer) is Convolution and isinstance(maker, Resample):
             layer = _absorb_padding(layer, maker)
-        elif type(layer) is Pointwise and readers[layer.source] == 1 and layer.source.channels == layer.result.channels:
+        elif type(layer) is Pointwise and readers[layer.source] == 1 and _are_alike(layer.source, layer.result):
             if isinstance(maker, Pointwise):
                 layer = replace(maker, result=layer.result, steps=maker.steps + layer.steps)
             elif isinstance(maker, Convolution):
                 makers[layer.source], left = _absorb_steps(maker, layer.steps)
                 layer = replace(layer, steps=left) if left else replace(makers[layer.source], result=layer.result)
-            elif maker and not layer.steps:
+            elif maker and not layer.steps and not isinstance(maker, Applied):  # which may compute a larger box
                 layer = replace(maker, result=layer.result)
         makers[layer.result] = layer
     plain = (part for layer in makers.values() for part in _split_phases(layer))
-    return Graph(graph.input, graph.output, [part for layer in plain for part in _split_padding(layer)]).pruned()
+    return _join_passes(replace(graph, layers=[part for layer in plain for part in _split_padding(layer)]).pruned())
+
+
+def _are_alike(one: Tensor, other: Tensor) -> bool:
+    """If not, one spreads over the other, and to fuse its steps would repeat them."""
+    return (one.shape, one.is_shared) == (other.shape, other.is_shared)
+
+
+def _join_passes(graph: Graph) -> Graph:
+    """Each element-wise layer joins the pass of its readers, if they have one. Picked channels join several."""
+    members: dict[Layer, list[Pointwise | Channels]] = {}  # by the last of each pass, in reverse
+    readers: dict[Tensor, set[Layer | None]] = collections.defaultdict(set)  # passes; None for any other reader
+    kept: list[Layer] = []
+    for layer in reversed(graph.layers):
+        passes = readers[layer.result]
+        hosts = [] if None in passes else [each for each in passes if each]
+        own: Layer | None = None
+        if isinstance(layer, Channels) and hosts:
+            for host in hosts:
+                members[host].append(layer)
+        elif type(layer) is Pointwise:
+            fits = len(hosts) == 1 and _are_alike(layer.result, hosts[0].result) and len(members[hosts[0]]) < REGISTERS
+            own = hosts[0] if fits else layer
+            members.setdefault(own, []).append(layer)
+            kept += [layer] * (not fits)
+        else:
+            kept.append(layer)
+        for source in layer.sources:
+            readers[source].add(own)
+    layers = [
+        Fused(layer.name, members[layer][-1].source, layer.result, members[layer][::-1])
+        if len(members.get(layer, ())) > 1
+        else layer
+        for layer in reversed(kept)
+    ]
+    return replace(graph, layers=layers)
 
 
 def _absorb_steps(layer: Convolution, steps: tuple[Step, ...]) -> tuple[Convolution, tuple[Step, ...]]:
@@ -47,7 +95,7 @@ def _absorb_steps(layer: Convolution, steps: tuple[Step, ...]) -> tuple[Convolut
             layer = replace(layer, bias=layer.bias + operand)
         elif is_linear and not layer.post:
             layer = replace(layer, scale=layer.scale * operand, bias=layer.bias * operand)
-        elif np.isscalar(operand) and step.kind.is_public and len(layer.post) < MAX_STEPS:
+        elif np.isscalar(operand) and len(layer.post) < MAX_STEPS:
             layer = replace(layer, post=(*layer.post, step))
         else:
             return layer, steps[index:]

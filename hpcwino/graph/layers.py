@@ -1,10 +1,11 @@
-"""A network at one size: a few kinds of layer, and the inputs that a box of each one's result needs."""
+"""A network or a formula at one size: a few kinds of layer, and the inputs that a box of each one's result needs."""
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from hpcwino.graph.circular import once_around
 from hpcwino.graph.samplers import Border, Sampler
 from hpcwino.planning.boxes import Array, Region, Shape, hull, whole
 from hpcwino.planning.steps import Step
@@ -19,6 +20,7 @@ class Tensor:
     space: Shape
     maps: tuple[AxisMap, ...]  # onto the network's input
     is_global: bool = False  # one value per channel, which spreads over any space
+    is_shared: bool = False  # one image, which all batch entries share
 
     @property
     def shape(self) -> Shape:
@@ -35,7 +37,7 @@ class Tensor:
             for outer, inner in zip(self.maps, maps, strict=True)
         )
         sizes = tuple(space)
-        return Tensor(channels, sizes, joined, self.is_global and sizes == self.space)
+        return Tensor(channels, sizes, joined, self.is_global and sizes == self.space, self.is_shared)
 
 
 @dataclass(eq=False)
@@ -49,8 +51,15 @@ class Layer:
         return [self.source]
 
     def needs(self, box: Region) -> list[Region]:
-        """One box for each of `sources`."""
-        return [source.whole if source.is_global else box for source in self.sources]
+        """One box for each of `sources`. An axis with one value spreads."""
+        return [
+            tuple(part if size > 1 else range(1) for part, size in zip(box, source.space, strict=True))
+            for source in self.sources
+        ]
+
+    def computes(self, box: Region) -> Region:
+        """The least box around this one that the layer can give."""
+        return box
 
 
 @dataclass(eq=False)
@@ -120,7 +129,40 @@ class Pointwise(Layer):
 
     @property
     def sources(self) -> list[Tensor]:
-        return [self.source, *(step.value for step in self.steps if isinstance(step.value, Tensor))]
+        return [self.source, *(each for step in self.steps for each in step.operands if isinstance(each, Tensor))]
+
+
+@dataclass(eq=False)
+class Channels(Layer):
+    """Some of the source's."""
+
+    picked: range
+
+
+@dataclass(eq=False)
+class Fused(Layer):
+    """Layers that run as one pass, in which only the last one's result is stored."""
+
+    members: list[Pointwise | Channels]
+
+    @property
+    def sources(self) -> list[Tensor]:
+        inner = {member.result for member in self.members}
+        return list(dict.fromkeys(each for member in self.members for each in member.sources if each not in inner))
+
+
+@dataclass(eq=False)
+class ChannelReduce(Layer):
+    """Gives one channel."""
+
+    kind: str  # the step that joins two channels, such as "add" or "maximum"; or "argmax"
+
+
+@dataclass(eq=False)
+class ChannelPercentile(Layer):
+    """Of the channels that are not NaN, as numpy.nanpercentile has it."""
+
+    percent: float
 
 
 @dataclass(eq=False)
@@ -163,6 +205,16 @@ class Graph:
     input: Tensor
     output: Tensor
     layers: list[Layer] = field(default_factory=list)
+    more_inputs: tuple[Tensor, ...] = ()
+    more_outputs: tuple[Tensor, ...] = ()  # on the first one's grid; each is a layer's result that no layer reads
+
+    @property
+    def inputs(self) -> tuple[Tensor, ...]:
+        return (self.input, *self.more_inputs)
+
+    @property
+    def outputs(self) -> tuple[Tensor, ...]:
+        return (self.output, *self.more_outputs)
 
     @property
     def periods(self) -> Shape:
@@ -203,20 +255,21 @@ class Graph:
 
     def boxes(self, region: Region) -> dict[Tensor, Region]:
         """The part of each tensor that this region of the output depends on."""
-        boxes = {self.output: region}
+        boxes = dict.fromkeys(self.outputs, region)
         for layer in reversed(self.layers):
+            boxes[layer.result] = layer.computes(boxes[layer.result])
             for source, box in zip(layer.sources, layer.needs(boxes[layer.result]), strict=True):
-                boxes[source] = hull(boxes.get(source, box), box)
+                boxes[source] = once_around(hull(boxes[source], box), source.space) if source in boxes else box
         return boxes
 
     def pruned(self) -> "Graph":
-        """Without the layers that the output does not depend on."""
-        wanted, kept = {self.output}, []
+        """Without the layers that no output depends on."""
+        wanted, kept = set(self.outputs), []
         for layer in reversed(self.layers):
             if layer.result in wanted:
                 kept.append(layer)
                 wanted.update(layer.sources)
-        return Graph(self.input, self.output, kept[::-1])
+        return replace(self, layers=kept[::-1])
 
 
 def clipped(box: Iterable[range], tensor: Tensor) -> Region:

@@ -192,7 +192,7 @@ class NetworkPlan(ArrayPlan):
         together = _entries_together(values * self.dtype.itemsize, len(x))
         arena = self._state.arena.shaped([together * values * self.dtype.itemsize]).view(self.dtype)
         batches = (slice(first, first + together) for first in range(0, len(x), together))
-        return total(executor.run(x[batch], out[batch], arena, self._thread_limit.threads) for batch in batches)
+        return total(executor.run([x[batch]], [out[batch]], arena, self._thread_limit.threads) for batch in batches)
 
     def reference(self, x: Array, region: Region) -> tuple[Array, float]:
         """What `apply` should give before the post steps, from the unfused layers; see `evaluate`."""

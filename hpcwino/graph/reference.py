@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from hpcwino.graph.layers import (
+    ChannelReduce,
+    Channels,
     Concat,
     Convolution,
     GlobalPool,
@@ -95,14 +97,20 @@ def _apply(layer: Layer, inputs: list[Array], needs: list[Region], box: Region) 
                 x = view_of(groups.reshape(x.shape), needs[0], box)
             others = iter(inputs[1:])
             for step in layer.steps:
-                operand = next(others) if isinstance(step.value, Tensor) else _on_channels(step.value, x)
-                x = step.kind.in_numpy(x, operand)
+                values = [next(others) if isinstance(each, Tensor) else _on_channels(each, x) for each in step.operands]
+                x = step.kind.in_numpy(x, values if len(values) > 1 else values[0])
             return x
         case GlobalPool():
             return (x.max if layer.takes_maximum else x.mean)(tuple(range(2, x.ndim)), keepdims=True)
         case Softmax():
             powers = np.exp(x - x.max(1, keepdims=True))
             return powers / powers.sum(1, keepdims=True)
+        case Channels():
+            return x[:, layer.picked]
+        case ChannelReduce(kind="argmax"):
+            return x.argmax(1, keepdims=True).astype(np.float64)
+        case ChannelReduce():
+            return getattr(np, layer.kind).reduce(x, 1, keepdims=True)
         case Concat():
             return np.concatenate(inputs, 1)
     raise TypeError(f"no reference for {layer.name}")

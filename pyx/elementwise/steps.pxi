@@ -4,43 +4,123 @@ cdef enum:
     STEP_VALUES = 2048  # so many stay in L1 for all steps
 
 
-cdef inline vec step_of(int code, vec x, vec operand) noexcept nogil:
+cdef extern from "<math.h>" nogil:
+    real real_sqrt "BY_PRECISION(sqrtf, sqrt)" (real x)
+
+
+cdef inline vec sqrt_of(vec x) noexcept nogil:
+    """Compilers make one instruction of this loop."""
+    cdef real lanes[LANES]
+    cdef int lane
+    vstore(lanes, x)
+    for lane in range(LANES):
+        lanes[lane] = real_sqrt(lanes[lane])
+    return vload(lanes)
+
+
+cdef inline vec truth_of(int code, vec x, vec operand) noexcept nogil:
+    """1 or 0. Of the operands, all but zero are true."""
+    cdef vec zero = vsplat(0), one = vsplat(1)
+    if code == LESS or code == GREATER:
+        return vand(vless(x, operand) if code == LESS else vless(operand, x), one)
+    if code == LESS_EQUAL or code == GREATER_EQUAL:
+        return vand(vor(vless(x, operand) if code == LESS_EQUAL else vless(operand, x), vequal(x, operand)), one)
+    if code == EQUAL or code == NOT:
+        return vand(vequal(x, operand if code == EQUAL else zero), one)
+    if code == NOT_EQUAL or code == ISNAN:
+        return vselect(vequal(x, operand if code == NOT_EQUAL else x), zero, one)
+    if code == AND:
+        return vselect(vor(vequal(x, zero), vequal(operand, zero)), zero, one)
+    return vselect(vand(vequal(x, zero), vequal(operand, zero)), zero, one)
+
+
+cdef inline vec round_down_of(vec x) noexcept nogil:
+    cdef vec nearest = round_of(x)
+    return vsub(nearest, vand(vless(x, nearest), vsplat(1)))
+
+
+cdef inline vec unary_step_of(int code, vec x) noexcept nogil:
+    if code == ABS:
+        return vabs(x)
+    if code == SQUARE:
+        return vmul(x, x)
+    if code == SQRT:
+        return sqrt_of(x)
+    if code == EXP:
+        return exp_of(x)
+    if code == ROUND:
+        return round_of(x)
+    if code == ROUND_DOWN:
+        return round_down_of(x)
+    if code == ROUND_UP:
+        return vmul(round_down_of(vmul(x, vsplat(-1))), vsplat(-1))
+    if code == TRUNC:
+        return with_sign_of(round_down_of(vabs(x)), x)
+    if code == ERF:
+        return erf_of(x)
+    if code == GELU:
+        return gelu_of(x)
+    if code == SOFTPLUS:
+        return softplus_of(x)
+    if code == SILU:
+        return vmul(x, sigmoid_of(x))
+    if code == HARDSWISH:
+        return vmul(x, vmin(vsplat(1), vmax(vsplat(0), vfma(x, vsplat(1.0 / 6), vsplat(0.5)))))
+    if code == MISH:
+        return mish_of(x)
+    return sigmoid_of(x) if code == SIGMOID else tanh_of(x)
+
+
+cdef inline vec step_of(int code, vec x, vec operand, vec other) noexcept nogil:
     if code == RELU or code == FLOOR:
         return vmax(operand, x)
     if code == LEAKY:
         return vselect(vless(x, vsplat(0)), vmul(x, operand), x)
-    if code == ABS:
-        return vabs(x)
-    if code == SQUARE or code == MUL:
-        return vmul(x, x if code == SQUARE else operand)
+    if code == MUL:
+        return vmul(x, operand)
     if code == ADD:
         return vadd(x, operand)
     if code == SUB or code == SUB_FROM:
         return vsub(x, operand) if code == SUB else vsub(operand, x)
     if code == DIV or code == DIV_INTO:
         return vdiv(x, operand) if code == DIV else vdiv(operand, x)
+    if code == POW or code == POW_INTO:
+        return pow_of(x, operand) if code == POW else pow_of(operand, x)
     if code == ELU:
         return elu_of(x, operand)
-    return sigmoid_of(x) if code == SIGMOID else tanh_of(x)
+    if code == TAKE:
+        return operand
+    if code == WHERE:
+        return vselect(vequal(x, vsplat(0)), other, operand)
+    if code == MINIMUM or code == MAXIMUM:
+        return vselect(vequal(operand, operand), vmin(operand, x) if code == MINIMUM else vmax(operand, x), operand)
+    if code == FMIN or code == FMAX:
+        return vselect(vequal(x, x), vmin(operand, x) if code == FMIN else vmax(operand, x), operand)
+    if LESS <= code <= ISNAN:
+        return truth_of(code, x, operand)
+    return unary_step_of(code, x)
 
 
 cdef struct StepJob:
-    real *values
+    real *target
     ptrdiff_t vectors
-    const real *operands
-    ptrdiff_t operand_step  # LANES, or 0 for one vector that serves all
+    const real *operands[3]  # the values, and two more, which are not read unless the step takes them
+    ptrdiff_t steps[3]  # LANES, or 0 for one vector that serves all
 
 
 cdef inline void map_step(int code, const StepJob *job) noexcept nogil:
     cdef StepJob own = job[0]
     cdef ptrdiff_t i
-    cdef real *place
     if code <= LOG1P:
-        log_values(<StepCode> code, own.values, own.values, own.vectors * LANES)
+        log_values(<StepCode> code, own.operands[0], own.target, own.vectors * LANES)
         return
     for i in range(own.vectors):
-        place = own.values + i * LANES
-        vstore(place, step_of(code, vload(place), vload(own.operands + i * own.operand_step)))
+        vstore(own.target + i * LANES, step_of(
+            code,
+            vload(own.operands[0] + i * own.steps[0]),
+            vload(own.operands[1] + i * own.steps[1]),
+            vload(own.operands[2] + i * own.steps[2]),
+        ))
 
 
 include "specialised_steps.pxi"
@@ -93,7 +173,7 @@ cdef PostSteps post_of(steps) except *:
 cdef ptrdiff_t apply_post(const PostSteps *post, real *values, ptrdiff_t vectors, const real *kept) noexcept nogil:
     """In place. Returns how many values were spoiled."""
     cdef real constant[LANES]
-    cdef StepJob job = StepJob(values, vectors, &constant[0], 0)
+    cdef StepJob job = StepJob(values, vectors, [values, &constant[0], &constant[0]], [LANES, 0, 0])
     cdef ptrdiff_t spoiled = 0
     cdef int step
     for step in range(post.count):

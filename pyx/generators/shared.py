@@ -5,6 +5,7 @@ import typing
 from enum import EnumType
 from typing import Any
 
+from generators import erf
 from generators.specialising import table
 
 # Not imported, since the package needs the engine that is being built.
@@ -28,4 +29,5 @@ def sources() -> dict[str, list[str]]:
         if typing.is_typeddict(struct):
             lines += [f"cdef struct {name}:", *(f"    {field(*each)}" for each in struct.__annotations__.items())]
     steps = [code.name for code in CONSTANTS["StepCode"]]
-    return {"shared.pxi": lines, "specialised_steps.pxi": table("map_step", "StepJob", steps)}
+    specialised = table("map_step", "StepJob", steps)
+    return {"shared.pxi": lines, "specialised_steps.pxi": specialised, "erf_table.h": erf.header()}

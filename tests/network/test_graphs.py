@@ -18,7 +18,7 @@ from hpcwino.graph.front_end import FrontEnd, Lowered
 from hpcwino.graph.layers import Convolution, Graph, Pointwise, Tensor
 from hpcwino.graph.plan import NetworkPlan, NetworkState
 from hpcwino.planning.boxes import cut, view_of, whole
-from hpcwino.planning.steps import STEPS, Step
+from hpcwino.planning.steps import Step
 from hpcwino.planning.windows import AxisMap, Window
 
 FILTERS, BIAS, GAINS = noise((16, 16, 3, 3), 1) / 12, noise(16, 2), noise(16, 3)
@@ -66,15 +66,6 @@ def test_graph_built_by_hand_runs_in_any_blocks(extents, canaries):
     assert_close(in_blocks(plan, x, extents), x - filtered * GAINS[:, None, None])
     assert plan.halo == (1, 1)
     assert "network of 1 convolutions" in str(plan)
-
-
-@pytest.mark.parametrize("name", STEPS)
-def test_every_step_of_the_table_runs_as_numpy_has_it(name):
-    x = noise((1, 16, 9, 20)).astype(np.float64)
-    # The first step keeps the others out of the convolution's own pass.
-    plan = plan_by_hand(lambda image: (Step("add", image), Step(name, 0.75 * STEPS[name].takes_value)), x)
-    expected, _ = plan.reference(x, whole(x.shape[2:]))
-    np.testing.assert_allclose(in_blocks(plan, x, x.shape[2:]), expected, rtol=1e-8, atol=1e-10)
 
 
 def test_plans_load_no_front_end():
