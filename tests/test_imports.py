@@ -26,7 +26,14 @@ ORDER = [
     "engine",
     "version",
 ]
-DOORS = {"h5py": "storage.hdf5", "hdf5plugin": "storage.hdf5", "mpi4py": "driver.cluster", "onnx": "onnx"}
+DOORS = {
+    "h5py": "storage.hdf5",
+    "hdf5plugin": "storage.hdf5",
+    "mpi4py": "driver.cluster",
+    "onnx": "onnx",
+    "imagecodecs": "storage.codecs",
+    "isal": "storage.codecs",
+}
 SOURCES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
     for path in ROOT.glob("hpcwino/**/*.py")

@@ -6,8 +6,10 @@ from collections import Counter
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
+
+import numpy as np
 
 from hpcwino.driver.checkpoints import CheckpointRelay
 from hpcwino.driver.cluster.ranks import Ranks
@@ -20,15 +22,18 @@ from hpcwino.driver.partition.fragments import fragment_room
 from hpcwino.driver.partition.grid import Share
 from hpcwino.driver.reporting.clock import Clock
 from hpcwino.driver.reporting.progress import Progress
-from hpcwino.storage.assembly import Spooled
 from hpcwino.storage.caches import forget, refresh
 from hpcwino.storage.changes import SourceChanged
+from hpcwino.storage.files import remove
 from hpcwino.storage.formats import target_for
 from hpcwino.storage.ledger import Checkpoint, Ledger, remaining
-from hpcwino.storage.protocols import Output, SourceMetadata
+from hpcwino.storage.output import Output
 from hpcwino.storage.shared_file import SharedFile
-from hpcwino.storage.spool import sound_length
+from hpcwino.storage.spool import Spooled
+from hpcwino.storage.workers import Workers
 from hpcwino.storage.workspace import LostClaim, Saved, Workspace
+
+LEAST_CODEC_ROOM = 2**24  # for the chunks that further threads decode
 
 
 class Attempt:
@@ -38,12 +43,16 @@ class Attempt:
         self._ledger: Ledger | None = None
         self.computed: Share = []  # by this rank
         self.counts: Counter[str] = Counter()  # of the whole job
-        self._room = fragment_room(job.resources.memory - job.schedule.block_memory - job.schedule.cache_bytes)
+        spare = job.resources.memory - job.schedule.block_memory - job.schedule.cache_bytes
+        self._room = fragment_room(spare)
+        self._codec_room = max(spare - (0 if job.schedule.layout.compression else self._room), LEAST_CODEC_ROOM)
+        blocks = zip(job.schedule.layouts, job.block_shapes(), strict=True)
+        self._layouts = [replace(layout, block=block) for layout, block in blocks]
 
     def carry_out(self) -> int:
         """Returns the signal that stopped it, or 0."""
         ranks, clock, workspace = self._ranks, self._clock, self._workspace
-        saved = self._sound_work()
+        saved, taken_over = self._sound_work()
         inherited = saved.checkpoints if saved else []
         try:
             output = ranks.from_leader(lambda: self._begin(saved))
@@ -59,48 +68,51 @@ class Attempt:
                 self.counts = ranks.from_leader(lambda: self._check_and_count(relay))
                 if most_left or (signal and self.job.schedule.layout.compression):
                     return signal
-                return self._finish(output, [*self._own_part(inherited), *filter(None, [relay.own])])
+                return self._finish(output, [*taken_over, *relay.own], relay.checkpoints)
         finally:
             if self._ledger:
                 self._ledger.close()
 
-    def _own_part(self, checkpoints: list[Checkpoint]) -> list[Checkpoint]:
-        """Those of earlier attempts whose spools this rank checks, and in the end stores."""
-        return [checkpoint for checkpoint in checkpoints if checkpoint.length][self._ranks.rank :: self._ranks.size]
+    def _sound_work(self) -> tuple[Saved | None, list[Checkpoint]]:
+        """The saved work, less what no longer matches its checksums, which joins the job's remaining blocks.
 
-    def _sound_work(self) -> Saved | None:
-        """The saved work, less the blocks in damaged spools, which join the job's remaining ones."""
-        ranks, schedule, folder = self._ranks, self.job.schedule, self._workspace.folder
+        Also returns the checkpoints that this rank has checked, and whose spools it stores in the end.
+        """
+        ranks, schedule, workspace = self._ranks, self.job.schedule, self._workspace
         if not (saved := schedule.found.saved):
-            return None
+            return None, []
+        checkpoints, output = sorted(saved.checkpoints), ranks.from_leader(partial(self._open, saved.result))
+        start, stop = (len(checkpoints) * rank // ranks.size for rank in (ranks.rank, ranks.rank + 1))
 
-        measure = cache(sound_length)
-        sound: dict[str, int] = {}  # on rank 0, the lengths of the damaged spools
+        def damaged() -> set[int]:
+            for path in {one.spool for one in checkpoints[start:stop]}:
+                forget(workspace.folder / path)
+            with closing(Progress("checking saved blocks", stop - start, shown=self._shows_progress)) as progress:
+                found = set()
+                for number in range(start, stop):
+                    if not output.holds(checkpoints[number], workspace.folder):
+                        found.add(number)
+                    progress.advance()
+                    workspace.renew()
+            return found
 
-        def damaged(checkpoints: list[Checkpoint]) -> dict[str, int]:
-            lengths = ((one, measure(folder / one.spool, one.length)) for one in self._own_part(checkpoints))
-            return {one.spool: length for one, length in lengths if length < one.length}
-
-        def without(findings: list[dict[str, int]]) -> Saved | None:
-            sound.update(item for finding in findings for item in finding.items())
-            return self._workspace.saved(sound) if any(findings) else None
-
-        while True:  # with fewer spools, a rank gets others, which it must check for itself
-            findings = ranks.exchange({0: ranks.everywhere(partial(damaged, saved.checkpoints))})
-            if not (lessened := ranks.from_leader(partial(without, findings))):
-                break
-            saved = lessened
+        findings = ranks.exchange({0: ranks.everywhere(damaged)})
+        lost: set[int] = ranks.from_leader(lambda: set().union(*findings))
+        saved = saved._replace(checkpoints=[one for number, one in enumerate(checkpoints) if number not in lost])
         left = remaining(saved.checkpoints, schedule.grid.blocks)
         self.job = replace(self.job, schedule=replace(schedule, remaining=left))
-        return saved
+        return saved, [checkpoints[number] for number in range(start, stop) if number not in lost]
+
+    def _open(self, result: SharedFile) -> Output:
+        output = target_for(self.job.target.file).open(result, self._layouts)
+        forget(result.path)  # what was read ahead is for other nodes to write
+        return output
 
     def _begin(self, saved: Saved | None) -> Output:
-        job, workspace, layout = self.job, self._workspace, self.job.schedule.layout
-        target = target_for(job.target.file)
+        job, workspace = self.job, self._workspace
 
         def create(path: Path) -> None:
-            metadata = SourceMetadata(job.source, job.task.origins, job.operation.keeps_units, job.options.copy)
-            target.create(path, layout, metadata, job.record(), job.operation.recipe().arrays)
+            target_for(job.target.file).create(path, self._layouts, job.metadata(), job.record(), job.arrays())
 
         if saved:
             result, self._ledger = workspace.resume(saved, self._ranks.size)
@@ -109,9 +121,7 @@ class Attempt:
                 on_failure.callback(workspace.remove)
                 result, self._ledger = workspace.begin(create, job.record(), self._ranks.size)
                 on_failure.pop_all()
-        output = target.open(result, layout)
-        forget(result.path)  # what was read ahead is for other nodes to write
-        return output
+        return self._open(result)
 
     def _compute(self, share: Share, output: Output, relay: CheckpointRelay) -> None:
         """Until the share ends, a signal comes or a rank fails."""
@@ -123,14 +133,15 @@ class Attempt:
             workspace.renew()
             relay.exchange()
 
-        spool, threads = workspace.folder / relay.spool, job.resources.threads if job.options.io_threads else None
+        spool, threaded = workspace.folder / relay.spool, job.options.io_threads
         failure = None
         try:
             if share and not self._stop.signal:
                 with (
                     closing(progress),
-                    closing(output.writer(spool, job.schedule.grid.extents, self._room, threads)) as writer,
-                    closing(work_through(job, share, writer, relay, self._clock)) as blocks,
+                    closing(Workers(job.resources.threads if threaded else 1, self._codec_room)) as workers,
+                    closing(output.writer(spool, self._room, workers, threaded)) as writer,
+                    closing(work_through(job, share, writer, relay, self._clock, workers)) as blocks,
                 ):
                     for _ in blocks:
                         progress.advance()
@@ -144,7 +155,7 @@ class Attempt:
                 relay.revoke()
                 forget(workspace.result)  # another node may redo what this one wrote
             failure = f"{f'rank {ranks.rank}: ' if ranks.size > 1 else ''}{explain(error, workspace)}"
-        self.computed = [range(*span) for span in relay.own.blocks] if relay.own else []
+        self.computed = [range(*span) for checkpoint in relay.own for span in checkpoint.blocks]
         with self._clock.phase("idle"):
             keep_up()
             ranks.meanwhile = keep_up
@@ -175,11 +186,10 @@ class Attempt:
             counts.update(checkpoint.counts)
         return counts
 
-    def _finish(self, output: Output, checkpoints: Iterable[Checkpoint]) -> int:
-        """Give the result its name. Returns the signal that prevented this, or 0."""
+    def _finish(self, output: Output, own: list[Checkpoint], checkpoints: list[Checkpoint]) -> int:
+        """Give the result its name. Returns the signal that prevented this, or 0. Rank 0 has all `checkpoints`."""
         ranks, workspace = self._ranks, self._workspace
-        spools = {workspace.folder / one.spool: one.length for one in checkpoints if one.length}
-        spooled = ranks.everywhere(lambda: Spooled(spools))
+        spooled = ranks.everywhere(lambda: Spooled(one.stretch(workspace.folder) for one in own))
         progress = Progress("storing chunks", len(spooled.rows), shown=self._shows_progress)
 
         def goes_on() -> bool:
@@ -190,23 +200,26 @@ class Attempt:
         try:
             if not (result := output.assemble(ranks, spooled, workspace.draft, self._room, goes_on)):
                 return int(ranks.spread([self._stop.signal])[-1, 0])
-            ranks.from_leader(lambda: self._publish(output, result))
+            ranks.from_leader(lambda: self._publish(output, result, checkpoints))
         finally:
             progress.close()
             if ranks.rank == 0:
-                workspace.draft.unlink(missing_ok=True)  # it may be what has filled the disk
-        ranks.everywhere(lambda: _remove(spools))
+                remove(workspace.draft)  # it may be what has filled the disk
+        ranks.everywhere(lambda: _remove(spooled.paths))
         ranks.from_leader(workspace.remove)
         refresh(workspace.folder)  # with those names, a node forgets its own idea of the result's size and time
         return 0
 
-    def _publish(self, output: Output, result: SharedFile) -> None:
+    def _publish(self, output: Output, result: SharedFile, checkpoints: list[Checkpoint]) -> None:
         workspace, overwrite = self._workspace, self.job.options.overwrite
         workspace.check_claim(thoroughly=True)
-        result = output.amend(result, self.counts)
+        checksums = np.zeros((self.job.schedule.grid.blocks, len(self._layouts)), np.uint32)
+        for checkpoint in checkpoints:
+            checksums[checkpoint.numbers] = np.reshape(checkpoint.checksums, (-1, len(self._layouts)))
+        result = output.amend(result, self.counts, checksums)
         if overwrite:  # the name may mean another file by now
             refresh(workspace.target)
-            check_replaceable(workspace.target, self.job.schedule.layout.name)
+            check_replaceable(workspace.target, str(self.job.target.name))
         result.publish(workspace.target, replace=overwrite)
 
 

@@ -4,7 +4,7 @@ import contextlib
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 
 from hpcwino.driver.cluster.ranks import Ranks
@@ -48,10 +48,10 @@ class CheckpointRelay:
     ) -> None:
         self.spool, self._ranks, self._ledger = spool, ranks, ledger
         self.timer = SyncTimer(ranks.rank, ranks.size)
-        self.own: Checkpoint | None = None
-        self._latest = {checkpoint.spool: checkpoint for checkpoint in inherited}
+        self.own: list[Checkpoint] = []
+        self.checkpoints = list(inherited) if ledger else []  # on rank 0: of all ranks and attempts
         self._unsent: deque[Checkpoint | None] = deque()
-        self._unwritten: dict[str, Checkpoint] = {}
+        self._unwritten: list[Checkpoint] = []
         self._lock, self._appender = threading.Lock(), IoThread(threaded)
         self._ledger_timer = SyncTimer(0, 1, LEDGER_SHARE)
         self._writing: Future[None] | None = None
@@ -60,7 +60,7 @@ class CheckpointRelay:
 
     def submit(self, checkpoint: Checkpoint) -> None:
         """On any thread."""
-        self.own = checkpoint
+        self.own.append(checkpoint)
         if self._ledger:
             self._enter([checkpoint])
         else:
@@ -82,12 +82,13 @@ class CheckpointRelay:
         with self._lock:
             for note in notes:
                 if note:
-                    self._latest[note.spool] = self._unwritten[note.spool] = note
+                    self.checkpoints.append(note)
+                    self._unwritten.append(note)
                 else:
                     self._is_revoked = True
             is_idle = self._writing is None or self._writing.done()
             if self._unwritten and (now or (is_idle and self._ledger_timer.is_due())):
-                entries, self._unwritten = list(self._unwritten.values()), {}
+                entries, self._unwritten = self._unwritten, []
                 self._writing = self._appender.start(self._write, entries)
 
     def _write(self, entries: list[Checkpoint]) -> None:
@@ -108,11 +109,6 @@ class CheckpointRelay:
         if self._ledger and self._is_revoked:
             self._ledger.revoke()
 
-    @property
-    def checkpoints(self) -> list[Checkpoint]:
-        """On rank 0: of all ranks and attempts."""
-        return list(self._latest.values())
-
 
 class Checkpointer:
     """Writes one rank's blocks, and now and then syncs them and submits a checkpoint."""
@@ -123,21 +119,21 @@ class Checkpointer:
         self._writer, self._relay, self._check_source, self._clock = writer, relay, check_source, clock
         self._syncer = IoThread(threaded)
         self._syncing: Future[None] | None = None
-        self._blocks: list[tuple[int, int]] = []
-        self._counts: Counter[str] = Counter()
-        self._has_news, self._flushed = False, time.monotonic()
+        self._unsynced = Checkpoint(relay.spool, 0, 0, [], [], Counter())
+        self._flushed = time.monotonic()
         self._is_sound = True
 
-    def write(self, block: int, box: Box, values: Array, counts: Mapping[str, int]) -> None:
+    def write(self, block: int, parts: Sequence[tuple[Box, Array]], counts: Mapping[str, int]) -> None:
+        """Takes the block's box and values in each dataset."""
         if not self._is_sound:
             return
         self._is_sound = False  # a checkpoint must not hold a part of a block
         with self._clock.phase("write"):
-            self._writer.write(box, values)
-        self._is_sound = self._has_news = True
-        is_next = self._blocks and self._blocks[-1][1] == block
-        self._blocks.append((self._blocks.pop()[0] if is_next else block, block + 1))
-        self._counts.update(counts)
+            written = self._writer.write(parts)
+        self._is_sound, blocks = True, self._unsynced.blocks
+        blocks.append((blocks.pop()[0] if blocks and blocks[-1][1] == block else block, block + 1))
+        self._unsynced.checksums.extend(written.checksums)
+        self._unsynced.counts.update({**counts, **written.counts})
         is_cheap = self._writer.held_bytes <= FEW_FRAGMENT_BYTES or time.monotonic() - self._flushed > FRAGMENT_SECONDS
         if is_cheap and (self._syncing is None or self._syncing.done()) and self._relay.timer.is_due():
             self._start_sync()
@@ -147,11 +143,12 @@ class Checkpointer:
         was_sound, self._is_sound = self._is_sound, False
         if self._syncing:
             self._syncing.result()
-        if was_sound and self._has_news:
+        if was_sound and self._unsynced.blocks:
             with self._clock.phase("write"):
-                checkpoint = Checkpoint(self._relay.spool, self._writer.flush(), [*self._blocks], dict(self._counts))
+                checkpoint = self._unsynced._replace(stop=self._writer.flush())
+            self._unsynced = Checkpoint(checkpoint.spool, checkpoint.stop, checkpoint.stop, [], [], Counter())
             self._syncing = self._syncer.start(self._sync, checkpoint)
-        self._is_sound, self._has_news, self._flushed = was_sound, False, time.monotonic()
+        self._is_sound, self._flushed = was_sound, time.monotonic()
 
     def _sync(self, checkpoint: Checkpoint) -> None:
         with self._clock.phase("sync"):

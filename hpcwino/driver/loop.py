@@ -12,11 +12,12 @@ from hpcwino.driver.job import Job
 from hpcwino.driver.reporting.clock import Clock
 from hpcwino.engine.scratch import Buffer
 from hpcwino.planning.boxes import Array, shape_of
+from hpcwino.storage.workers import ALONE, Workers
 from hpcwino.storage.writers import Writer
 
 
 def work_through(
-    job: Job, share: Sequence[range], writer: Writer, relay: CheckpointRelay, clock: Clock
+    job: Job, share: Sequence[range], writer: Writer, relay: CheckpointRelay, clock: Clock, workers: Workers = ALONE
 ) -> Generator[int, None, None]:
     """Compute each block and yield its number. However this ends, the computed blocks are made safe."""
     task, grid, threaded = job.task, job.schedule.grid, job.options.io_threads
@@ -33,15 +34,14 @@ def work_through(
 
     def write(block: int, out: Array, counts: dict[str, int]) -> None:
         box = grid.box(block)
-        counts |= {name: int(test(out)) for name, test in writer.conditions.items()}
-        checkpointer.write(block, box, task.axes.as_stored(out, shape_of(task.axes.of_batch(box))), counts)
+        checkpointer.write(block, [(box, task.axes.as_stored(out, shape_of(task.axes.of_batch(box))))], counts)
 
     def finish_writes(keep: int = 0) -> None:
         while len(writes) > keep:
             writes.popleft().result()
 
     with contextlib.ExitStack() as stack:
-        reader = stack.enter_context(job.source.open(job.schedule.cache_bytes))
+        reader = stack.enter_context(job.source.open(job.schedule.cache_bytes, workers))
         checkpointer = Checkpointer(writer, relay, reader.check_unchanged, clock, threaded)
         stack.callback(checkpointer.close)
         reading, writing = (stack.enter_context(contextlib.closing(IoThread(threaded))) for _ in range(2))

@@ -18,12 +18,13 @@ from hpcwino.planning.boxes import Array, Box, Shape, pieces, shape_of, slices, 
 from hpcwino.scaling.checksum import scramble
 from hpcwino.storage.assembly import header_units, write_together
 from hpcwino.storage.boxes import CACHED_VALUES, run_starts
+from hpcwino.storage.codecs import as_bytes
 from hpcwino.storage.hdf5.files import create_file
 from hpcwino.storage.hdf5.output import data_offset
 from hpcwino.storage.layout import DatasetLayout
 from hpcwino.storage.protocols import Reader, Source
 from hpcwino.storage.shared_file import Segment, SharedFile
-from hpcwino.storage.writers import as_bytes
+from hpcwino.storage.workers import ALONE, Workers
 
 PIECE_VALUES = 2**22
 ODD_FACTOR = np.uint32(0x9E3779B1)
@@ -52,7 +53,7 @@ class NoiseReader(Reader):
 class NoiseSource(Source):
     """Gives the dataset's values without the disk."""
 
-    def open(self, cache_bytes: int = 0) -> Reader:
+    def open(self, cache_bytes: int = 0, workers: Workers = ALONE) -> Reader:
         return NoiseReader()
 
 

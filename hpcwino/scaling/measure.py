@@ -3,6 +3,7 @@
 import math
 import os
 import shutil
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -87,12 +88,12 @@ def _empty(folder: Path) -> None:
 class Sink(Writer):
     """Stands in for the output, and keeps only a checksum."""
 
-    def __init__(self, layout: DatasetLayout) -> None:
-        super().__init__(layout, Path(os.devnull))
+    def __init__(self, layouts: Sequence[DatasetLayout]) -> None:
+        super().__init__(layouts, Path(os.devnull))
         self.checksum = 0
 
-    def write(self, box: Box, values: Array) -> None:
-        self.checksum += checksum(values, box)
+    def _store(self, dataset: int, box: Box, stored: Array) -> None:
+        self.checksum += checksum(stored, box)
 
 
 def _compute_only(job: Job, ranks: Ranks, stop: StopRequest, clock: Clock, is_generated: bool) -> tuple[Report, int]:
@@ -100,12 +101,12 @@ def _compute_only(job: Job, ranks: Ranks, stop: StopRequest, clock: Clock, is_ge
     share = job.shares(ranks.size)[ranks.rank]
     noise = NoiseSource(job.source.address, job.source.shape, job.source.dtype)
     reading = replace(job, source=noise) if is_generated else job
-    sink, relay = Sink(job.schedule.layout), CheckpointRelay(ranks, "", None, [], threaded=False)
+    sink, relay = Sink(job.schedule.layouts), CheckpointRelay(ranks, "", None, [], threaded=False)
 
     def work() -> None:
         # The first call transforms the filters and touches the scratch memory: that is set-up.
         for span in share[:1]:
-            list(work_through(reading, [span[:1]], Sink(job.schedule.layout), relay, Clock()))
+            list(work_through(reading, [span[:1]], Sink(job.schedule.layouts), relay, Clock()))
         for _ in work_through(reading, share, sink, relay, clock):
             if stop.signal:
                 break

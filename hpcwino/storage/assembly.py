@@ -5,19 +5,17 @@ A rank reads only spools that it wrote or has checked itself. What another rank 
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Protocol, TypeVar
 
 import numpy as np
 
 from hpcwino.planning.boxes import Array
-from hpcwino.storage import spool
 from hpcwino.storage.files import UNIT
 from hpcwino.storage.shared_file import Segment, SharedFile, UnitWriter
+from hpcwino.storage.spool import ADDRESS, SIZE, Spooled
 
-ADDRESS, SIZE, MASK = range(3)  # columns of a spool's records
 RELEASE_BYTES = 2**24
 FRAGMENT_COPIES = 4  # that exist of each fragment while ranks exchange them
 
@@ -35,33 +33,18 @@ class Collective(Protocol):
     def spread(self, values: Sequence[float], /) -> Array: ...
 
 
-class Spooled:
-    """The records in one rank's spools, as rows."""
-
-    def __init__(self, lengths: dict[Path, int]) -> None:
-        self._paths, tables = list(lengths), []
-        for path, length in lengths.items():
-            with open(path, "rb") as stream:
-                tables.append(np.fromiter(spool.records(stream, length), np.dtype((np.int64, 4))))
-        self.rows = np.concatenate([np.empty((0, 4), np.int64), *tables])
-        self._spools = np.repeat(np.arange(len(tables)), [len(table) for table in tables])
-
-    def segments(self, rows: Iterable[int], offsets: Array) -> Iterator[Segment]:
-        for number, group in itertools.groupby(rows, self._spools.__getitem__):
-            with open(self._paths[number], "rb") as stream:
-                for row in group:
-                    yield int(offsets[row]), spool.read(stream, spool.SpoolRecord(*self.rows[row].tolist()))
-
-
-def join_fragments(ranks: Collective, result: SharedFile, values: range, spooled: Spooled, room: int) -> None:
-    """Write the units of an uncompressed result that no rank had whole. `values` is where those lie."""
+def join_fragments(ranks: Collective, result: SharedFile, headers: frozenset[int], spooled: Spooled, room: int) -> None:
+    """Write the units of an uncompressed result that no rank had whole."""
     offsets = spooled.rows[:, ADDRESS]
     rounds = int(-(-ranks.spread([spooled.rows[:, SIZE].sum()])[-1, 0] // (room // FRAGMENT_COPIES)))
     turns = _scatter(offsets // UNIT) // ranks.size % max(rounds, 1)
     order = np.argsort(turns, kind="stable")
     edges = np.searchsorted(turns[order], np.arange(rounds + 1))
-    batches = (spooled.segments(order[start:stop], offsets) for start, stop in itertools.pairwise(edges))
-    write_together(ranks, result, batches, header_units([values.start], [len(values)]))
+    batches = (
+        ((int(offsets[row]), data) for row, data in spooled.read(order[start:stop]))
+        for start, stop in itertools.pairwise(edges)
+    )
+    write_together(ranks, result, batches, headers)
 
 
 def write_together(

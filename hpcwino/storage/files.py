@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 from pathlib import Path
 
 from hpcwino.storage.caches import refresh
@@ -23,6 +24,20 @@ def sync(path: PathLike) -> None:
             raise
     finally:
         os.close(descriptor)
+
+
+def sync_tree(folder: Path) -> None:
+    for parent, _, names in os.walk(folder):
+        for name in (*names, "."):
+            sync(os.path.join(parent, name))
+
+
+def remove(path: Path) -> None:
+    """A file or a folder, if it is there."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def sync_data(descriptor: int) -> None:
@@ -48,6 +63,8 @@ def publish(finished: Path, target: Path, *, replace: bool = False) -> None:
     sync(finished)
     if not replace:
         check_new(target)
+    elif finished.is_dir() and target.is_dir():  # a folder cannot be replaced, so the old one goes beside the work
+        os.replace(target, finished.with_name("replaced"))
     os.replace(finished, target)
     sync(target.parent)
 
@@ -58,3 +75,11 @@ def write_at(descriptor: int, data: bytes | memoryview, offset: int) -> None:
     while rest:
         written = os.pwrite(descriptor, rest[:MAX_WRITE_BYTES], offset)
         rest, offset = rest[written:], offset + written
+
+
+def read_at(descriptor: int, out: memoryview, offset: int) -> int:
+    """Fill `out`, unless the file ends first. Returns the count."""
+    done = 0
+    while done < len(out) and (count := os.preadv(descriptor, [out[done : done + MAX_WRITE_BYTES]], offset + done)):
+        done += count
+    return done

@@ -1,5 +1,6 @@
 """How a result lies on the disk, and where its axes lie on its source's."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,9 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hpcwino.planning.boxes import Shape, ceil_div, round_up
+from hpcwino.planning.boxes import Box, Shape, ceil_div, round_up
 
 COMPRESSIONS = ("gzip", "zstd")
+CHECKSUM_TYPE = np.dtype("<u4")
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,23 @@ class DatasetLayout:
     chunks: Shape | None
     compression: str | None
     keep_bits: int | None = None  # of the mantissa
+    block: Shape = ()  # each is written at once, and has a checksum. A job's datasets have the same number of them
+
+    @property
+    def block_counts(self) -> Shape:
+        return tuple(map(ceil_div, self.shape, self.block))
+
+    def block_box(self, number: int) -> Box:
+        sides = zip(map(int, np.unravel_index(number, self.block_counts)), self.block, self.shape, strict=True)
+        return tuple(range(place * side, min((place + 1) * side, length)) for place, side, length in sides)
+
+    @property
+    def chunk_counts(self) -> Shape:
+        return tuple(map(ceil_div, self.shape, self.chunks or ()))
+
+    @property
+    def chunk_count(self) -> int:
+        return math.prod(self.chunk_counts)
 
     @property
     def chunk_bytes(self) -> int:
@@ -36,6 +55,11 @@ class DatasetLayout:
         for at, side, length in zip(corner, self.chunks or (), self.shape, strict=True):
             number = number * ceil_div(length, side) + at // side
         return number
+
+
+def first_chunks(layouts: Sequence[DatasetLayout]) -> list[int]:
+    """Chunks are numbered through all datasets. This is the first number of each, and then their count."""
+    return list(itertools.accumulate((layout.chunk_count for layout in layouts), initial=0))
 
 
 class Origin(NamedTuple):

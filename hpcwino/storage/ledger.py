@@ -3,7 +3,7 @@
 import json
 import os
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,12 +12,21 @@ from hpcwino.storage.files import sync_data, write_at
 
 
 class Checkpoint(NamedTuple):
-    """All that one rank has synced in one attempt. It replaces that rank's earlier checkpoints."""
+    """What one rank has synced since its last checkpoint. Each stands alone, so any can be redone without others."""
 
     spool: str  # a path within the workspace, which also names the attempt and the rank
-    length: int  # of the spool
+    start: int  # of its records in the spool
+    stop: int
     blocks: list[tuple[int, int]]  # starts and stops
+    checksums: list[int]  # of each block in each dataset
     counts: dict[str, int]
+
+    @property
+    def numbers(self) -> list[int]:
+        return [block for span in self.blocks for block in range(*span)]
+
+    def stretch(self, folder: Path) -> tuple[Path, range]:
+        return folder / self.spool, range(self.start, self.stop)
 
 
 def remaining(checkpoints: Iterable[Checkpoint], blocks: int) -> list[range]:
@@ -55,15 +64,15 @@ class Ledger:
         os.close(self._descriptor)
 
 
-def read_ledger(path: Path, sound: Mapping[str, int]) -> tuple[dict[str, Any] | None, list[Checkpoint]]:
-    """The heading, and each rank's last checkpoint; for a spool in `sound`, the last within that length."""
-    heading, latest = None, {}
+def read_ledger(path: Path) -> tuple[dict[str, Any] | None, list[Checkpoint]]:
+    """The heading and the checkpoints, but for damaged lines."""
+    heading, checkpoints = None, []
     for entry in _entries(path):
         if isinstance(entry, dict):
             heading = entry
-        elif (checkpoint := Checkpoint(*entry)).length <= sound.get(checkpoint.spool, checkpoint.length):
-            latest[checkpoint.spool] = checkpoint
-    return heading, list(latest.values())
+        else:
+            checkpoints.append(Checkpoint(*entry))
+    return heading, checkpoints
 
 
 def _entries(path: Path) -> Iterator[Any]:

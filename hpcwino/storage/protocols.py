@@ -1,7 +1,7 @@
 """All that the driver and `verify` know of a file format. The defaults suit one plain array in one file."""
 
 import abc
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, Self
@@ -10,11 +10,11 @@ import numpy as np
 
 from hpcwino.planning.boxes import Array, Box, Shape
 from hpcwino.storage.address import Address
-from hpcwino.storage.assembly import Collective, Spooled
 from hpcwino.storage.changes import Stamp, State, Watch
 from hpcwino.storage.layout import DatasetLayout, Origins
+from hpcwino.storage.output import Output
 from hpcwino.storage.shared_file import SharedFile
-from hpcwino.storage.writers import Writer
+from hpcwino.storage.workers import ALONE, Workers
 
 Nodata = tuple[int | float, ...] | None  # the values that mean "missing"; None for the file's own
 Record = dict[str, Any]  # a job's provenance, as JSON values
@@ -71,7 +71,7 @@ class Source(abc.ABC):
     rereads_chunks: bool = False  # whether one box may meet a chunk many times
 
     @abc.abstractmethod
-    def open(self, cache_bytes: int = 0) -> Reader:
+    def open(self, cache_bytes: int = 0, workers: Workers = ALONE) -> Reader:
         """`cache_bytes` are for decoded chunks."""
 
     @property
@@ -104,19 +104,12 @@ class SourceMetadata(NamedTuple):
     copies: tuple[str, ...]
 
 
-class Output(Protocol):
-    """An unfinished result. Rank 0 opens it, and sends it to the others."""
+class Checksums(NamedTuple):
+    """Of one dataset of a result."""
 
-    def writer(self, spool: Path, block: Shape, room: int, threads: int | None) -> Writer:
-        """For blocks of this shape, with `room` bytes to hold fragments. With `threads` None it may start none."""
-
-    def assemble(
-        self, ranks: Collective, spooled: Spooled, draft: Path, room: int, goes_on: Callable[[], bool]
-    ) -> SharedFile | None:
-        """A collective: store what the spools hold, in place or in a copy at `draft`. None after a stop."""
-
-    def amend(self, file: SharedFile, counts: Mapping[str, int]) -> SharedFile:
-        """On rank 0, just before it is published: mend its metadata by what the writers have counted."""
+    dataset: str
+    block: Shape
+    table: Array  # the CRC-32 of each block's values, on the grid of the blocks
 
 
 class Target(Protocol):
@@ -132,16 +125,24 @@ class Target(Protocol):
     def needs_chunks(self, source: Source, origins: Origins) -> bool: ...
 
     def create(
-        self, path: Path, layout: DatasetLayout, metadata: SourceMetadata, record: Record, weights: Mapping[str, Array]
+        self,
+        path: Path,
+        layouts: Sequence[DatasetLayout],
+        metadata: Sequence[SourceMetadata],
+        record: Record,
+        weights: Mapping[str, Array],
     ) -> None:
-        """Write all of a result except its values."""
+        """Write all of a result except its values and their checksums. Each dataset has its own metadata."""
 
-    def open(self, file: SharedFile, layout: DatasetLayout) -> Output: ...
+    def open(self, file: SharedFile, layouts: Sequence[DatasetLayout]) -> Output: ...
 
     def read_record(self, path: Path) -> Record | None:
         """The record of the job that made a file, or None if it is not a result."""
 
     def read_weights(self, path: Path) -> dict[str, Array]: ...
+
+    def read_checksums(self, path: Path) -> list[Checksums]:
+        """Format 1 has none."""
 
     def added_since(self, path: Path, record: Record) -> list[str]:
         """What others have put into a result's file."""

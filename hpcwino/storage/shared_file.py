@@ -5,6 +5,7 @@ import errno
 import fcntl
 import os
 import secrets
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -14,12 +15,15 @@ import numpy as np
 from hpcwino.engine.scratch import Buffer
 from hpcwino.planning.boxes import round_up
 from hpcwino.storage.caches import drop_pages, open_new
-from hpcwino.storage.files import UNIT, publish, sync_data, write_at
+from hpcwino.storage.codecs import Bytes
+from hpcwino.storage.files import UNIT, publish, read_at, sync_data, sync_tree, write_at
 
 DIRECT = getattr(os, "O_DIRECT", 0)
 FRAGMENT_OVERHEAD = 256  # the bytes of its Python objects
+PART_BYTES = 2**44  # of the offsets in a folder, each file has so many
+OPEN_PARTS = 16
+SEAL = "hpcwino/seal"  # within a folder
 
-Bytes = bytes | bytearray | memoryview
 Segment = tuple[int, Bytes]  # an offset, and what belongs there
 
 
@@ -27,75 +31,139 @@ class SharedFile(NamedTuple):
     """Until it is published it ends in a seal: a random word, in a unit that is never written again.
 
     That tells it from every other file. If it was ever cut short the seal is gone, though it may have grown again.
+    A result may also be a folder. Then the seal is a file of its own, and offsets run through the `parts`.
     """
 
     path: Path
-    size: int  # without the seal
+    size: int | None  # without the seal; None for a folder
     seal: str
+    parts: tuple[str, ...] = ()
 
     @classmethod
     def sealed(cls, path: Path) -> Self:
-        """Seal a file that has its full size."""
-        with open(path, "r+b", buffering=0) as stream:
-            file = cls(path, stream.seek(0, os.SEEK_END), secrets.token_hex(16))
-            write_at(stream.fileno(), file.seal.encode(), round_up(file.size, UNIT))
+        """Seal a file that has its full size, or a folder."""
+        file = cls(path, None if path.is_dir() else path.stat().st_size, secrets.token_hex(16))
+        with open(file._sealed_path, "wb" if file.size is None else "r+b", buffering=0) as stream:
+            write_at(stream.fileno(), file.seal.encode(), round_up(file.size or 0, UNIT))
             os.fsync(stream.fileno())
             drop_pages(stream.fileno())
+        if file.size is None:
+            sync_tree(path)
         return file
 
-    def check(self, descriptor: int) -> None:
-        offset = round_up(self.size, UNIT)
-        drop_pages(descriptor, offset)
-        if os.pread(descriptor, len(self.seal), offset) != self.seal.encode():
-            raise OSError(f"{self.path} was cut short or replaced, so its blocks will be redone.")
+    @property
+    def _sealed_path(self) -> Path:
+        return self.path / SEAL if self.size is None else self.path
+
+    def open_checked(self, flags: int) -> int:
+        """A descriptor of the file that has the seal."""
+        descriptor, offset = open_new(self._sealed_path, flags), round_up(self.size or 0, UNIT)
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(os.close, descriptor)
+            drop_pages(descriptor, offset)
+            if os.pread(descriptor, len(self.seal), offset) != self.seal.encode():
+                raise OSError(f"{self.path} was cut short or replaced, so its blocks will be redone.")
+            on_failure.pop_all()
+        return descriptor
 
     def is_intact(self) -> bool:
         try:
-            with open(self.path, "rb") as stream:
-                self.check(stream.fileno())
+            os.close(self.open_checked(os.O_RDONLY))
         except OSError:
             return False
         return True
 
     def unsealed(self) -> Path:
         """The path, for the format's library to change the file. From here on a kill costs its values."""
-        with open(self.path, "r+b") as stream:
-            self.check(stream.fileno())
+        with open(self.open_checked(os.O_RDWR), "r+b") as stream:
             stream.truncate(self.size)
         return self.path
 
     def publish(self, target: Path, *, replace: bool = False) -> None:
-        with open(self.path, "r+b") as stream:
-            self.check(stream.fileno())
+        with open(self.open_checked(os.O_RDWR), "r+b") as stream:
             publish(self.path, target, replace=replace)
-            stream.truncate(self.size)  # last, so that a kill loses nothing; HDF5 ignores what follows its data
+            # Last, so that a kill loses nothing. Readers ignore what follows HDF5's data, or lies in a Zarr group.
+            if self.size is not None:
+                stream.truncate(self.size)
+        if self.size is None:
+            (target / SEAL).unlink()
+
+
+class Descriptors:
+    """Those of a shared file, or of a few parts of a folder at a time."""
+
+    def __init__(self, file: SharedFile, *, writes: bool) -> None:
+        self._file, self._flags = file, os.O_RDWR if writes else os.O_RDONLY
+        self._open = {0: file.open_checked(os.O_RDONLY if file.parts else self._flags)}  # the last used comes last
+        if file.parts:
+            os.close(self._open.pop(0))
+        self._unsynced: set[int] = set()
+        self._lock = threading.Lock()  # a sync must not lose its descriptor
+
+    def locate(self, offset: int) -> tuple[int, int]:
+        """A descriptor, and the offset in its file."""
+        if not self._file.parts:
+            return self._open[0], offset
+        part, offset = divmod(offset, PART_BYTES)
+        if part not in self._open and len(self._open) >= OPEN_PARTS:
+            self.sync()
+            with self._lock:
+                os.close(self._open.pop(next(iter(self._open))))
+        is_open = part in self._open
+        self._open[part] = (
+            self._open.pop(part) if is_open else open_new(self._file.path / self._file.parts[part], self._flags)
+        )
+        return self._open[part], offset
+
+    def write(self, offset: int, data: memoryview) -> None:
+        descriptor, offset = self.locate(offset)
+        write_at(descriptor, data, offset)
+        self._unsynced.add(descriptor)
+
+    def read(self, offset: int, out: memoryview) -> None:
+        """From the disk, and with zeros after the end. Nothing stays cached, as other nodes may write there."""
+        descriptor, offset = self.locate(offset)
+        drop_pages(descriptor, offset // UNIT * UNIT, round_up(offset % UNIT + len(out), UNIT))
+        count = read_at(descriptor, out, offset)
+        out[count:] = bytes(len(out) - count)
+
+    def drop_pages(self, start: int = 0, stop: int = 0) -> None:
+        for descriptor in self._open.values():
+            drop_pages(descriptor, *(() if self._file.parts else (start, stop - start)))
+
+    def sync(self) -> None:
+        """Another thread may write meanwhile."""
+        with self._lock:
+            for descriptor in self._unsynced.copy():
+                self._unsynced.discard(descriptor)
+                sync_data(descriptor)
+
+    def close(self) -> None:
+        if self._flags == os.O_RDONLY:
+            self.drop_pages()
+        while self._open:
+            os.close(self._open.popitem()[1])
 
 
 class UnitWriter:
     """Writes a unit once it has all of it. Until then it holds the fragments."""
 
     def __init__(self, file: SharedFile) -> None:
-        self._descriptor = open_new(file.path, os.O_RDWR)
-        try:
-            file.check(self._descriptor)
-        except OSError:
-            os.close(self._descriptor)
-            raise
+        self._descriptors = Descriptors(file, writes=True)
         self._fragments: dict[int, list[tuple[int, bytearray]]] = {}
         self._filled: dict[int, int] = {}
         self._unit = Buffer(np.uint8).shaped([UNIT]).data
         self._is_direct = False
         self._unreleased: list[int] = []  # the first and last byte written since `release`
-        self._is_synced = True
         self.held_bytes = 0
 
     def bypass_cache(self) -> None:
-        """Where the file system can. From here on, segments must be whole pages, in memory and in the file."""
+        """Where the file system can. From here on, segments must be whole pages, in memory and in the one file."""
         with contextlib.suppress(OSError):
             self._set_direct(True)
 
     def _set_direct(self, is_direct: bool) -> None:
-        fcntl.fcntl(self._descriptor, fcntl.F_SETFL, DIRECT if is_direct else 0)
+        fcntl.fcntl(self._descriptors.locate(0)[0], fcntl.F_SETFL, DIRECT if is_direct else 0)
         self._is_direct = is_direct
 
     def write(self, offset: int, data: Bytes) -> None:
@@ -131,14 +199,14 @@ class UnitWriter:
 
     def _write_units(self, offset: int, data: memoryview) -> None:
         try:
-            write_at(self._descriptor, data, offset)
+            self._descriptors.write(offset, data)
         except OSError as error:
             if not self._is_direct or error.errno != errno.EINVAL:
                 raise
             self._set_direct(False)  # this file system wants more than whole pages
-            write_at(self._descriptor, data, offset)
+            self._descriptors.write(offset, data)
         ends = [*self._unreleased, offset, offset + len(data)]
-        self._unreleased, self._is_synced = [min(ends), max(ends)], False
+        self._unreleased = [min(ends), max(ends)]
 
     def take_fragments(self) -> Iterator[tuple[int, bytearray]]:
         """All that is held. The caller must see to it."""
@@ -151,21 +219,19 @@ class UnitWriter:
         for unit in list(self._fragments):
             if unit not in units:
                 raise OSError(f"some values near byte {unit * UNIT} of the result were never stored.")
-            self._unit[:] = os.pread(self._descriptor, UNIT, unit * UNIT).ljust(UNIT, b"\0")
+            self._descriptors.read(unit * UNIT, self._unit)
             self._write_held(unit)
-            drop_pages(self._descriptor)  # what was read ahead is for other ranks to write
+            self._descriptors.drop_pages()  # what was read ahead is for other ranks to write
 
     def release(self) -> None:
         """Start writing back, so that a sync has little to wait for."""
         if self._unreleased:
             (start, stop), self._unreleased = self._unreleased, []
-            drop_pages(self._descriptor, start, stop - start)
+            self._descriptors.drop_pages(start, stop)
 
     def sync(self) -> None:
         """Another thread may write meanwhile."""
-        if not self._is_synced:
-            self._is_synced = True
-            sync_data(self._descriptor)
+        self._descriptors.sync()
 
     def close(self) -> None:
-        os.close(self._descriptor)
+        self._descriptors.close()

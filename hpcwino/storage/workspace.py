@@ -9,12 +9,12 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from hpcwino.storage.caches import refresh, refresh_by_listing
-from hpcwino.storage.files import sync
+from hpcwino.storage.files import remove, sync
 from hpcwino.storage.lease import NAME as LEASE
 from hpcwino.storage.lease import Lease
 from hpcwino.storage.ledger import Checkpoint, Ledger, read_ledger
@@ -106,11 +106,10 @@ class Workspace:
     def _in_the_way(self) -> OSError:
         return FileExistsError(f"{self.folder} is in the way: hpcwino needs that name. Move it.")
 
-    def saved(self, sound: Mapping[str, int] | None = None) -> Saved | None:
-        """`sound` is as for `read_ledger`."""
+    def saved(self) -> Saved | None:
         for folder in self._names(ATTEMPT):
             refresh(result := folder / "result", ledger := folder / "ledger")
-            heading, checkpoints = read_ledger(ledger, sound or {}) if result.exists() else (None, [])
+            heading, checkpoints = read_ledger(ledger) if result.exists() else (None, [])
             if heading:
                 return Saved(heading["record"], SharedFile(result, heading["size"], heading["seal"]), checkpoints)
         return None
@@ -125,10 +124,10 @@ class Workspace:
     def resume(self, saved: Saved, ranks: int) -> tuple[SharedFile, Ledger]:
         self._make_folders(ranks)
         adopted = self._adopt(saved)
-        needed = {self._attempt, *(Path(one.spool).parts[0] for one in saved.checkpoints if one.length)}
+        needed = {self._attempt, *(Path(one.spool).parts[0] for one in saved.checkpoints if one.stop > one.start)}
         for folder in self._names(ATTEMPT):
             if folder.name in needed:
-                (folder / "draft").unlink(missing_ok=True)
+                remove(folder / "draft")
             else:
                 shutil.rmtree(folder, ignore_errors=True)
         self._remove_expired()
@@ -149,7 +148,7 @@ class Workspace:
             if not os.path.lexists(self.partial):
                 try:
                     os.link(result.path, self.partial)
-                except OSError:  # no hard links here
+                except OSError:  # no hard links here, or the result is a folder
                     self.partial.touch()
             for folder in (result.path.parent, self.folder, self.folder.parent):
                 sync(folder)

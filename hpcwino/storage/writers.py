@@ -2,35 +2,54 @@
 
 import abc
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hpcwino.engine.scratch import PAGE, Buffer
-from hpcwino.planning.boxes import Array, Box, Shape, cut, shape_of, slices, whole
+from hpcwino.planning.boxes import Array, Box, Shape, ceil_div, cut, shape_of, slices, whole
 from hpcwino.storage.boxes import copy_values, run_starts, run_values
-from hpcwino.storage.layout import DatasetLayout
-from hpcwino.storage.shared_file import SharedFile, UnitWriter
+from hpcwino.storage.codecs import Bytes, as_bytes, crc32
+from hpcwino.storage.layout import DatasetLayout, first_chunks
+from hpcwino.storage.rounding import keep_bits
+from hpcwino.storage.shared_file import Segment, SharedFile, UnitWriter
 from hpcwino.storage.spool import Spool
+from hpcwino.storage.workers import ALONE, Workers
 
 DIRECT_RUN_BYTES = 2**20  # each direct write waits for the disk, so shorter ones would leave it idle
+ROUNDED_VALUES = 2**20  # a thread takes so many at a time
 
 
-def as_bytes(array: Array) -> memoryview:
-    return array.reshape(-1).view(np.uint8).data
+class Written(NamedTuple):
+    checksums: list[int]  # the CRC-32 of the block's stored values in each dataset, in C order
+    counts: dict[str, int]
 
 
 class Writer(abc.ABC):
     """Takes blocks that consist of whole chunks. What cannot go to its place yet goes to the rank's spool."""
 
-    def __init__(self, layout: DatasetLayout, spool: Path) -> None:
-        self._layout, self._spool = layout, Spool(spool)
-        self._converted = Buffer(layout.dtype)
-        self.conditions: dict[str, Callable[[Array], bool]] = {}  # checkpoints count the blocks that meet each
+    def __init__(self, layouts: Sequence[DatasetLayout], spool: Path, workers: Workers = ALONE) -> None:
+        self._layouts, self._spool, self._workers = layouts, Spool(spool), workers
+        self._converted = Buffer(layouts[0].dtype)
+        # For some datasets: a name under which to count the blocks that pass a test.
+        self.conditions: dict[int, tuple[str, Callable[[Array], bool]]] = {}
+
+    def write(self, parts: Sequence[tuple[Box, Array]]) -> Written:
+        """Takes a block's box and values in each dataset. It may round the values in place."""
+        written = Written([], {})
+        for dataset, (box, values) in enumerate(parts):
+            stored = self._stored(self._layouts[dataset], values)
+            written.checksums.append(crc32(as_bytes(stored)))
+            if dataset in self.conditions:
+                name, test = self.conditions[dataset]
+                written.counts[name] = int(test(stored))
+            self._store(dataset, box, stored)
+        return written
 
     @abc.abstractmethod
-    def write(self, box: Box, values: Array) -> None: ...
+    def _store(self, dataset: int, box: Box, stored: Array) -> None: ...
 
     @property
     def held_bytes(self) -> int:
@@ -48,10 +67,15 @@ class Writer(abc.ABC):
     def close(self) -> None:
         self._spool.close()
 
-    def _stored(self, values: Array) -> Array:
-        dtype = self._layout.dtype
-        if values.dtype == dtype and values.flags.c_contiguous:
-            return values
+    def _stored(self, layout: DatasetLayout, values: Array) -> Array:
+        if values.dtype != layout.dtype or not values.flags.c_contiguous:
+            values = self._convert(values, layout.dtype)
+        if (bits := layout.keep_bits) is not None:
+            parts = np.array_split(values.reshape(-1), ceil_div(values.size, ROUNDED_VALUES))
+            self._workers.map(lambda part: keep_bits(part, bits), parts)
+        return values
+
+    def _convert(self, values: Array, dtype: np.dtype[Any]) -> Array:
         stored = self._converted.shaped(values.shape)
         try:
             with np.errstate(over="raise", under="ignore", invalid="ignore"):
@@ -64,16 +88,33 @@ class Writer(abc.ABC):
             ) from None
         return stored
 
-    def _chunks(self, box: Box, values: Array) -> Iterator[tuple[int, Array]]:
-        """Each chunk of a block with its number, padded to its full size."""
-        shape = self._layout.chunks or ()
-        stored = self._stored(values)
-        for part in cut(box, shape):
-            chunk = stored[slices(part, box)]
-            if chunk.shape != shape:
-                chunk = np.zeros(shape, stored.dtype)
-                chunk[slices(whole(shape_of(part)))] = stored[slices(part, box)]
-            yield self._layout.chunk_number([span.start for span in part]), np.ascontiguousarray(chunk)
+
+def _chunk_of(stored: Array, box: Box, part: Box, shape: Shape) -> Array:
+    """The chunk that holds a part of a block, contiguous and padded to its full size."""
+    if shape_of(part) == shape:
+        return np.ascontiguousarray(stored[slices(part, box)])
+    chunk = np.zeros(shape, stored.dtype)
+    chunk[slices(whole(shape_of(part)))] = stored[slices(part, box)]
+    return chunk
+
+
+class CompressingWriter(Writer):
+    """Spools every chunk, since its place depends on the sizes of all others."""
+
+    def __init__(
+        self, layouts: Sequence[DatasetLayout], spool: Path, workers: Workers, encode: Callable[[Array], Bytes]
+    ) -> None:
+        super().__init__(layouts, spool, workers)
+        self._encode, self._first_chunks = encode, first_chunks(layouts)
+
+    def _store(self, dataset: int, box: Box, stored: Array) -> None:
+        layout = self._layouts[dataset]
+
+        def encode(part: Box) -> tuple[int, Bytes]:
+            number = self._first_chunks[dataset] + layout.chunk_number([span.start for span in part])
+            return number, self._encode(_chunk_of(stored, box, part, layout.chunks or ()))
+
+        self._spool.append(self._workers.map(encode, cut(box, layout.chunks or ())))
 
 
 def fills_pages(layout: DatasetLayout, offset: int, block: Shape) -> bool:
@@ -94,16 +135,23 @@ class InPlaceWriter(Writer):
     """
 
     def __init__(
-        self, layout: DatasetLayout, spool: Path, result: SharedFile, offset: int, room: int, direct: bool
+        self,
+        layouts: Sequence[DatasetLayout],
+        spool: Path,
+        workers: Workers,
+        result: SharedFile,
+        offset: Callable[[int, Shape], int],
+        room: int,
+        direct: bool,
     ) -> None:
-        super().__init__(layout, spool)
+        super().__init__(layouts, spool, workers)
         self._units, self._offset, self._room = UnitWriter(result), offset, room
         if direct:
             self._units.bypass_cache()
 
-    def write(self, box: Box, values: Array) -> None:
-        for data, at in self._runs(box, values):
-            self._units.write(self._offset + at, data)
+    def _store(self, dataset: int, box: Box, stored: Array) -> None:
+        for offset, data in self._runs(dataset, box, stored):
+            self._units.write(offset, data)
             if self.held_bytes > self._room:
                 self.flush()
         self._units.release()
@@ -113,7 +161,7 @@ class InPlaceWriter(Writer):
         return self._units.held_bytes
 
     def flush(self) -> int:
-        self._spool.append((offset, 0, data) for offset, data in self._units.take_fragments())
+        self._spool.append(self._units.take_fragments())
         return super().flush()
 
     def sync(self) -> None:
@@ -124,14 +172,14 @@ class InPlaceWriter(Writer):
         self._units.close()
         super().close()
 
-    def _runs(self, box: Box, values: Array) -> Iterator[tuple[memoryview, int]]:
-        """The block's bytes, each run with its place among the dataset's, in rising order."""
-        layout = self._layout
+    def _runs(self, dataset: int, box: Box, stored: Array) -> Iterator[Segment]:
+        layout = self._layouts[dataset]
         if layout.chunks:
-            for number, chunk in self._chunks(box, values):
-                yield as_bytes(chunk), number * layout.chunk_bytes
+            for part in cut(box, layout.chunks):
+                corner = tuple(span.start for span in part)
+                yield self._offset(dataset, corner), as_bytes(_chunk_of(stored, box, part, layout.chunks))
         else:
-            data, size = as_bytes(self._stored(values)), layout.dtype.itemsize
-            run = run_values(values.shape, layout.shape) * size
+            data, size, first = as_bytes(stored), layout.dtype.itemsize, self._offset(dataset, ())
+            run = run_values(stored.shape, layout.shape) * size
             for index, start in enumerate(run_starts(box, layout.shape)):
-                yield data[index * run : (index + 1) * run], start * size
+                yield first + start * size, data[index * run : (index + 1) * run]

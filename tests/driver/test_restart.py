@@ -186,7 +186,7 @@ DAMAGE = {
     "ledger of ones": (lambda: work_file("ledger").write_bytes(b"\1" * 5000), 0),
     "no ledger": (lambda: work_file("ledger").unlink(), 0),
     "last entry": (lambda: flip(work_file("ledger"), -30), 3),
-    "start of spool": (lambda: flip(work_file("*.spool"), 100), 0),
+    "start of spool": (lambda: flip(work_file("*.spool"), 100), 3),
     "end of spool": (lambda: flip(work_file("*.spool"), -1), 3),
     "short spool": (lambda: os.truncate(work_file("*.spool"), work_file("*.spool").stat().st_size - 1), 3),
     "no spool": (lambda: work_file("*.spool").unlink(), 0),

@@ -25,7 +25,7 @@ class NpyReader(Reader):
 
 
 class NpySource(Source):
-    def open(self, cache_bytes=0):
+    def open(self, cache_bytes=0, workers=None):
         return NpyReader(self)
 
 

@@ -111,14 +111,15 @@ def test_any_dimensions_may_be_unlimited(unlimited, storage):
 
 
 @pytest.mark.parametrize("chunks", [(), ("--chunks", "2,5,7")])
-def test_values_share_no_unit_of_the_file_with_anything_else(chunks):
+def test_values_share_no_unit_of_the_file_with_anything_but_their_checksums(chunks):
     write_ocean("in.nc")
     run(*SMOOTH, *chunks, source="in.nc:/sst").close()
     with h5py.File("out.nc") as file:
         start, size = file["v"].id.get_chunk_info(0).byte_offset, file["v"].id.get_storage_size()
+        gap = -size % UNIT - file["hpcwino/checksums/0"].nbytes
     with open("out.nc", "rb") as stream:
         stream.seek(start + size)
-        assert start % UNIT == 0 and stream.read(-size % UNIT) == bytes(-size % UNIT)
+        assert start % UNIT == 0 and stream.read(gap) == bytes(gap)
 
 
 @pytest.mark.parametrize(("source", "target"), [("in.nc:/sst", "out.nc"), ("in.nc:/sst", "out"), ("in.h5", "out.NC4")])

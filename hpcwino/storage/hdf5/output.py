@@ -1,64 +1,80 @@
-"""An unfinished HDF5 result. Ranks write its values without HDF5."""
+"""An unfinished HDF5 result."""
 
+import functools
 import math
-from collections.abc import Callable, Mapping
+import os
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import h5py
 import numpy as np
 
 from hpcwino.planning.boxes import Array, Shape
-from hpcwino.storage.assembly import Collective, Spooled, join_fragments
-from hpcwino.storage.hdf5.compression import CompressingWriter, store_chunks
+from hpcwino.storage.caches import drop_pages
+from hpcwino.storage.codecs import Bytes, as_bytes
+from hpcwino.storage.files import write_at
+from hpcwino.storage.hdf5.compression import ENCODERS, reserve_chunks
 from hpcwino.storage.hdf5.files import reopen_file
 from hpcwino.storage.hdf5.metadata.attributes import RANGES
-from hpcwino.storage.layout import DatasetLayout
+from hpcwino.storage.layout import CHECKSUM_TYPE, DatasetLayout
+from hpcwino.storage.output import Output
 from hpcwino.storage.shared_file import SharedFile
-from hpcwino.storage.writers import InPlaceWriter, Writer, fills_pages
+from hpcwino.storage.workers import Workers
+from hpcwino.storage.writers import Writer
 
-OUT_OF_RANGE = "blocks_out_of_range"
+OUT_OF_RANGE = "blocks out of range in {}"
 
 
-class Hdf5Output(NamedTuple):
-    file: SharedFile
-    layout: DatasetLayout
-    offset: int  # of uncompressed values
-    limits: tuple[float, ...]  # the range that its attributes claim, if any
+@dataclass(frozen=True)
+class Hdf5Output(Output):
+    # One of each for each dataset.
+    offsets: tuple[int, ...]  # of uncompressed values
+    checksum_offsets: tuple[int, ...]
+    limits: tuple[tuple[float, ...], ...]  # the range that its attributes claim, if any
 
-    def writer(self, spool: Path, block: Shape, room: int, threads: int | None) -> Writer:
-        if self.layout.compression:
-            writer: Writer = CompressingWriter(self.layout, spool, threads or 1)
-        else:
-            # That saves a copy, but the wait needs a thread of its own.
-            is_direct = bool(threads) and fills_pages(self.layout, self.offset, block)
-            writer = InPlaceWriter(self.layout, spool, self.file, self.offset, room, is_direct)
-        if self.limits:
-            writer.conditions[OUT_OF_RANGE] = self._leaves_range
+    def offset(self, dataset: int, corner: Shape) -> int:
+        layout = self.layouts[dataset]
+        return self.offsets[dataset] + (layout.chunk_number(corner) * layout.chunk_bytes if layout.chunks else 0)
+
+    def extents(self) -> list[range]:
+        return [range(at, at + layout.raw_bytes) for at, layout in zip(self.offsets, self.layouts, strict=True)]
+
+    def encode(self, chunk: Array) -> Bytes:
+        return ENCODERS[str(self.layouts[0].compression)](chunk)
+
+    def writer(self, spool: Path, room: int, workers: Workers, may_wait: bool) -> Writer:
+        writer = super().writer(spool, room, workers, may_wait)
+        for number, (layout, limits) in enumerate(zip(self.layouts, self.limits, strict=True)):
+            if limits:
+                writer.conditions[number] = OUT_OF_RANGE.format(layout.name), functools.partial(_leaves, limits)
         return writer
 
-    def _leaves_range(self, values: Array) -> bool:
-        extremes = np.array([np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)])
-        with np.errstate(over="ignore"):
-            least, most = extremes.astype(self.layout.dtype).tolist()
-        return bool(least < self.limits[0] or most > self.limits[1])
+    def reserve(self, draft: Path, numbers: Array, sizes: Array) -> tuple[SharedFile, Array]:
+        shutil.copyfile(self.file.path, draft)
+        offsets = reserve_chunks(self.file._replace(path=draft).unsealed(), self.layouts, numbers, sizes)
+        return SharedFile.sealed(draft), offsets
 
-    def assemble(
-        self, ranks: Collective, spooled: Spooled, draft: Path, room: int, goes_on: Callable[[], bool]
-    ) -> SharedFile | None:
-        if self.layout.compression:
-            return store_chunks(ranks, self.file, draft, self.layout, spooled, goes_on)
-        join_fragments(ranks, self.file, range(self.offset, self.offset + self.layout.raw_bytes), spooled, room)
-        return self.file
-
-    def amend(self, file: SharedFile, counts: Mapping[str, int]) -> SharedFile:
-        """A range that values have left is dropped, or NetCDF's readers would mask them."""
-        if not counts.get(OUT_OF_RANGE):
+    def amend(self, file: SharedFile, counts: Mapping[str, int], checksums: Array) -> SharedFile:
+        """Checksums go past HDF5, so that a kill does no harm. A range that values have left is dropped."""
+        tables = np.ascontiguousarray(checksums.T, CHECKSUM_TYPE)
+        with open(file.open_checked(os.O_RDWR), "r+b") as stream:
+            drop_pages(stream.fileno())
+            for offset, table in zip(self.checksum_offsets, tables, strict=True):
+                write_at(stream.fileno(), as_bytes(table), offset)
+        if not (names := [layout.name for layout in self.layouts if counts.get(OUT_OF_RANGE.format(layout.name))]):
             return file
-        with reopen_file(file.unsealed()) as opened:
-            for name in RANGES:
-                opened[self.layout.name].attrs.pop(name, None)
+        with reopen_file(file.unsealed()) as opened:  # or NetCDF's readers would mask those values
+            for name in names:
+                for attribute in RANGES:
+                    opened[name].attrs.pop(attribute, None)
         return SharedFile.sealed(file.path)
+
+
+def _leaves(limits: tuple[float, ...], values: Array) -> bool:
+    least, most = (extreme.reduce(values, axis=None).item() for extreme in (np.fmin, np.fmax))
+    return bool(least < limits[0] or most > limits[1])
 
 
 def valid_range(dataset: h5py.Dataset) -> tuple[float, ...]:

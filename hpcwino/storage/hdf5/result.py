@@ -1,9 +1,9 @@
 """HDF5 as a Target: the checks before a result is made, its file, and its record of the job."""
 
-import contextlib
 import json
+import math
 import posixpath
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
@@ -16,19 +16,20 @@ from hpcwino.storage.changes import Stamp
 from hpcwino.storage.files import UNIT
 from hpcwino.storage.hdf5.compression import filter_options
 from hpcwino.storage.hdf5.files import LIBRARY_VERSIONS, RECORD_GROUP, open_file
-from hpcwino.storage.hdf5.lookup import find_dataset, links, members, stored_name
+from hpcwino.storage.hdf5.interchange import opened
+from hpcwino.storage.hdf5.lookup import links, members, stored_name
 from hpcwino.storage.hdf5.metadata import carry_over
 from hpcwino.storage.hdf5.metadata.attributes import is_portable
 from hpcwino.storage.hdf5.metadata.variables import require_group
 from hpcwino.storage.hdf5.netcdf import is_netcdf, is_unlimited, max_shape, scales_of
 from hpcwino.storage.hdf5.output import Hdf5Output, data_offset, valid_range
-from hpcwino.storage.hdf5.source import Hdf5Source
 from hpcwino.storage.hdf5.virtual import stored_parts
-from hpcwino.storage.layout import DatasetLayout, Origins
+from hpcwino.storage.layout import CHECKSUM_TYPE, DatasetLayout, Origins
 from hpcwino.storage.marks import is_marked, mark_of
-from hpcwino.storage.protocols import Record, Source, SourceMetadata
+from hpcwino.storage.protocols import Checksums, Record, Source, SourceMetadata
 from hpcwino.storage.shared_file import SharedFile
 
+CHECKSUMS = f"{RECORD_GROUP}/checksums"
 NETCDF_SUFFIXES = (".nc", ".nc4", ".cdf")
 HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5", ".nxs")
 
@@ -41,7 +42,7 @@ class Hdf5Target:
             if _overlap(path, RECORD_GROUP):
                 raise ValueError(f"{path} collides with {RECORD_GROUP}, which records the job. Use another name.")
         paths, size = set(), 0
-        with _opened(source) as (file, _):
+        with opened(source) as (file, _):
             for copy in copies:
                 if _overlap(copy, name):
                     raise ValueError(f"--copy {copy} collides with the result's own name, {name}.")
@@ -60,7 +61,7 @@ class Hdf5Target:
         suffix = path.suffix.lower()
         if dtype != np.float16 or suffix in HDF5_SUFFIXES:
             return
-        with _opened(source) as (file, dataset):
+        with opened(source) as (file, dataset):
             if suffix in NETCDF_SUFFIXES or (file and is_netcdf(dataset)):
                 raise ValueError(
                     f"--out-dtype float16 does not go with {path}, as NetCDF has no such type. "
@@ -69,39 +70,48 @@ class Hdf5Target:
 
     def needs_chunks(self, source: Source, origins: Origins) -> bool:
         """It does if an axis comes from one of NetCDF's record dimensions."""
-        with _opened(source) as (file, dataset):
+        with opened(source) as (file, dataset):
             return bool(file) and any(is_unlimited(dataset, origin) for origin in origins)
 
     def create(
-        self, path: Path, layout: DatasetLayout, metadata: SourceMetadata, record: Record, weights: Mapping[str, Array]
+        self,
+        path: Path,
+        layouts: Sequence[DatasetLayout],
+        metadata: Sequence[SourceMetadata],
+        record: Record,
+        weights: Mapping[str, Array],
     ) -> None:
         """Without compression, the place of the values is set aside, in whole units."""
-        with _opened(metadata.source) as (source_file, source):
-            limits = max_shape(source, metadata.origins, layout.shape) if source_file and layout.chunks else None
-            front = {} if layout.compression else {"meta_block_size": _front_bytes(layout, limits)}
+        with opened(metadata[0].source) as (source_file, source):
+            limits = [
+                max_shape(source, each.origins, layout.shape) if source_file and layout.chunks else None
+                for layout, each in zip(layouts, metadata, strict=True)
+            ]
+            front = {} if layouts[0].compression else {"meta_block_size": sum(map(_front_bytes, layouts, limits))}
+            has_fill = source_file and layouts[0].dtype.kind == "f" and (is_netcdf(source) or dict(scales_of(source)))
             with h5py.File(path, "w", libver=LIBRARY_VERSIONS, locking=False, track_order=True, **front) as file:
-                require_group(file, posixpath.dirname(layout.name))
-                options = {"chunks": layout.chunks, "maxshape": limits, "track_order": True}
-                options |= filter_options(layout.compression) or {"dcpl": _allocated_at_once()}
-                fill = np.nan if source_file and (is_netcdf(source) or dict(scales_of(source))) else None
-                dataset = file.create_dataset(layout.name, layout.shape, layout.dtype, fillvalue=fill, **options)
-                # A dataset without a name holds the rest of the values' last unit, and vanishes when it is closed.
-                rest = 0 if layout.compression else -layout.raw_bytes % UNIT
-                gap = file.create_dataset(None, (rest,), np.uint8, dcpl=_allocated_at_once())
-                if source_file:
-                    carry_over(source_file, dataset, metadata)
+                made = [
+                    _create_dataset(file, number, layout, limits[number], np.nan if has_fill else None)
+                    for number, layout in enumerate(layouts)
+                ]
+                for (dataset, _), each in zip(made, metadata, strict=True) if source_file else ():
+                    carry_over(source_file, dataset, each)
                 (group := require_group(file, RECORD_GROUP)).attrs.update(mark_of("result"))
                 for name, array in weights.items():
                     require_group(file, f"{RECORD_GROUP}/weights")[quote(name, safe="")] = array
                 group.attrs["record"] = json.dumps({**record, "contents": list(links(file))})
                 file.flush()
-                gap.id.close()
+                for _, gap in made:
+                    gap.id.close()
 
-    def open(self, file: SharedFile, layout: DatasetLayout) -> Hdf5Output:
-        with open_file(file.path) as opened:
-            dataset = opened[layout.name]
+    def open(self, file: SharedFile, layouts: Sequence[DatasetLayout]) -> Hdf5Output:
+        with open_file(file.path) as result:
             return Hdf5Output(
-                file, layout, 0 if layout.compression else data_offset(dataset, layout), valid_range(dataset)
+                file,
+                tuple(layouts),
+                tuple(0 if layout.compression else data_offset(result[layout.name], layout) for layout in layouts),
+                tuple(result[CHECKSUMS][str(number)].id.get_offset() for number in range(len(layouts))),
+                tuple(valid_range(result[layout.name]) for layout in layouts),
             )
 
     def read_record(self, path: Path) -> Record | None:
@@ -118,19 +128,35 @@ class Hdf5Target:
         with open_file(path) as file:
             return {unquote(name): array[...] for name, array in file[RECORD_GROUP].get("weights", {}).items()}
 
+    def read_checksums(self, path: Path) -> list[Checksums]:
+        with open_file(path) as file:
+            tables = file.get(CHECKSUMS, {}).values()
+            return [Checksums(each.attrs["dataset"], tuple(each.attrs["block"].tolist()), each[...]) for each in tables]
+
     def added_since(self, path: Path, record: Record) -> list[str]:
         with open_file(path) as file:
             return sorted(set(links(file)) - set(record["contents"]))
 
 
-@contextlib.contextmanager
-def _opened(source: Source) -> Iterator[tuple[h5py.File, h5py.Dataset]]:
-    """A source's file and dataset. For one of another format, both are None."""
-    if isinstance(source, Hdf5Source):
-        with open_file(source.address.file) as file:
-            yield file, find_dataset(file, str(source.address.name))
-    else:
-        yield None, None
+def _create_dataset(
+    file: h5py.File, number: int, layout: DatasetLayout, limits: tuple[int | None, ...] | None, fill: float | None
+) -> tuple[h5py.Dataset, h5py.Dataset]:
+    """Its checksums end its last unit. Also returns a dataset that holds the gap before them until it is closed."""
+    require_group(file, posixpath.dirname(layout.name))
+    options = {"chunks": layout.chunks, "maxshape": limits, "track_order": True, "fillvalue": fill}
+    options |= filter_options(layout.compression) or {"dcpl": _allocated_at_once()}
+    dataset = file.create_dataset(layout.name, layout.shape, layout.dtype, **options)
+    rest = (
+        0
+        if layout.compression
+        else -(layout.raw_bytes + math.prod(layout.block_counts) * CHECKSUM_TYPE.itemsize) % UNIT
+    )
+    gap = file.create_dataset(None, (rest,), np.uint8, dcpl=_allocated_at_once())
+    table = require_group(file, CHECKSUMS).create_dataset(
+        str(number), layout.block_counts, CHECKSUM_TYPE, dcpl=_allocated_at_once()
+    )
+    table.attrs.update(dataset=layout.name, block=layout.block)
+    return dataset, gap
 
 
 def _overlap(one: str, other: str) -> bool:

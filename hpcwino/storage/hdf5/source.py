@@ -18,13 +18,14 @@ from hpcwino.storage.hdf5.parts import Gap, Mosaic, Part, Stored
 from hpcwino.storage.hdf5.reader import PIECE_VALUES, Hdf5Reader
 from hpcwino.storage.hdf5.tracing import Tracer
 from hpcwino.storage.protocols import Labels, Nodata, Source
+from hpcwino.storage.workers import ALONE, Workers
 
 
 @dataclass(frozen=True, kw_only=True)
 class Hdf5Source(Source):
     mosaic: Mosaic
 
-    def open(self, cache_bytes: int = 0) -> Hdf5Reader:
+    def open(self, cache_bytes: int = 0, workers: Workers = ALONE) -> Hdf5Reader:
         return Hdf5Reader(self, self.mosaic, cache_bytes)
 
     def reading_bytes(self, values: int) -> int:

@@ -1,0 +1,122 @@
+"""Compression and checksums. All of it runs without the GIL and without HDF5's lock, so threads can share it."""
+
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import imagecodecs
+import numpy as np
+from isal import isal_zlib
+
+from hpcwino.planning.boxes import Array
+
+DEFLATE_LEVEL = 2  # of ISA-L's 0 to 3. On shuffled floats, better compressors gain a few percent and take far longer
+ZSTD_LEVEL = 1
+# The start of an LZ4 frame of independent blocks, by the most that a block may hold.
+LZ4_FRAMES = {2**16: bytes.fromhex("04224d18604082"), 2**22: bytes.fromhex("04224d18607073")}
+BITSHUFFLE_HEADER = struct.Struct(">QI")  # the bytes of the chunk, and of each of its blocks
+
+Bytes = bytes | bytearray | memoryview
+
+
+class CorruptChunk(ValueError):
+    pass
+
+
+class Codec(NamedTuple):
+    name: str  # a key of DECODERS
+    itemsize: int = 1  # for those that shuffle
+
+
+def crc32(data: Bytes, start: int = 0) -> int:
+    return isal_zlib.crc32(data, start)
+
+
+def as_bytes(array: Array) -> memoryview:
+    return array.reshape(-1).view(np.uint8).data
+
+
+def shuffled(chunk: Array) -> Array:
+    """The first bytes of all values, then the second bytes, and so on."""
+    return np.ascontiguousarray(chunk.reshape(-1, 1).view(np.uint8).T)
+
+
+def _unshuffle(data: Array, out: Array, itemsize: int) -> Array:
+    for byte, plane in enumerate(data.reshape(itemsize, -1)):
+        out[byte::itemsize] = plane
+    return out
+
+
+def shuffle_and_deflate(chunk: Array) -> Bytes:
+    return isal_zlib.compress(as_bytes(shuffled(chunk)), DEFLATE_LEVEL)
+
+
+def shuffle_and_zstd(chunk: Array) -> Bytes:
+    encoded: bytes = imagecodecs.zstd_encode(as_bytes(shuffled(chunk)), ZSTD_LEVEL)
+    return encoded
+
+
+def _blosc(data: Array, out: Array, _: int) -> Any:
+    if int.from_bytes(data[12:16], "little") not in range(16, len(data) + 1):  # Blosc would read on past the end
+        raise ValueError("it is shorter than its header says")
+    return imagecodecs.blosc_decode(data.data, numthreads=1, out=out.data)
+
+
+def _bitshuffle(join: Callable[[list[memoryview], int, Array], Any]) -> Callable[[Array, Array, int], Array]:
+    """HDF5's filter compresses each small block on its own. They are joined, so that one call decodes them all."""
+
+    def decode_blocks(data: Array, out: Array, itemsize: int) -> Array:
+        size, block_bytes = BITSHUFFLE_HEADER.unpack_from(view := data.data)
+        packed = size - size % (8 * itemsize)  # the last few values are stored as they are
+        if size != out.size or not block_bytes:
+            raise ValueError("its header is wrong")
+        blocks, at = [], BITSHUFFLE_HEADER.size
+        for _ in range(0, packed, block_bytes):
+            start = at + 4
+            at = start + int.from_bytes(view[at:start])
+            blocks.append(view[start:at])
+        planes = np.empty_like(out)
+        planes[packed:] = data[at:]
+        if len(join(blocks, block_bytes, planes[:packed])) != packed:
+            raise ValueError("its blocks are too short")
+        imagecodecs.bitshuffle_decode(planes.data, itemsize=itemsize, blocksize=block_bytes // itemsize, out=out.data)
+        return out
+
+    return decode_blocks
+
+
+def _lz4_blocks(blocks: list[memoryview], block_bytes: int, out: Array) -> Any:
+    start = LZ4_FRAMES[min(LZ4_FRAMES) if 2 * block_bytes <= min(LZ4_FRAMES) else max(LZ4_FRAMES)]
+    parts = (part for block in blocks for part in (len(block).to_bytes(4, "little"), block))
+    return imagecodecs.lz4f_decode(b"".join([start, *parts, bytes(4)]), out=out.data)
+
+
+# Each takes the bytes, an array for the result, and the size of a value. It returns as much as it has decoded.
+DECODERS: dict[str, Callable[[Array, Array, int], Any]] = {
+    "shuffle": _unshuffle,
+    "zlib": lambda data, out, _: imagecodecs.deflate_decode(data.data, out=out.data),
+    "gzip": lambda data, out, _: imagecodecs.gzip_decode(data.data, out=out.data),
+    "zstd": lambda data, out, _: imagecodecs.zstd_decode(data.data, out=out.data),
+    "blosc": _blosc,
+    "bitshuffle-lz4": _bitshuffle(_lz4_blocks),
+    "bitshuffle-zstd": _bitshuffle(lambda blocks, _, out: imagecodecs.zstd_decode(b"".join(blocks), out=out.data)),
+}
+
+
+def can_decode(codecs: Sequence[Codec]) -> bool:
+    """Only the last may compress, so that each stage has the chunk's size."""
+    return all(codec.name in DECODERS for codec in codecs) and all(codec.name == "shuffle" for codec in codecs[:-1])
+
+
+def decode(data: Bytes, codecs: Sequence[Codec], size: int) -> Array:
+    """Undo codecs that were applied in this order to `size` bytes."""
+    stage: Array = np.frombuffer(data, np.uint8)
+    for name, itemsize in reversed(codecs):
+        out = np.empty(size, np.uint8)
+        try:
+            stage = out[: len(DECODERS[name](stage, out, itemsize))]
+        except (RuntimeError, ValueError, struct.error) as error:
+            raise CorruptChunk(f"{name} cannot decode it: {error}") from None
+    if stage.size != size:
+        raise CorruptChunk(f"it holds {stage.size:,} bytes, not {size:,}")
+    return stage
