@@ -4,19 +4,18 @@ The choice decides the result's bits, so it depends on the whole layer, the weig
 caches or regions.
 """
 
-from collections.abc import Callable
+from collections.abc import Sequence
 
-from hpcwino.algorithms import direct, separable, winograd
-from hpcwino.algorithms.plan import ConvPlan, Offer, Problem
+from hpcwino.algorithms import direct, one_by_one, separable, winograd
+from hpcwino.algorithms.choice import Algorithm, cheapest
+from hpcwino.algorithms.plan import ConvPlan, Problem
 from hpcwino.algorithms.weights import Weights
 
-# One that does not apply returns None or, where that may surprise the user, its reason.
-Algorithm = Callable[[Problem, Weights], Offer | str | None]
-ALGORITHMS: list[Algorithm] = [winograd.offer, direct.offer, separable.offer]
+ALGORITHMS: list[Algorithm] = [winograd.offer, direct.offer, separable.offer, one_by_one.offer]
 
 
-def best_plan(problem: Problem, weights: Weights) -> ConvPlan:
-    answers = [algorithm(problem, weights) for algorithm in ALGORITHMS]
-    plan = min((answer for answer in answers if isinstance(answer, Offer)), key=lambda offer: offer.cycles).plan()
+def best_plan(problem: Problem, weights: Weights, algorithms: Sequence[Algorithm] = ALGORITHMS) -> ConvPlan:
+    answers = [algorithm(problem, weights) for algorithm in algorithms]
+    plan = cheapest(answers).plan()
     plan.remark = "".join(f", because {answer}" for answer in answers if isinstance(answer, str))
     return plan.bind(weights)

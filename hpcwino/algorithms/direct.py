@@ -30,7 +30,10 @@ def offer(problem: Problem, weights: Weights) -> Offer | None:
         sweep = whole_sweep(problem.layer, weights.used)
         return SweepPlan(problem, [sweep], sweep.weights)
 
-    return None if weights.lines else Offer(direct_cycles(problem.layer, problem.machine), plan)
+    if weights.lines or (weights.members and (problem.holes or weights.used is not None)):
+        return None
+    terms = None if weights.used is None else int(np.count_nonzero(weights.used))
+    return Offer(direct_cycles(problem.layer, problem.machine, terms) * (2 if problem.holes else 1), plan)
 
 
 class DirectPlan(ProgramPlan):
@@ -96,6 +99,8 @@ class DirectPlan(ProgramPlan):
             renormalizes=False,
             centre=0,
             kernel_sum=0.0,
+            fills=False,
+            outside=(False,) * 3,
         )
 
 
@@ -141,7 +146,8 @@ class SweepPlan(DirectPlan):
         plan["stencil"], plan["stencil_weight"] = self._stencil, len(first.weights)
         plan["slack"] += (SWEEP_ROWS - 1) * staging.steps[first.axis]
         if self._holes:
-            plan["renormalizes"], plan["kernel_sum"] = True, self._holes.kernel_sum
+            plan["renormalizes"], plan["fills"], plan["outside"] = True, self._holes.fills, self._holes.outside
+            plan["kernel_sum"] = self.weights.total
             plan["centre"] = staging.offsets(layer)[(0, *self._holes.centre)]
         elif layer.channels == 1 and self._may_read_in_place(len(region[2])):
             plan["input_loads"], positions = len(first.terms), load_positions(first, layer)

@@ -34,7 +34,8 @@ class Holes(NamedTuple):
     """What renormalizing needs to know of the kernel."""
 
     centre: Shape  # the tap that lies on an output's own input, along z, y and x
-    kernel_sum: float
+    fills: bool = False  # holes get a value too
+    outside: tuple[bool, ...] = (False,) * 3  # along z, y and x: the padding, a constant one, is holes too
 
 
 class Problem(NamedTuple):

@@ -42,7 +42,11 @@ class Weights:
 
     lines: Sequence[Array] = ()  # of a separable kernel, along z, y and x; `values` has them end to end
     used: Array | None = None  # a kernel skips its zeros
+    members: Sequence["Weights"] = ()  # of a bank of kernels, each on its own
     stored: StoredFilters | None = None
+    # For one of several passes: its part of the promised error, and the axes along which it does not know its place.
+    error_share = 1.0
+    unanchored: tuple[int, ...] = ()
 
     def __init__(self, filters: Array, bias: Array | None, groups: int, dtype: np.dtype[Any]) -> None:
         count, channels, *taps = filters.shape
@@ -60,6 +64,18 @@ class Weights:
         weights = cls(values[None, None], None, 1, dtype)
         weights.lines, weights.used = factors if len(factors) > 1 else (), values != 0
         return weights
+
+    @classmethod
+    def of_bank(cls, kernels: Array, members: Sequence["Weights"], dtype: np.dtype[Any]) -> "Weights":
+        """Kernels without zeros are a convolution's filters."""
+        weights = cls(kernels[:, None], None, 1, dtype)
+        weights.members, weights.used = members, None if kernels.all() else kernels.reshape(len(kernels), -1) != 0
+        return weights
+
+    @property
+    def total(self) -> float:
+        """The sum of a single kernel."""
+        return math.prod(float(factor.sum(dtype=np.float64)) for factor in self.lines or [self.values])
 
     def form(self, key: Hashable, make: Callable[[], T]) -> T:
         """What a plan derives from these weights, made once."""

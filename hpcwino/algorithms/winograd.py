@@ -18,7 +18,7 @@ from hpcwino.planning.transforms import Tile
 
 
 def offer(problem: Problem, weights: Weights) -> Offer | str | None:
-    if weights.used is not None or problem.layer.taps == 1:
+    if weights.used is not None or weights.members or problem.layer.taps == 1:
         return None
     costs = (
         tiles_worth_trying(problem.layer, problem.machine, problem.in_network)

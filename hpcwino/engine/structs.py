@@ -103,3 +103,5 @@ class DirectPlan(TypedDict):
     renormalizes: bool
     centre: int  # the offset of an output's own input, for renormalizing
     kernel_sum: float
+    fills: bool  # holes get a value too
+    outside: PerAxis  # whether the padding is holes

@@ -84,10 +84,10 @@ def per_axis(value: Any, name: str, axes: int, check: Callable[[Any, str], T]) -
     return tuple(check(entry, name) for entry in value) * (axes // len(value))
 
 
-def boundaries(value: Any, axes: int) -> tuple[str, ...]:
+def boundaries(value: Any, axes: int, choices: Sequence[str] = BOUNDARIES) -> tuple[str, ...]:
     if isinstance(value, str):
         value = [word.strip() for word in value.split(",")]
-    return per_axis(value, "boundary", axes, lambda entry, name: choice(entry, name, BOUNDARIES))
+    return per_axis(value, "boundary", axes, lambda entry, name: choice(entry, name, choices))
 
 
 def padding(value: Any, axes: int) -> Padding:

@@ -1,6 +1,7 @@
-"""Kernel: one kernel over the last axes of any stack."""
+"""Kernel: one kernel over the last axes of any stack; and a bank of them."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from hpcwino.algorithms import best_plan
 from hpcwino.algorithms.plan import ConvPlan, Holes, Problem
+from hpcwino.algorithms.separable import is_better_turned
 from hpcwino.algorithms.weights import Weights
 from hpcwino.engine.machine import Machine
 from hpcwino.operations import arguments
@@ -19,14 +21,17 @@ from hpcwino.planning.boxes import Array, Shape
 from hpcwino.planning.precision import FLOAT64
 from hpcwino.planning.steps import parse_steps
 from hpcwino.planning.sweeps import lines_save_time
-from hpcwino.planning.windows import ConvShape, Window, windows_over
+from hpcwino.planning.windows import BOUNDARIES, ConvShape, Window, windows_over
+
+MISSING = ("propagate", "renormalize", "interpolate")
+NEGLIGIBLE_WEIGHT = 0.01  # of the taps whose sign is not the sum's, over the sum, in a weighted mean
 
 
 class Kernel(BaseOperation[ConvPlan]):
     """Like scipy.ndimage.convolve or, with flip=False, correlate, over the data's last axes.
 
-    `kernel` has 1 to 3 axes, or is a name: "gaussian:S", "box:W", "laplace" or "sobel:x". Those have two
-    axes, or three if they list three sizes.
+    `kernel` has 1 to 3 axes, or is a name: "gaussian:S", "gaussian:S:order=N", "box:W", "laplace" or "sobel:x". Those
+    have two axes, or three if they list three sizes.
     """
 
     channels = None
@@ -35,6 +40,7 @@ class Kernel(BaseOperation[ConvPlan]):
         self,
         kernel: ArrayLike | str | Name | OuterProduct,
         *,
+        stride: Any = 1,
         padding: Any = "same",
         boundary: Any = "symmetric",
         flip: bool = True,
@@ -58,18 +64,27 @@ class Kernel(BaseOperation[ConvPlan]):
         if not isinstance(self._given, OuterProduct) and is_kept_as_lines(self._taps):
             self._weights = factorise(self._given, FLOAT64) or self._given
         self._steps = parse_steps(post)
+        self._strides = arguments.per_axis(stride, "stride", self.space_axes, arguments.whole_number)
         self._options: dict[str, Any] = {
             "padding": arguments.padding(padding, self.space_axes),
-            "boundary": arguments.boundaries(boundary, self.space_axes),
+            "boundary": arguments.boundaries(boundary, self.space_axes, (*BOUNDARIES, "missing")),
             "flip": flip,
-            "missing": arguments.choice(missing, "missing", ("propagate", "renormalize")),
+            "missing": arguments.choice(missing, "missing", MISSING),
             "post": post,
         }
-        if missing == "renormalize" and not self._has_one_sign():
+        if max(self._strides) > 1:  # only then, as format 1 knew none
+            self._options["stride"] = self._strides
+        if missing == "propagate" and "missing" in self._options["boundary"]:
+            raise ValueError(
+                "boundary='missing' makes holes of the values beyond the edge, so it needs missing='renormalize' "
+                "or missing='interpolate'."
+            )
+        if missing != "propagate" and not self._is_a_mean():
             least, most = self._range()
             raise ValueError(
-                "missing='renormalize' takes a weighted mean, so the weights must be finite, of one sign "
-                f"and not all zero, but they range from {least:g} to {most:g}."
+                f"missing={missing!r} takes a weighted mean, so the weights must be finite, not all zero, and of one "
+                f"sign but for {NEGLIGIBLE_WEIGHT:.0%} of their sum. They range from {least:g} to {most:g}, "
+                f"and sum to {self._sum():g}."
             )
 
     @property
@@ -83,7 +98,7 @@ class Kernel(BaseOperation[ConvPlan]):
 
     @property
     def keeps_units(self) -> bool:
-        return not self._steps and self._has_one_sign() and math.isclose(self._sum(), 1, rel_tol=1e-5)
+        return not self._steps and self._is_a_mean() and math.isclose(self._sum(), 1, rel_tol=1e-5)
 
     def recipe(self) -> Recipe:
         options = arguments.as_json(self._options)
@@ -107,28 +122,89 @@ class Kernel(BaseOperation[ConvPlan]):
         ends = OuterProduct(tuple(np.array([factor.min(), factor.max()]) for factor in self._factors())).expanded()
         return float(ends.min()), float(ends.max())
 
-    def _has_one_sign(self) -> bool:
-        """And finite, and not all zero."""
-        least, most = self._range()
-        return (least < 0) != (most > 0) and math.isfinite(most - least)
+    def _is_a_mean(self) -> bool:
+        with np.errstate(all="ignore"):
+            size = math.prod(float(np.abs(factor).sum(dtype=np.float64)) for factor in self._factors())
+        return 0 < size < math.inf and size <= (1 + 2 * NEGLIGIBLE_WEIGHT) * abs(self._sum())
 
     def _new_plan(self, shape: Shape, data_dtype: DTypeLike, machine: Machine) -> ConvPlan:
-        axes, taps, flip = self.space_axes, self._taps, self._options["flip"]
+        problem = self._problem(shape, data_dtype, machine)
+        return best_plan(problem, self._weights_for(problem))
+
+    def _problem(self, shape: Shape, data_dtype: DTypeLike, machine: Machine) -> Problem:
+        axes, taps, options = self.space_axes, self._taps, self._options
         if len(shape) < axes:
             raise ValueError(f"the data has the shape {shape}, but the kernel of shape {taps} has more axes.")
         dtype = checked_dtype(shape, data_dtype, axes)
         # SciPy's centre of an even kernel is the later of the two middle taps, before any flip.
-        centre = tuple((size - flip) // 2 for size in taps)
-        padding = self._options["padding"]
+        centre = tuple((size - options["flip"]) // 2 for size in taps)
+        padding = options["padding"]
         if padding == "same":
             padding = tuple((tap, size - 1 - tap) for tap, size in zip(centre, taps, strict=True))
-        windows = tuple(Window(taps=n, boundary=mode) for n, mode in zip(taps, self._options["boundary"], strict=True))
+        outside = tuple(mode == "missing" for mode in options["boundary"])
+        windows = [
+            Window(taps=size, stride=stride, boundary="constant" if mode == "missing" else mode)
+            for size, stride, mode in zip(taps, self._strides, options["boundary"], strict=True)
+        ]
         batch = math.prod(shape[:-axes])
         layer = ConvShape(batch, 1, 1, 1, windows_over(shape[-axes:], padding, windows), dtype.itemsize)
-        holes = Holes((0,) * (3 - axes) + centre, self._sum()) if self._options["missing"] == "renormalize" else None
-        factors = [np.flip(factor) if flip else factor for factor in self._factors()]
-        with np.errstate(over="ignore"):
-            if len(factors) == 1 and lines_save_time(rounded := factors[0].astype(dtype)):
-                factors = list(product.lines) if (product := factorise(rounded, dtype)) else factors
-        weights = Weights.of_kernel([np.ones(1)] * (3 - axes) * (len(factors) > 1) + factors, dtype)
-        return best_plan(Problem(self._thread_limit, layer, axes, dtype, machine, self._steps, holes), weights)
+        holes = None
+        if options["missing"] != "propagate":
+            unused = 3 - axes
+            holes = Holes((0,) * unused + centre, options["missing"] == "interpolate", (False,) * unused + outside)
+        return Problem(self._thread_limit, layer, axes, dtype, machine, self._steps, holes)
+
+    def _weights_for(self, problem: Problem) -> Weights:
+        return kernel_weights([np.flip(f) if self._options["flip"] else f for f in self._factors()], problem)
+
+
+def kernel_weights(factors: Sequence[Array], problem: Problem) -> Weights:
+    """From a kernel, or from its lines. It is taken as lines wherever that saves time."""
+    dtype, first = problem.dtype, factors[0]
+    with np.errstate(over="ignore"):
+        if len(factors) == 1 and is_better_turned(problem):
+            factors = [first.ravel() if side > 1 else np.ones(1) for side in first.shape]
+        elif len(factors) == 1 and lines_save_time(rounded := first.astype(dtype), problem.layer):
+            factors = product.lines if (product := factorise(rounded, dtype)) else factors
+    return Weights.of_kernel([np.ones(1)] * (3 - len(factors)) * (len(factors) > 1) + list(factors), dtype)
+
+
+class KernelBank(BaseOperation[ConvPlan]):
+    """Several kernels of one shape, (N, *taps), with the keywords of `Kernel`. Gives (..., N, *space)."""
+
+    channels = None
+
+    def __init__(self, kernels: ArrayLike, *, threads: int | None = None, **options: Any) -> None:
+        super().__init__(threads)
+        self._kernels = arguments.weights_array(kernels, "the kernels")
+        if not 2 <= self._kernels.ndim <= 4:
+            raise ValueError(
+                f"the kernels have the shape {self._kernels.shape}, but must be (N, *taps) with 1 to 3 tap axes."
+            )
+        self._members = [Kernel(kernel, **options) for kernel in self._kernels]
+
+    @property
+    def kernels(self) -> Array:
+        return arguments.read_only(self._kernels)
+
+    @property
+    def space_axes(self) -> int:
+        return self._kernels.ndim - 1
+
+    @property
+    def keeps_units(self) -> bool:
+        return all(member.keeps_units for member in self._members)
+
+    def recipe(self) -> Recipe:
+        return Recipe("kernel", self._members[0].recipe().options, {"kernels": self.kernels})
+
+    def _output_shape(self, shape: Shape, planned: Shape) -> Shape:
+        return shape[: -self.space_axes] + planned[1:]
+
+    def _new_plan(self, shape: Shape, data_dtype: DTypeLike, machine: Machine) -> ConvPlan:
+        first = self._members[0]
+        problem = first._problem(shape, data_dtype, machine)._replace(thread_limit=self._thread_limit)
+        members = [member._weights_for(problem) for member in self._members]
+        kernels = np.flip(self._kernels, tuple(range(1, self._kernels.ndim)) if first._options["flip"] else ())
+        problem = problem._replace(layer=problem.layer._replace(filters=len(members)))
+        return best_plan(problem, Weights.of_bank(kernels, members, problem.dtype))

@@ -10,6 +10,8 @@ from hpcwino.operations.lines import Doubles, OuterProduct, is_kept_as_lines
 
 NAMES = ("gaussian", "box", "laplace", "sobel")
 MAX_LINE_TAPS = 1 << 18
+MAX_ORDER = 16
+NO_WIDTH = 1e-15  # SciPy leaves an axis alone up to this standard deviation, whatever the order
 GAUSSIAN_RADIUS = 4.0  # in standard deviations, as SciPy's default
 
 
@@ -26,22 +28,28 @@ class Name(NamedTuple):
 
 def named_axes(text: str) -> int:
     """Two, unless the name itself speaks of a third."""
-    return 3 if text.count(",") == 2 or text == "sobel:z" else 2
+    return 3 if any(part.count(",") == 2 for part in text.split(":")) or text == "sobel:z" else 2
 
 
 def named_kernel(text: str, space_axes: int, zeros: tuple[int, int] = (1, 0)) -> Doubles | OuterProduct:
     """The weights of "gaussian:S", "box:W", "laplace" or "sobel:x". S and W may list one value per axis.
 
+    "gaussian:S:order=N" is a derivative.
     A box of even width gets `zeros` before and after its taps, to give it a centre.
     """
     name, _, argument = text.partition(":")
     if name == "gaussian":
-        sigmas = _sizes(text, space_axes, "a standard deviation of 0 or more, as in 'gaussian:1.5'")
+        argument, has_orders, listed = argument.partition(":order=")
+        sigmas = _sizes(text, argument, space_axes, "a standard deviation of 0 or more, as in 'gaussian:1.5'")
+        expected = f"a whole order from 0 to {MAX_ORDER}, as in 'gaussian:1.5:order=1'"
+        orders = _sizes(text, listed if has_orders else "0", space_axes, expected)
+        if any(order > MAX_ORDER or order % 1 for order in orders):
+            raise ValueError(f"the kernel {text!r} needs {expected}.")
         _check_taps(text, 2 * GAUSSIAN_RADIUS * max(sigmas) + 1)
-        return _product([_gaussian(sigma) for sigma in sigmas])
+        return _product([_gaussian(sigma, int(order)) for sigma, order in zip(sigmas, orders, strict=True)])
     if name == "box":
         expected = "a whole width of 1 or more, as in 'box:5'"
-        widths = _sizes(text, space_axes, expected)
+        widths = _sizes(text, argument, space_axes, expected)
         if any(width < 1 or width % 1 for width in widths):
             raise ValueError(f"the kernel {text!r} needs {expected}.")
         _check_taps(text, max(widths))
@@ -57,9 +65,9 @@ def named_kernel(text: str, space_axes: int, zeros: tuple[int, int] = (1, 0)) ->
     raise ValueError(f"unknown kernel {text!r}. The named kernels are gaussian:S, box:W, laplace and sobel:x.")
 
 
-def _sizes(text: str, space_axes: int, expected: str) -> list[float]:
+def _sizes(text: str, listed: str, space_axes: int, expected: str) -> list[float]:
     try:
-        sizes = [float(word) for word in text.partition(":")[2].split(",")]
+        sizes = [float(word) for word in listed.split(",")]
     except ValueError:
         sizes = []
     if len(sizes) not in (1, space_axes) or not all(0 <= size < math.inf for size in sizes):
@@ -75,12 +83,17 @@ def _check_taps(text: str, taps: float) -> None:
         )
 
 
-def _gaussian(sigma: float) -> Doubles:
-    radius = int(GAUSSIAN_RADIUS * sigma + 0.5)
-    if radius == 0:
+def _gaussian(sigma: float, order: int) -> Doubles:
+    if sigma <= NO_WIDTH:
         return np.ones(1)
-    weights: Doubles = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2)
-    return weights / float(weights.sum())
+    radius = int(GAUSSIAN_RADIUS * sigma + 0.5)
+    places = np.arange(-radius, radius + 1) / sigma
+    weights: Doubles = np.exp(-0.5 * places**2)
+    # Each derivative of a Gaussian is itself times one of Hermite's polynomials.
+    before, hermite = np.zeros_like(places), np.ones_like(places)
+    for degree in range(order):
+        before, hermite = hermite, places * hermite - degree * before
+    return weights / float(weights.sum()) * (hermite * (-1 / sigma) ** order) + 0
 
 
 def _along(axis: int, line: list[int], across: list[int], space_axes: int) -> Doubles:
@@ -89,5 +102,8 @@ def _along(axis: int, line: list[int], across: list[int], space_axes: int) -> Do
 
 
 def _product(lines: list[Doubles]) -> Doubles | OuterProduct:
-    product = OuterProduct(tuple(lines))
-    return product if is_kept_as_lines(product.shape) else product.expanded()
+    if not is_kept_as_lines([len(line) for line in lines]):
+        return OuterProduct(tuple(lines)).expanded()
+    longest, scale = max(lines, key=len), math.prod(line[0] for line in lines if len(line) == 1)
+    longest *= scale  # a line of one tap is never applied
+    return OuterProduct(tuple(line if len(line) > 1 else np.ones(1) for line in lines))

@@ -92,7 +92,9 @@ def uses_sweeps(layer: ConvShape, machine: Machine) -> bool:
     return layer.filters * SWEEP_MULTIPLY_ADD < machine.panel_filters * PANEL_MULTIPLY_ADD
 
 
-def direct_cycles(layer: ConvShape, machine: Machine) -> float:
+def direct_cycles(layer: ConvShape, machine: Machine, terms: int | None = None) -> float:
+    """With so many `terms` in each sum, where zeros are skipped."""
+    terms = layer.channels * layer.taps if terms is None else terms
     vectors = ceil_div(layer.batch * math.prod(layer.outputs), machine.lanes(layer.itemsize))
     if uses_sweeps(layer, machine):
         per_term = layer.filters * SWEEP_MULTIPLY_ADD
@@ -100,7 +102,7 @@ def direct_cycles(layer: ConvShape, machine: Machine) -> float:
         per_term = round_up(layer.filters, machine.panel_filters) * PANEL_MULTIPLY_ADD
     staged = layer.channels * math.prod(min(axis.stride, axis.taps) for axis in layer.axes)
     copies = staged * STAGING + layer.filters * STORING
-    return layer.groups * vectors * ((layer.channels * layer.taps + EMPTY_TERMS) * per_term + copies)
+    return layer.groups * vectors * ((terms + EMPTY_TERMS) * per_term + copies)
 
 
 def route_costs(layer: ConvShape, tile: Tile, machine: Machine) -> RouteCosts:

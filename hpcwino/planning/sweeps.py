@@ -21,6 +21,7 @@ SHARED = np.array(
 SWEEP_RUN = 1024
 # A further sweep costs about as much as this many taps.
 SWEEP_TAPS = 10
+PASS_TAPS = 80  # and a further pass through memory, which is what lines with a stride take
 
 Indices = NDArray[np.intp]
 
@@ -90,10 +91,11 @@ def stencil_kind(layer: ConvShape, sweeps: Sequence[Sweep], machine: Machine) ->
     return stencils.index(stencil) if stencil in stencils and len(terms) == z.taps * len(stencil[2]) else -1
 
 
-def lines_save_time(kernel: NDArray[Any]) -> bool:
+def lines_save_time(kernel: NDArray[Any], layer: ConvShape) -> bool:
     """Whether a sweep per axis would beat one over the whole kernel."""
     sides = [side for side in kernel.shape if side > 1]
-    return len(sides) > 1 and sum(sides) + (len(sides) - 1) * SWEEP_TAPS < int(np.count_nonzero(kernel))
+    further = PASS_TAPS if any(axis.stride > 1 for axis in layer.axes) else SWEEP_TAPS
+    return len(sides) > 1 and sum(sides) + (len(sides) - 1) * further < int(np.count_nonzero(kernel))
 
 
 def line_sweeps(layer: ConvShape, used: dict[int, NDArray[np.bool_]]) -> tuple[list[Sweep], Indices]:

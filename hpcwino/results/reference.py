@@ -73,7 +73,8 @@ class WeightedSum(abc.ABC):
                 max((math.ceil(length / stride) - 1) * stride + span - length, 0) // 2
                 for length, stride, span in zip(space, self._strides, self._spans, strict=True)
             ]
-        self._renormalizes = options.get("missing") == "renormalize"
+        self._renormalizes = options.get("missing", "propagate") != "propagate"
+        self._keeps_holes = options.get("missing") == "renormalize"
         self.reach = tuple((stride, span - 1) for stride, span in zip(self._strides, self._spans, strict=True))
 
     def expect(self, fetch: Fetch, region: Region) -> Interval:
@@ -83,12 +84,12 @@ class WeightedSum(abc.ABC):
         ]
         with np.errstate(all="ignore"):
             exact, size = self._sums(fetch, wanted)
-            if self._renormalizes:
+            if self._keeps_holes:
                 own = [
-                    along[tap:][: len(outputs)]
-                    for along, tap, outputs in zip(wanted, self._centre, region, strict=True)
+                    along[tap::stride][: len(outputs)]
+                    for along, tap, stride, outputs in zip(wanted, self._centre, self._strides, region, strict=True)
                 ]
-                exact[np.isnan(self._padded(fetch, own))] = np.nan
+                np.copyto(exact, np.nan, where=np.isnan(self._padded(fetch, own)))
             limits = np.finfo(self._dtype)
             error = ERROR_BOUNDS[self._dtype.name] * size + (size > 0) * float(limits.tiny)
             error[size > float(limits.max)] = np.inf
@@ -100,23 +101,36 @@ class WeightedSum(abc.ABC):
 
     def _padded(self, fetch: Fetch, wanted: list[Array]) -> Array:
         x = fetch(tuple(map(folded, wanted, self._space, self._boundaries)))
-        for axis, indices in enumerate(wanted):
-            np.moveaxis(x, 2 + axis, 0)[self._is_constant(axis, indices)] = 0
+        for boundary, value in (("constant", 0), ("missing", np.nan)):
+            for axis, indices in enumerate(wanted):
+                np.moveaxis(x, 2 + axis, 0)[self._is_padding(axis, indices, boundary)] = value
         return x
 
-    def _is_constant(self, axis: int, indices: Array) -> Array:
-        return np.asarray(((indices < 0) | (indices >= self._space[axis])) & (self._boundaries[axis] == "constant"))
+    def _is_padding(self, axis: int, indices: Array, boundary: str) -> Array:
+        return np.asarray(((indices < 0) | (indices >= self._space[axis])) & (self._boundaries[axis] == boundary))
+
+
+def _mean(sums: Array, sizes: Array, coverage: Array, coverage_sizes: Array, total: Any) -> tuple[Array, Array]:
+    """Where taps of both signs cancel in the coverage, its error grows."""
+    scale = total / coverage
+    return sums * scale, sizes * np.abs(scale * coverage_sizes / coverage)
 
 
 class DirectSum(WeightedSum):
     def __init__(self, recipe: Recipe, space: Shape, dtype: np.dtype[Any]) -> None:
         is_kernel, groups = recipe.kind == "kernel", recipe.options.get("groups", 1)
-        filters = recipe.arrays["kernel"][None, None] if is_kernel else recipe.arrays["filters"]
+        if not is_kernel:
+            filters = recipe.arrays["filters"]
+        else:
+            filters = (recipe.arrays["kernel"][None] if "kernel" in recipe.arrays else recipe.arrays["kernels"])[
+                :, None
+            ]
         super().__init__(recipe, filters.shape[2:], space, dtype)
         if recipe.options["flip"]:
             filters = np.flip(filters, tuple(range(2, filters.ndim)))
         weights = filters.astype(np.float64).reshape(groups, len(filters) // groups, -1)
-        self._terms = np.flatnonzero(weights) if is_kernel else slice(None)  # a kernel skips its zeros
+        self._skips_zeros, is_used = is_kernel, weights.any(axis=(0, 1))
+        self._terms = np.flatnonzero(is_used) if is_kernel and not is_used.all() else slice(None)
         self._weights = weights[:, :, self._terms]
         self._bias = recipe.arrays.get("bias", np.zeros(len(filters))).astype(np.float64)[:, None]
         terms = groups * weights.shape[2]
@@ -148,20 +162,25 @@ class DirectSum(WeightedSum):
     def _sum(self, weights: Array, terms: Array) -> Array:
         # Some BLAS routines skip zeros, and so lose 0 * NaN.
         is_finite = np.isfinite(terms.sum()) and np.isfinite(weights.sum())
-        sums: Array = weights @ terms if is_finite else np.einsum("gnt,bgtp->bgnp", weights, terms)
+        sums: Array
+        if is_finite:
+            sums = weights @ terms
+        elif self._skips_zeros and not weights.all():
+            sums = np.stack([np.einsum("t,btp->bp", own[own != 0], terms[:, 0, own != 0]) for own in weights[0]], 1)
+        else:
+            sums = np.einsum("gnt,bgtp->bgnp", weights, terms)
         return sums.reshape(len(terms), -1, terms.shape[-1])
 
     def _mean(self, terms: Array) -> tuple[Array, Array]:
         is_there = ~np.isnan(terms)
-        scale = self._weights.sum() / self._sum(self._weights, is_there.astype(np.float64))
-        exact, size = self._both_sums(np.where(is_there, terms, 0))
-        return exact * scale, size * np.abs(scale)
+        sums, coverages = self._both_sums(np.where(is_there, terms, 0)), self._both_sums(is_there.astype(np.float64))
+        return _mean(*sums, *coverages, self._weights[0].sum(axis=1, keepdims=True))
 
 
 class LineSum(WeightedSum):
     """A separable kernel, one axis after the other.
 
-    The values, their sizes and, to renormalize, their presence go through the lines together, as channels.
+    The values and, to renormalize, their presence go through the lines together with their sizes, as channels.
     """
 
     positions = OUTPUT_VALUES
@@ -171,15 +190,13 @@ class LineSum(WeightedSum):
         self._lines = [line[::-1] if recipe.options["flip"] else line for line in product.lines]
 
     def seconds(self, extents: Shape) -> float:
-        sides = [
-            min(n + len(line) - 1, length) for n, line, length in zip(extents, self._lines, self._space, strict=True)
-        ]
-        nanoseconds = 80.0 * math.prod(extents)
+        spans = [(n - 1) * stride + span for n, stride, span in zip(extents, self._strides, self._spans, strict=True)]
+        sides, nanoseconds = list(map(min, spans, self._space)), 80.0 * math.prod(extents)
         for axis, (extent, line) in enumerate(zip(extents, self._lines, strict=True)):
             sides[axis] = 1
-            nanoseconds += math.prod(sides) * (1.5 * extent * len(line) + 10 * (extent + len(line)))
+            nanoseconds += math.prod(sides) * (1.5 * extent * len(line) + 10 * spans[axis])
             sides[axis] = extent
-        return 1e-9 * nanoseconds * (1.5 if self._renormalizes else 1)
+        return 1e-9 * nanoseconds * (2 if self._renormalizes else 1)
 
     def _sums(self, fetch: Fetch, wanted: list[Array]) -> tuple[Array, Array]:
         indices = list(map(folded, wanted, self._space, self._boundaries))
@@ -190,23 +207,32 @@ class LineSum(WeightedSum):
             if not self._renormalizes:
                 return np.concatenate([x, np.abs(x)], 1)
             values = np.where(is_hole := np.isnan(x), 0, x)
-            return np.concatenate([values, np.abs(values), ~is_hole], 1)
+            return np.concatenate([values, np.abs(values), ~is_hole, ~is_hole], 1)
 
-        sides, presence = list(map(len, distinct)), 1.0  # the latter of the padding, whose zeros are not holes
+        sides = list(map(len, distinct))
         source: Callable[[Array], Array] = read
-        for axis, line in enumerate(self._lines):
-            places, is_constant = np.searchsorted(distinct[axis], indices[axis]), self._is_constant(axis, wanted[axis])
-            across, outputs = math.prod(sides) // sides[axis], len(places) - len(line) + 1
+        # What the earlier lines make of the padding's zeros, which are not holes, along each of their axes.
+        zeros: Array = np.array([0.0, 0, 1, 1])[: 4 if self._renormalizes else 2]
+        for axis, (line, stride) in enumerate(zip(self._lines, self._strides, strict=True)):
+            places = np.searchsorted(distinct[axis], indices[axis])
+            is_zero, is_missing = (self._is_padding(axis, wanted[axis], mode) for mode in ("constant", "missing"))
+            across, starts = math.prod(sides) // sides[axis], len(places) - len(line) + 1
+            lines = np.array([line, np.abs(line)] * (len(zeros) // 2))
             sums: Any = 0
-            for taps in _parts_of(line, max(outputs, WINDOW_VALUES // across)):
-                under = slice(taps.start, taps.stop + outputs - 1)
+            for taps in _parts_of(line, max(starts, WINDOW_VALUES // across)):
+                under = slice(taps.start, taps.stop + starts - 1)
                 x = source(places[under])
-                np.moveaxis(x, (axis + 2, 1), (0, -1))[is_constant[under]] = (0, 0, presence)[: x.shape[1]]
-                weights = np.array([line[taps], np.abs(line[taps]), line[taps]])[: x.shape[1]]
-                sums += np.einsum("bc...t,ct->bc...", sliding_window_view(x, weights.shape[1], axis + 2), weights)
-            source, sides[axis], presence = functools.partial(sums.take, axis=axis + 3), outputs, presence * line.sum()
-        scale = presence / sums[:, 2:] if self._renormalizes else 1
-        return sums[:, :1] * scale, sums[:, 1:2] * np.abs(scale)
+                along = np.moveaxis(x, (axis + 2, 1), (0, 2))
+                along[is_zero[under]] = zeros.reshape(*zeros.shape, *[1] * (x.ndim - 3 - axis))
+                along[is_missing[under]] = 0
+                windows = sliding_window_view(x, lines[:, taps].shape[1], axis + 2)
+                sums += np.einsum("bc...t,ct->bc...", windows[*[slice(None)] * (axis + 2), ::stride], lines[:, taps])
+            weights = np.einsum("pt,ct->cp", sliding_window_view(~is_missing, len(line))[::stride], lines)
+            zeros = np.einsum("c...,cp->c...p", zeros, weights)
+            source, sides[axis] = functools.partial(sums.take, axis=axis + 3), weights.shape[1]
+        if not self._renormalizes:
+            return sums[:, :1], sums[:, 1:]
+        return _mean(sums[:, :1], sums[:, 1:2], sums[:, 2:3], sums[:, 3:], math.prod(map(np.sum, self._lines)))
 
 
 def _parts_of(line: Array, most: int) -> list[slice]:
@@ -223,7 +249,7 @@ def _weighted_sum(recipe: Recipe, space: Shape, dtype: np.dtype[Any], _: dict[st
     product = None
     if (kernel := recipe.arrays.get("kernel")) is not None:
         product = factorise(kernel, dtype) if kernel.ndim > 1 and kernel.size > FEW_TAPS else None
-    elif recipe.kind == "kernel":
+    elif "line0" in recipe.arrays:
         product = OuterProduct.from_arrays(recipe.arrays)
     return DirectSum(recipe, space, dtype) if product is None else LineSum(recipe, product, space, dtype)
 

@@ -63,12 +63,43 @@ cdef void run_sweeps(
         source = Operand(sweep_job.target, job.offsets, staged_strides(&plan.staging))
 
 
+cdef void blank_outside(
+    const Staging *staging, const Brick *brick, const View *x, const ptrdiff_t *outside, real *staged
+) noexcept nogil:
+    """Turn the padding along these axes to NaN, in one staged channel."""
+    cdef Strides steps = staged_strides(staging)
+    cdef ptrdiff_t copy, plane, z, y, i, left, right, per_span = staging.copies[0] * staging.copies[1]
+    cdef bint is_plane_outside, is_outside
+    cdef real *row
+    cdef Span span
+    for copy in range(per_span * staging.copies[2] if outside[0] or outside[1] or outside[2] else 0):
+        span = span_of(staging, brick, copy // per_span, x)
+        for plane in range(brick.images * staged_extent(staging, brick, 0)):
+            z = plane // brick.images
+            is_plane_outside = outside[0] and source_index(
+                &staging.axes[0], staged_position(staging, brick, 0, copy % per_span // staging.copies[1], z)
+            ) < 0
+            for y in range(staged_extent(staging, brick, 1)):
+                is_outside = is_plane_outside or outside[1] and source_index(
+                    &staging.axes[1], staged_position(staging, brick, 1, copy % staging.copies[1], y)
+                ) < 0
+                left = span.left if outside[2] else 0
+                right = 0 if is_outside else span.right if outside[2] else span.extent
+                row = staged + copy * staging.volume + plane % brick.images * steps.image
+                row += z * steps.plane + y * steps.row
+                for i in range(left):
+                    row[i] = NAN
+                for i in range(right, span.extent):
+                    row[i] = NAN
+
+
 cdef void sweep_around_holes(BrickWorker *worker, const Brick *brick, Operand source) noexcept nogil:
     """The weighted mean of the neighbours that are not NaN, times the kernel's sum."""
     cdef const DirectPlan *plan = worker.job.plan
     cdef Strides dense = dense_strides(brick)
     cdef vec value, present
     cdef ptrdiff_t i
+    blank_outside(&plan.staging, brick, &worker.job.x, plan.outside, worker.staged)
     for i in range(ceil_div(plan.staging.channel_stride, LANES)):
         value = vload(worker.staged + i * LANES)
         present = vequal(value, value)
@@ -80,7 +111,7 @@ cdef void sweep_around_holes(BrickWorker *worker, const Brick *brick, Operand so
     copy_rows(rows_of(brick, source.steps, dense), worker.presence + plan.centre, worker.staged)
     for i in range(ceil_div(brick.images * dense.image, LANES)):
         value = vdiv(vload(worker.sums + i * LANES), vload(worker.coverage + i * LANES))
-        present = vless(vsplat(0), vload(worker.staged + i * LANES))
+        present = vless(vsplat(-1 if plan.fills else 0), vload(worker.staged + i * LANES))
         vstore(worker.sums + i * LANES, vselect(present, vmul(value, vsplat(plan.kernel_sum)), vsplat(NAN)))
 
 
