@@ -21,10 +21,10 @@ def supported_isas():
     return [isa for isa, supported in found.items() if supported] + ["portable"]
 
 
-def forced_isa():
-    """Read on every call of a logarithm, where os.environ would take longer than a thousand values."""
-    cdef const char *name = getenv("HPCWINO_ISA")
-    return name.decode("utf-8", "replace") if name != NULL else ""
+def setting(bytes name):
+    """For those that every call reads: os.environ would take longer than the logarithms of a thousand values."""
+    cdef const char *value = getenv(name)
+    return value.decode("utf-8", "replace") if value != NULL else ""
 
 
 def is_a64fx():

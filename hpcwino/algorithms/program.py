@@ -45,6 +45,26 @@ class ProgramPlan(ConvPlan):
         program = self._program(batch, self._in_3d(tuple(map(range, extents))), threads)
         return int(min(threads, program.tasks) * program.scratch_bytes), self._weight_bytes()
 
+    def traffic(self) -> float:
+        """The modelled bytes that the whole layer reads from memory, and twice those that it writes."""
+        layer = self.layer
+        inputs = layer.batch * layer.groups * layer.channels * math.prod(axis.size for axis in self._axes)
+        return (inputs + 2.0 * math.prod(self.output_shape)) * layer.itemsize + self.weights.values.nbytes
+
+    @property
+    def _all_threads(self) -> int:
+        return self._threads(math.prod(self.output_shape))
+
+    def _description(self) -> dict[str, str]:
+        machine, traffic, work = self.machine, max(1, self.traffic()), self.work(self.layer.batch, self._outputs)
+        computing = work.executed_flops * self.layer.itemsize / 4 / machine.peak
+        bound = "arithmetic" if computing > traffic / machine.bandwidth else "memory"
+        return {
+            "traffic": f"{traffic / 1e6:,.1f} MB, or {work.direct_flops / traffic:,.1f} FLOP a byte; "
+            f"{f'a full {machine.name}' if machine.name else 'a full node'} is bound by {bound} (modelled)",
+            **super()._description(),
+        }
+
     def _slowest_cycles(self, cycles: float) -> float:
         """What pieces are sized by. One that the guard sends to the direct sum may take thrice the usual time."""
         return max(cycles, direct_cycles(self.layer, self.machine) / 3)

@@ -9,11 +9,13 @@ from hpcwino.algorithms.program import ProgramPlan
 from hpcwino.algorithms.weights import Weights
 from hpcwino.engine import structs
 from hpcwino.engine.interface import Program
+from hpcwino.engine.machine import cache_of_cpu
 from hpcwino.planning.boxes import Array, Region, Shape, ceil_div
 from hpcwino.planning.costs import route_costs, tile_count, tiles_along, tiles_worth_trying
-from hpcwino.planning.groups import choose_groups, q_group_parts, share_tiles
+from hpcwino.planning.groups import given_groups
 from hpcwino.planning.guard import first_safe_tile, guard_for
 from hpcwino.planning.placement import Placement, placement_on
+from hpcwino.planning.teams import Teamwork, TileWork, filter_groups, plan_teams
 from hpcwino.planning.transforms import Tile
 
 
@@ -41,23 +43,36 @@ class TiledPlan(ProgramPlan):
         super().__init__(problem, self._costs.cycles)
         self._own_tile = tile[-self._space_axes :]
         self.alignment = tuple(t.outputs * axis.dilation for t, axis in zip(self._own_tile, self._axes, strict=True))
-        sizes = layer.itemsize, math.prod(transform.points for transform in tile), layer.channels, layer.filters
-        self._widest = placement_on(self.machine, *sizes, choose_groups(problem.blocking, self.machine, *sizes))
-        # A piece that is less than a Q group would pass over all of f' for fewer tiles.
-        q_group = self._widest.groups.tiles * math.prod(self.alignment) * layer.filters
-        self._uncut_values = max(self._uncut_values, min(q_group, 3 * self._uncut_values))
         self.tiles = tile_count(layer, tile, layer.batch, layer.outputs)
-        self.placement = self._placement_for(self.tiles, threads=1)
+        points, outputs = math.prod(each.points for each in tile), math.prod(each.outputs for each in tile)
+        # Within a Q group, tiles share their halos along x and, where rows are short, along y.
+        rows: float = tile[1].outputs * layer.axes[1].stride
+        rows += (tile[1].points - rows) * min(1, layer.axes[2].outputs / tile[2].outputs / 32)
+        inputs = tile[0].points * rows * tile[2].outputs * layer.axes[2].stride
+        vectors = layer.groups * ceil_div(max(1, self.tiles), self.machine.lanes(layer.itemsize))
+        self._tile_work = TileWork(
+            layer.itemsize, points, inputs, outputs, layer.channels, layer.filters, self._costs.cycles / vectors
+        )
+        if problem.blocking == "auto":
+            self._groups = filter_groups(self._tile_work, self.machine)
+        else:
+            sector = self.machine.sector // layer.itemsize
+            self._groups = given_groups(problem.blocking, sector, points, layer.channels, layer.filters)
+        self.placement = self._placement_of(self._teamwork(self.tiles, threads=1))
+        # A piece that is less than a Q group would pass over all of f' for fewer tiles.
+        q_group = self.placement.groups.tiles * math.prod(self.alignment) * layer.filters
+        self._uncut_values = max(self._uncut_values, min(q_group, 3 * self._uncut_values))
 
     def work(self, batch: int, extents: Shape) -> Work:
         layer = self.layer
         tiles = tile_count(layer, self.tile, batch, (1,) * (3 - len(extents)) + tuple(extents))
-        q_groups = ceil_div(tiles, self._placement_for(tiles, threads=1).groups.tiles)
+        q_groups = ceil_div(tiles, self._teamwork(tiles, threads=1).groups.tiles)
         executed = 2.0 * layer.groups * tiles * self.placement.points * layer.channels * layer.filters
         return Work(layer.groups * q_groups, self._direct_flops(batch, extents), executed)
 
     def facts(self) -> dict[str, Any]:
-        placement, itemsize = self.placement, self.layer.itemsize
+        teamwork = self._teamwork(self.tiles, self._all_threads)
+        placement, itemsize = self._placement_of(teamwork), self.layer.itemsize
         blocks = {"filters": placement.filter_block, "tiles": placement.tile_block, "sums": placement.sum_block}
         return {
             "isa": self.machine.isa,
@@ -67,38 +82,43 @@ class TiledPlan(ProgramPlan):
             "dtype": self.dtype.name,
             "tiles": self.tiles,
             "groups": placement.groups._asdict(),
+            "team_threads": teamwork.size,
             "block_bytes": {name: values * itemsize for name, values in blocks.items()},
             "sector_bytes": self.machine.sector,
         }
 
+    def traffic(self) -> float:
+        return self._teamwork(self.tiles, self._all_threads).traffic
+
     def _description(self) -> dict[str, str]:
-        facts, groups = self.facts(), self.placement.groups
+        facts = self.facts()
         outputs, points = ("×".join(map(str, facts[name])) for name in ("tile", "points"))
         taps = "×".join(str(axis.taps) for axis in self._axes)
-        blocks = facts["block_bytes"]
+        groups, blocks, size = facts["groups"], facts["block_bytes"], facts["team_threads"]
         return {
             "algorithm": f"Winograd F({outputs}, {taps})",
             "tile": f"{outputs} outputs from {points} points; K = {self.tiles} tiles",
-            "groups": f"NI' = {groups.tiles}, Nf' = {groups.filters}, channel group = {groups.channels}",
+            "groups": f"NI' = {groups['tiles']}, Nf' = {groups['filters']}, channel group = {groups['channels']}"
+            + f"; teams of {size} threads" * (size > 1),
             "sectors": f"f' {blocks['filters']}, I' {blocks['tiles']}, O' {blocks['sums']} bytes; "
             f"Sc = {self.machine.sector} bytes",
             **super()._description(),
         }
 
-    def _placement_for(self, tiles: int, threads: int) -> Placement:
-        placement, tiles = self._widest, max(1, tiles)
-        size = min(placement.groups.tiles, tiles)
-        if self.problem.blocking == "auto":
-            size = share_tiles(
-                tiles, placement.groups.tiles, placement.lanes, placement.p_groups, ceil_div(threads, self.layer.groups)
-            )
-        return placement._replace(groups=placement.groups._replace(tiles=size))
+    def _teamwork(self, tiles: int, threads: int) -> Teamwork:
+        return plan_teams(self._tile_work, self._groups, self.machine, max(1, tiles), self.layer.groups, threads)
+
+    def _placement_of(self, teamwork: Teamwork) -> Placement:
+        work = self._tile_work
+        return placement_on(self.machine, work.itemsize, work.points, work.channels, work.filters, teamwork.groups)
 
     def _program(self, batch: int, region: Region, threads: int) -> Program:
         layer = self.layer
         counts = list(map(tiles_along, layer.axes, self.tile, map(len, region)))
         tiles = batch * math.prod(counts)
-        placement = self._placement_for(tiles, threads)
+        teamwork = self._teamwork(tiles, threads)
+        # Threads find their teams by the cores that they run on, where those lie on several caches.
+        homes = cache_of_cpu() if self.machine.caches > 1 else None
         values = layer.groups * (layer.channels + layer.filters) * self._passing_positions(batch, region)
         grid = structs.TileGrid(
             axes=[axis.struct(outputs) for axis, outputs in zip(layer.axes, region, strict=True)],
@@ -109,16 +129,23 @@ class TiledPlan(ProgramPlan):
         )
         plan = structs.WinogradPlan(
             grid=grid,
-            placement=placement.struct(),
+            placement=self._placement_of(teamwork).struct(),
             groups=layer.groups,
             tiles=tiles,
-            parts=q_group_parts(layer.groups * ceil_div(tiles, placement.groups.tiles), placement.p_groups, threads),
+            teams=structs.Teams(
+                threads=min(threads, teamwork.size * teamwork.count),
+                size=teamwork.size,
+                count=teamwork.count,
+                caches=self.machine.caches,
+                cpus=0 if homes is None else len(homes),
+            ),
+            chunk_channels=self._tile_work.chunk_channels,
             # Else prefetching one channel ahead is early enough, and cheaper.
             fetches=values * layer.itemsize > 4 * self.machine.l3 or self.tile[1].points == 1,
             winograd_cost=self._costs.winograd,
             screening_cost=self._costs.screening,
         )
-        return self.engine.WinogradProgram(plan, self._steps)
+        return self.engine.WinogradProgram(plan, self._steps, homes)
 
 
 class WinogradPlan(TiledPlan):

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from hpcwino.engine.machine import MACHINES
+
 SCHEDULERS = ("local", "slurm", "pjm", "pbs")
 FOR_A_SCHEDULER = ("account", "queue", "time", "warning_seconds", "ranks_per_node", "volumes", "directives")
 FUGAKU: dict[str, Any] = {"ranks_per_node": 4, "threads": 12, "a64fx": True, "volumes": ["/vol0004"]}
@@ -86,6 +88,7 @@ RULES: dict[str, tuple[Check, str]] = {
     "time": (_matches(r"[0-9]+:[0-5][0-9]:[0-5][0-9]"), 'hours, minutes and seconds, such as "01:30:00"'),
     "warning_seconds": (lambda value: _is_count(value) and value < 2**16, "a whole number from 1 to 65535"),
     "ranks_per_node": COUNT,
+    "machine": (tuple(MACHINES).__contains__, f"one of {', '.join(MACHINES)}"),
     "threads": COUNT,
     "bind": SWITCH,
     "a64fx": SWITCH,
@@ -118,7 +121,10 @@ def load_site(path: Path | None, **overrides: Any) -> Site:
         # Or else a study would run on the login node.
         raise ValueError(f"{path} sets {unused[0]}, but no scheduler. Add one, or pass --scheduler.")
     settings |= overrides
-    site = Site(**((FUGAKU if settings.get("scheduler") == "pjm" else {}) | settings))
+    defaults = FUGAKU if settings.get("scheduler") == "pjm" else {}
+    if machine := settings.pop("machine", None):  # one rank on each shared cache
+        defaults = defaults | {"threads": MACHINES[machine].cache_cores, "a64fx": machine == "a64fx"}
+    site = Site(**(defaults | settings))
     if site.scheduler != "local" and site.seconds <= site.warning_seconds:
         raise ValueError(
             f"a job of {site.time} would be stopped as it starts, since it is warned {site.warning_seconds} "

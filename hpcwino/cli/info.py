@@ -25,7 +25,7 @@ def main(arguments: argparse.Namespace) -> int:
             "available_isas": available_isas(),
             "cache_bytes": caches,
         }
-        facts |= {"cores": usable_cores(), "threads": default_threads()}
+        facts |= {"cache_cores": machine.cache_cores, "cores": usable_cores(), "threads": default_threads()}
         print(json.dumps(facts | {"sector_mode": mode, "available_sector_modes": modes}, indent=2))
         return 0
     rows = {
@@ -33,7 +33,9 @@ def main(arguments: argparse.Namespace) -> int:
         "MPI": software["mpi"] or "no library found: jobs run as one process",
         "ISA": f"{machine.isa} (available: {', '.join(available_isas())})",
         "caches": f"L1 {machine.l1 // KIB} KiB, L2 {machine.l2 // KIB} KiB a core, "
-        f"L3 {machine.l3 // KIB} KiB, lines of {machine.line} bytes",
+        f"L3 {machine.l3 // KIB} KiB, lines of {machine.line} bytes; {machine.cache_cores} cores share the last"
+        + f" (as on {machine.name})"
+        * bool(machine.name),
         "sector": f"Sc = {machine.sector // KIB} KiB; mode {mode} (available: {', '.join(modes)})",
         "threads": f"{default_threads()} on {usable_cores()} cores",
     }

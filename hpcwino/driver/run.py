@@ -9,14 +9,14 @@ from typing import Any
 from hpcwino.driver.attempt import Attempt, explain
 from hpcwino.driver.cluster.farm import check_one_job
 from hpcwino.driver.cluster.ranks import Ranks
-from hpcwino.driver.cluster.resources import as_on_a64fx, survey
+from hpcwino.driver.cluster.resources import as_on, survey
 from hpcwino.driver.cluster.signals import StopRequest
 from hpcwino.driver.errors import RunFailed, Stopped
 from hpcwino.driver.existing import is_left_over
 from hpcwino.driver.job import Job, prepare
 from hpcwino.driver.options import parse_options
 from hpcwino.driver.reporting.clock import Clock
-from hpcwino.driver.reporting.report import Report, build_report, check_report_path, write_report
+from hpcwino.driver.reporting.report import Report, build_report, check_report_path, warnings_of, write_report
 from hpcwino.driver.reporting.summary import log_warning, plan_text, stop_text, summary_text
 from hpcwino.engine.sectors import use_sectors
 from hpcwino.operations.protocol import Operation
@@ -65,7 +65,7 @@ def prepared(
         ranks.from_leader(lambda: check_report_path(report, workspace))
     resources = survey(ranks, options.threads or operation.threads, options.memory)
     if options.machine:
-        resources = as_on_a64fx(resources, options.threads or operation.threads, options.memory)
+        resources = as_on(options.machine, resources, options.threads or operation.threads, options.memory)
     threads, operation.threads = operation.threads, resources.threads
     undo = contextlib.ExitStack()
     try:
@@ -88,7 +88,7 @@ class Run:
 
     def carry_out(self) -> Report:
         job, ranks = self._job, self._ranks
-        self._warn(*(f"warning: {warning}" for warning in (*job.resources.warnings, *job.schedule.warnings)))
+        self._warn(*(f"warning: {warning}" for warning in warnings_of(job)))
         if job.schedule.found.finished:
             return self._acknowledge()
         if job.options.dry_run:

@@ -23,7 +23,7 @@ def available_isas() -> tuple[str, ...]:
 
 
 def current_isa() -> str:
-    forced: str = probe.forced_isa()
+    forced: str = probe.setting(b"HPCWINO_ISA")
     if not forced:
         return available_isas()[0]
     if forced not in available_isas():

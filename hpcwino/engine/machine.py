@@ -1,16 +1,18 @@
-"""Facts about the CPU that plans depend on."""
+"""Facts about the CPU that plans depend on. Only the first four may change a bit of a result."""
 
 import functools
-import os
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hpcwino.engine import current_isa, load_engine, probe
+from hpcwino.engine.caches import topology
 
 KIB = 1024
 MIB = 1024 * KIB
-FIRST_CPU = "/sys/devices/system/cpu/cpu0"
+CACHE_BANDWIDTH = 32e9  # bytes/s that even a small last-level cache gets from memory
 
 
 class Machine(NamedTuple):
@@ -18,12 +20,19 @@ class Machine(NamedTuple):
     vector_bytes: int
     panel_vectors: int  # the register tile
     panel_filters: int
+    name: str = ""  # empty for the one at hand
     # Caches, in bytes. The defaults stand in where the system reports none.
     line: int = 64
     l1: int = 32 * KIB
     l2: int = MIB  # one core's share
     l3: int = 8 * MIB  # the whole of it; 0 for none
-    l1_sector: int = 0  # one way of an L1 that has sectors
+    cache_cores: int = 4  # that share a last-level cache
+    # This process's part of each last-level cache that it reaches. Where there are none, a thread has a core's part.
+    caches: int = 1
+    owned: float = 1.0
+    # A core's limits when all cores of a node are at work. Those of the machine at hand are a usual server's.
+    peak: float = 100e9  # float32 FLOP/s
+    bandwidth: float = 4e9  # bytes/s from memory
 
     def lanes(self, itemsize: int) -> int:
         return self.vector_bytes // itemsize
@@ -33,41 +42,63 @@ class Machine(NamedTuple):
         """Sc in bytes: one block each of f', I' and O' share a core's L2."""
         return self.l2 // 3
 
+    @property
+    def shared_cache(self) -> int:
+        return self.l3 or self.l2 * self.cache_cores
 
-# Twelve cores share an L2 of sixteen ways, of which the assistant cores keep two.
-A64FX_CACHES = {"line": 256, "l1": 64 * KIB, "l1_sector": 16 * KIB, "l2": 14 * 512 * KIB // 12, "l3": 0}
+    def room(self, threads: int) -> tuple[int, float]:
+        """Over how many last-level caches so many threads are spread, and the bytes that they have of each."""
+        if self.caches:
+            return min(self.caches, threads), self.shared_cache * self.owned
+        caches = math.ceil(threads / self.cache_cores)
+        return caches, self.shared_cache * threads / (caches * self.cache_cores)
+
+
 # Those that can be planned for from anywhere.
-MACHINES = {"a64fx": Machine("sve512", 64, 3, 8, **A64FX_CACHES)}
+MACHINES = {
+    machine.name: machine._replace(caches=0, peak=peak, bandwidth=bandwidth)
+    for machine, peak, bandwidth in (
+        # Twelve cores share an L2 of sixteen ways, of which the assistant cores keep two.
+        (Machine("sve512", 64, 3, 8, "a64fx", 256, 64 * KIB, -(-7 * MIB // 12), 0, 12), 128e9, 200e9 / 12),
+        (Machine("avx512", 64, 3, 8, "epyc-9654", 64, 32 * KIB, MIB, 32 * MIB, 8), 77e9, 4e9),
+        (Machine("avx512", 64, 3, 8, "xeon-8480", 64, 48 * KIB, 2 * MIB, 105 * MIB, 56), 128e9, 4.5e9),
+        (Machine("neon", 16, 3, 8, "grace", 64, 64 * KIB, MIB, 114 * MIB, 72), 99e9, 6e9),
+    )
+}
+
+
+class _Neighbours:
+    ranks = 1  # that may run on this process's cores
+
+
+def share_cores(ranks: int) -> None:
+    """Later plans leave room in the caches for so many processes on the same cores."""
+    _Neighbours.ranks = ranks
 
 
 def this_machine() -> Machine:
-    return _machine_with(current_isa())
+    return _machine_with(current_isa(), probe.setting(b"HPCWINO_MACHINE"), _Neighbours.ranks)
 
 
 @functools.cache
-def _machine_with(isa: str) -> Machine:
+def cache_of_cpu() -> NDArray[np.intp]:
+    """The number of each CPU's last-level cache, among those that this process reaches."""
+    groups = topology().groups
+    numbers = np.zeros(max(map(max, groups), default=0) + 1, np.intp)
+    for number, cpus in enumerate(groups):
+        numbers[list(cpus)] = number
+    return numbers
+
+
+@functools.cache
+def _machine_with(isa: str, forced: str, ranks: int) -> Machine:
     engine = load_engine(isa, np.dtype(np.float32))
-    caches = A64FX_CACHES if probe.is_a64fx() else _reported_caches()  # an A64FX may report none
-    return Machine(isa, 4 * engine.lanes, engine.panel_vectors, engine.panel_filters, **caches)
-
-
-def _reported_caches() -> dict[str, int]:
-    def text(name: str) -> str:
-        with open(f"{FIRST_CPU}/{name}") as file:
-            return file.read().strip()
-
-    def cpus_in(name: str) -> int:
-        return int(text(name).replace(",", ""), 16).bit_count()
-
-    caches = {"l3": 0}
-    try:
-        threads_per_core = cpus_in("topology/thread_siblings")
-        for cache in (f"cache/{name}" for name in os.listdir(f"{FIRST_CPU}/cache") if name.startswith("index")):
-            level = int(text(f"{cache}/level"))
-            if level <= 3 and text(f"{cache}/type") != "Instruction":
-                cores = max(1, cpus_in(f"{cache}/shared_cpu_map") // threads_per_core) if level == 2 else 1
-                caches[f"l{level}"] = int(text(f"{cache}/size").rstrip("K")) * KIB // cores
-                caches["line"] = max(64, int(text(f"{cache}/coherency_line_size")))
-    except (OSError, ValueError):
-        return {}
-    return caches if caches.get("l1") and caches.get("l2") else {}
+    vectors = isa, 4 * engine.lanes, engine.panel_vectors, engine.panel_filters
+    if forced and forced not in MACHINES:
+        raise ValueError(f"HPCWINO_MACHINE is {forced!r}, but must be one of {', '.join(MACHINES)}.")
+    if name := forced or ("a64fx" if probe.is_a64fx() else ""):  # an A64FX may report no caches
+        return Machine(*vectors, *MACHINES[name][len(vectors) :])
+    sizes, groups, owned = topology()
+    machine = Machine(*vectors)._replace(**cast(Any, sizes))
+    bandwidth = max(machine.bandwidth, CACHE_BANDWIDTH / max(2, machine.cache_cores))
+    return machine._replace(caches=max(1, len(groups)), owned=owned / ranks, bandwidth=bandwidth)

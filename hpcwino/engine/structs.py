@@ -46,12 +46,21 @@ class Placement(TypedDict):
     sum_point: int
 
 
+class Teams(TypedDict):
+    threads: int  # in all; the last team may be short
+    size: int
+    count: int
+    caches: int  # over which they are spread
+    cpus: int  # in the table that gives each one's cache
+
+
 class WinogradPlan(TypedDict):
     grid: TileGrid
     placement: Placement
     groups: int  # of a grouped convolution
     tiles: int  # in each of them
-    parts: int  # where Q groups are fewer than threads, so many share the P groups of one
+    teams: Teams
+    chunk_channels: int  # over which the guard sums before it adds them to the total
     fetches: bool  # the arrays are prefetched during the multiplications
     winograd_cost: float  # of a tile, where its direct sum costs 1
     screening_cost: float

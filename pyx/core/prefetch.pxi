@@ -45,6 +45,13 @@ cdef inline Prefetcher prefetcher_for(
     return Prefetcher(lines, view.data + first * stride, stride, channels if lines.count else 0, 0, 0, NULL)
 
 
+cdef inline void narrow_prefetcher(Prefetcher *prefetcher, Range part, ptrdiff_t units) noexcept nogil:
+    """To the same part of its channels."""
+    cdef ptrdiff_t first = prefetcher.channels * part.first // units
+    prefetcher.channel += first * prefetcher.stride
+    prefetcher.channels = prefetcher.channels * part.stop // units - first
+
+
 cdef inline void pace_prefetcher(Prefetcher *prefetcher, ptrdiff_t turns) noexcept nogil:
     if prefetcher.channels:
         prefetcher.quota = min(MAX_QUOTA, 1 + ceil_div(prefetcher.channels * prefetcher.lines.count, turns))

@@ -33,12 +33,16 @@ cdef inline void note_route(bint *routes, Route route, bint is_taken) noexcept n
 cdef class Program:
     """The work of one region, ready to run on any arrays of its shape."""
 
-    cdef Arena arena  # of each thread
+    cdef Arena arena  # of each thread, or of each team
     cdef readonly ptrdiff_t tasks
     cdef public bint routes[SHARED_Q_GROUP + 1]
 
     @property
     def scratch_bytes(self):
+        return self.arena.used
+
+    @property
+    def arena_bytes(self):
         return self.arena.used
 
     @property

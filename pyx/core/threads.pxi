@@ -25,6 +25,10 @@ cdef void run_threads(ThreadFunction function, void *job, int threads) noexcept 
         function(job, thread)
 
 
+cdef struct Range:
+    ptrdiff_t first, stop
+
+
 cdef struct TaskCounter:
     ptrdiff_t count
     ptrdiff_t taken

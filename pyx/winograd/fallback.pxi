@@ -51,17 +51,6 @@ cdef inline ptrdiff_t raw_offset(const WinogradPlan *plan, ptrdiff_t z, ptrdiff_
     return ((z * plan.grid.points[1] + y) * plan.grid.points[2] + x) * raw_stride(&plan.placement)
 
 
-cdef void read_raw_panel(
-    TileWorker *worker, const TilePosition *tiles, ptrdiff_t width, ptrdiff_t count
-) noexcept nogil:
-    cdef const WinogradPlan *plan = worker.plan
-    cdef ptrdiff_t v, channel
-    start_reading(worker, tiles, width, count)
-    for channel in range(plan.placement.channels):
-        for v in range(width):
-            read_channel(worker, channel, v, worker.tiles + channel * PANEL + v * LANES, raw_stride(&plan.placement))
-
-
 cdef inline void find_needed(const TilePosition *tiles, ptrdiff_t count, ptrdiff_t *needed) noexcept nogil:
     """The most outputs that any of the tiles has, along each axis."""
     cdef ptrdiff_t i, axis
@@ -102,44 +91,51 @@ cdef inline void sum_one_output(TileWorker *worker, PanelJob *job, ptrdiff_t fir
         for panel in range(ceil_div(filters, PANEL_FILTERS)):
             bias = group_bias(worker) + first + panel * PANEL_FILTERS
             job.weights = worker.job.weights + (bias - worker.job.bias) * terms + run * RUN * PANEL_FILTERS
-            job.bias, job.target = bias, worker.sums + panel * PANEL_FILTERS * job.filter_stride
+            job.bias, job.target = bias, worker.direct_sums + panel * PANEL_FILTERS * job.filter_stride
             if run:
                 job.bias = NULL
             sum_panel(job)
 
 
-cdef void sum_raw_panel(
-    TileWorker *worker, const TilePosition *tiles, ptrdiff_t width, ptrdiff_t count, Prefetcher inputs
-) noexcept nogil:
-    """Stores all tiles but those that passed. The sums lie as [filter][vector][output]."""
+cdef void sum_raw_part(TileWorker *worker, const Stage *stage, Range panels) noexcept nogil:
+    """For these panels of filters. The sums lie as [filter][vector][output]."""
     cdef const WinogradPlan *plan = worker.plan
     cdef const Placement *placement = &plan.placement
     cdef const View *out = &worker.job.out
-    cdef ptrdiff_t first = first_p_group(plan, worker.part) * placement.group_filters
-    cdef ptrdiff_t stop = min(first_p_group(plan, worker.part + 1) * placement.group_filters, placement.filters)
-    cdef ptrdiff_t i, v, filter, start = first - first % PANEL_FILTERS, outputs = outputs_in(&plan.grid)
+    cdef ptrdiff_t start = panels.first * PANEL_FILTERS, stop = min(panels.stop * PANEL_FILTERS, placement.filters)
+    cdef ptrdiff_t i, v, filters, outputs = outputs_in(&plan.grid)
     cdef Offsets vectors[MAX_TILE * PANEL_VECTORS]
-    cdef ptrdiff_t needed = list_outputs(plan, tiles, width, count, vectors)
+    cdef ptrdiff_t needed = list_outputs(plan, stage.tiles, stage.width, stage.count, vectors)
     cdef ptrdiff_t runs = ceil_div(placement.channels * taps_of(plan.grid.axes), RUN)
-    cdef real *sums
+    cdef Prefetcher inputs = input_prefetcher(worker, stage, panels, ceil_div(placement.filters, PANEL_FILTERS))
     cdef PanelJob job
-    aim_panel(worker, tiles, width, count, 1, PASSED)
-    find_lines(&plan.grid, out, True, tiles, count, &worker.tables.outputs)
-    worker.outputs = prefetcher_for(&worker.tables.outputs, out, worker.group * placement.filters + first, stop - first)
-    pace_prefetcher(&inputs, needed * runs * ceil_div(stop - first, PANEL_FILTERS))
-    pace_prefetcher(&worker.outputs, needed * runs * ceil_div(stop - first, PANEL_FILTERS))
+    for v in range(stage.width):
+        aim_vector(worker, stage.tiles, stage.count, v, 1, PASSED)
+    find_lines(&plan.grid, out, True, stage.tiles, stage.count, &worker.tables.outputs)
+    worker.outputs = prefetcher_for(&worker.tables.outputs, out, worker.group * placement.filters + start, stop - start)
+    pace_prefetcher(&inputs, needed * runs * (panels.stop - panels.first))
+    pace_prefetcher(&worker.outputs, needed * runs * (panels.stop - panels.first))
     job.values, job.feed, job.streams = worker.tiles, SCATTERED, False
     job.inputs, job.outputs = &inputs, &worker.outputs
-    job.vector_count, job.filters, job.filter_stride = width, PANEL_FILTERS, outputs * PANEL + LINE
+    job.vector_count, job.filters, job.filter_stride = stage.width, PANEL_FILTERS, outputs * PANEL + LINE
     while start < stop:
+        filters = min(redo_filters(plan), stop - start)
         for i in range(needed):
-            job.vectors = vectors + i * width
-            sum_one_output(worker, &job, start, min(REDO_FILTERS, stop - start))
-        for filter in range(max(first, start), min(start + REDO_FILTERS, stop)):
-            sums = worker.sums + (filter - start) * job.filter_stride
-            for v in range(width):
-                finish_tiles(worker, v, 1, sums + v * outputs * LANES, filter)
-        start += REDO_FILTERS
+            job.vectors = vectors + i * stage.width
+            sum_one_output(worker, &job, start, filters)
+        for i in range(filters):
+            for v in range(stage.width):
+                finish_tiles(worker, v, 1, worker.direct_sums + i * job.filter_stride + v * outputs * LANES, start + i)
+        start += filters
+
+
+cdef void sum_raw_panel(
+    TileWorker *worker, TilePosition *tiles, ptrdiff_t width, ptrdiff_t count, Queue upcoming
+) noexcept nogil:
+    """Stores all tiles but those that passed."""
+    cdef Stage stage
+    stage.tiles, stage.width, stage.count, stage.upcoming = tiles, width, count, upcoming
+    share(worker, sum_raw_part, &stage, ceil_div(worker.plan.placement.filters, PANEL_FILTERS))
 
 
 cdef void redo_failed_tiles(TileWorker *worker, ptrdiff_t next_tile) noexcept nogil:
@@ -149,7 +145,7 @@ cdef void redo_failed_tiles(TileWorker *worker, ptrdiff_t next_tile) noexcept no
     cdef ptrdiff_t width, here, count = worker.failed.count
     if count == 0:
         return
-    worker.redone += count if worker.part == 0 else 0
+    worker.redone += count
     worker.failed.count = 0
     if count <= FEW_TILES:
         count = split_into_rows(&plan.grid, tiles, count)
@@ -158,10 +154,10 @@ cdef void redo_failed_tiles(TileWorker *worker, ptrdiff_t next_tile) noexcept no
     while count > 0:
         width = panel_width(ceil_div(count, LANES))
         here = min(width * LANES, count)
-        read_raw_panel(worker, tiles, width, here)
+        read_panel(worker, tiles, width, here, RAW, False)
         if here < count:
-            sum_raw_panel(worker, tiles, width, here, input_prefetcher(worker, tiles + here, min(count - here, PANEL)))
+            sum_raw_panel(worker, tiles, width, here, Queue(tiles + here, min(count - here, PANEL)))
         else:
-            sum_raw_panel(worker, tiles, width, here, upcoming_prefetcher(worker, next_tile, PANEL))
+            sum_raw_panel(worker, tiles, width, here, list_upcoming(worker, next_tile, PANEL))
         tiles += here
         count -= here

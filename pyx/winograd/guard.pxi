@@ -28,6 +28,13 @@ cdef void clear_pixel_sums(const TileGrid *grid, PixelSums *pixel_sums) noexcept
         pixel_sums[pixel].magnitude = pixel_sums[pixel].energy = vsplat(0)
 
 
+cdef void add_pixel_sums(const TileGrid *grid, PixelSums *totals, const PixelSums *more) noexcept nogil:
+    cdef int pixel
+    for pixel in range(points_in(grid)):
+        totals[pixel].magnitude = vadd(totals[pixel].magnitude, more[pixel].magnitude)
+        totals[pixel].energy = vadd(totals[pixel].energy, more[pixel].energy)
+
+
 cdef inline vec root_or_more(vec square) noexcept nogil:
     """At most 6% more, by halving the exponent. A square root would block the A64FX's pipe for a hundred cycles."""
     cdef word half_of_one = 127 << 22 if REAL_BYTES == 4 else <word> (1023LL << 51)
@@ -106,18 +113,21 @@ cdef void list_tap_offsets(const TileGrid *grid, int *offsets) noexcept nogil:
 
 
 cdef void judge_tiles(
-    const TileGrid *grid, const Guard *guard, const Sources *sources, const PixelSums *pixel_sums,
-    vec *first, vec *second, TilePosition *tiles, ptrdiff_t count,
+    const TileGrid *grid, const Guard *guard, const PixelSums *pixel_sums, vec *first, vec *second, TilePosition *tiles,
+    ptrdiff_t count,
 ) noexcept nogil:
     """A tile passes if each of its outputs is supported. The two buffers hold a tile each."""
     cdef int tap_offsets[MAX_TILE]
     cdef real failures[LANES]
     cdef real contents[LANES]
+    cdef real outputs[3][LANES]
     cdef vec failed = vsplat(0), content = vsplat(0)
     cdef vec in_row, exists
     cdef const PixelSums *row
     cdef const PixelSums *window
     cdef int i, z, y, x, taps = taps_of(grid.axes)
+    for i in range(3 * LANES):
+        outputs[i // LANES][i % LANES] = tiles[min(i % LANES, count - 1)].outputs[i // LANES]
     for i in range(points_in(grid)):
         first[i] = pixel_sums[i].energy
         content = vadd(content, vadd(pixel_sums[i].magnitude, pixel_sums[i].energy))
@@ -125,10 +135,10 @@ cdef void judge_tiles(
     list_tap_offsets(grid, tap_offsets)
     for z in range(grid.outputs[0]):
         for y in range(grid.outputs[1]):
-            in_row = vand(vless(vsplat(z), sources.outputs[0]), vless(vsplat(y), sources.outputs[1]))
+            in_row = vand(vless(vsplat(z), vload(outputs[0])), vless(vsplat(y), vload(outputs[1])))
             row = pixel_sums + (z * grid.axes[0].stride * grid.points[1] + y * grid.axes[1].stride) * grid.points[2]
             for x in range(grid.outputs[2]):
-                exists = vand(in_row, vless(vsplat(x), sources.outputs[2]))
+                exists = vand(in_row, vless(vsplat(x), vload(outputs[2])))
                 window = row + x * grid.axes[2].stride
                 if taps == 9:  # as a constant, which unrolls the loop
                     failed = vor(failed, vand(exists, falls_short(9, guard, window, tap_offsets, errors[0])))

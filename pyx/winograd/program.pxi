@@ -1,42 +1,52 @@
-# Runs the loop nest on all threads.
+# Runs the loop nest on all teams.
+
+
+cdef void assist(TileWorker *worker, ptrdiff_t seat, real *tiles, const real *filters, real *sums) noexcept nogil:
+    if uses_pragmas:  # each core's L1 has sectors of its own
+        begin_sectors(filters, tiles, sums)
+        serve(worker.team, seat, worker)
+        end_sectors()
+    else:
+        serve(worker.team, seat, worker)
 
 
 cdef void convolve_q_groups(void *shared, int thread) noexcept nogil:
     cdef WinogradJob *job = <WinogradJob *> shared
-    cdef TileWorker worker = tile_worker(job, thread)
-    loop_nest(&worker, worker.tiles, in_sector(job.transformed, filter_sector), in_sector(worker.sums, sum_sector))
+    cdef ptrdiff_t seat
+    cdef Team *team = join_team(&job.plan.teams, job.cache_of_cpu, job.scratch, job.arena_bytes, thread, &seat)
+    cdef TileWorker worker
+    cdef Arena arena
+    memset(&worker, 0, sizeof(worker))
+    worker.job, worker.plan = job, job.plan
+    start_arena(&arena, <char *> team)
+    carve_tile_scratch(job.plan, &arena, &worker, seat)
+    cdef real *tiles = in_sector(worker.tiles, tile_sector)
+    cdef real *filters = in_sector(job.transformed, filter_sector)
+    cdef real *sums = in_sector(worker.sums, sum_sector)
+    if seat == 0:
+        loop_nest(&worker, tiles, filters, sums)
+        dismiss(team)
+    else:
+        assist(&worker, seat, tiles, filters, sums)
     fetch_add(&job.redone, worker.redone)
     fetch_add(&job.spoiled, worker.spoiled)
-
-
-cdef void run_phase(WinogradJob *job, Phase phase, ptrdiff_t per_q_group, int threads) noexcept nogil:
-    job.phase, job.tasks = phase, TaskCounter(job.plan.groups * q_groups_of(job.plan) * per_q_group, 0, threads)
-    run_threads(convolve_q_groups, job, threads)
-
-
-cdef void share_q_groups(WinogradJob *job, int threads) noexcept nogil:
-    cdef TileWorker host
-    cdef ptrdiff_t number
-    for number in range(job.plan.groups * q_groups_of(job.plan)):
-        host = tile_worker(job, number)
-        host.q_group = turn_to(&host, number, host.members)
-        list_q_group(job.plan, &host.q_group)
-    note_route(job.routes, SHARED_Q_GROUP, True)
-    run_phase(job, SHARED_TRANSFORM, panels_of(job.plan), threads)
-    run_phase(job, SHARED_MULTIPLY, job.plan.parts, threads)
-    run_phase(job, SHARED_FALLBACK, job.plan.parts, threads)
 
 
 cdef class WinogradProgram(Program):
     cdef WinogradPlan plan
     cdef PostSteps post
+    cdef object cache_of_cpu
     cdef public object trace  # an array for one thread's accumulations, each as (Q, P, I' offset, f' offset)
 
-    def __init__(self, WinogradPlan plan, steps):
+    def __init__(self, WinogradPlan plan, steps, cache_of_cpu):
         cdef TileWorker worker
-        self.plan, self.post = plan, post_of(steps)
-        self.tasks = plan.groups * plan.parts * q_groups_of(&plan)
-        carve_tile_scratch(&self.plan, &self.arena, &worker)
+        self.plan, self.post, self.cache_of_cpu = plan, post_of(steps), cache_of_cpu
+        self.tasks = plan.teams.threads
+        carve_tile_scratch(&self.plan, &self.arena, &worker, 0)
+
+    @property
+    def scratch_bytes(self):
+        return ceil_div(self.plan.teams.count * self.arena.used, self.tasks)
 
     def run(self, x, out, scratch, int threads, operands):
         cdef WinogradJob job
@@ -48,14 +58,15 @@ cdef class WinogradProgram(Program):
         job.guard = Guard(
             values_of(channel_shares), values_of(tap_shares), values_of(bounds), values_of(amplifications)
         )
-        job.scratch, job.scratch_bytes = <char *> address_of(scratch), self.arena.used
+        job.cache_of_cpu = <const ptrdiff_t *> address_of(self.cache_of_cpu)
+        job.scratch, job.arena_bytes = <char *> address_of(scratch), self.arena.used
         job.trace = <ptrdiff_t *> address_of(self.trace)
         job.redone = job.spoiled = 0
-        if self.plan.parts > 1 and self.tasks > self.plan.parts * threads:
-            raise ValueError("each shared Q group needs the scratch of a thread")
+        job.tasks = TaskCounter(self.plan.groups * q_groups_of(&self.plan), 0, self.plan.teams.count)
+        if threads != self.tasks:
+            raise ValueError("the teams were planned for another number of threads")
+        note_route(job.routes, SHARED_Q_GROUP, self.plan.teams.size > 1)
         with nogil:
-            if self.plan.parts == 1:
-                run_phase(&job, WHOLE, 1, threads)
-            else:
-                share_q_groups(&job, threads)
+            open_teams(&self.plan.teams, job.scratch, job.arena_bytes)
+            run_threads(convolve_q_groups, &job, threads)
         return self.plan.groups * self.plan.tiles, job.redone, job.spoiled

@@ -39,14 +39,11 @@ cdef void screen_tiles(TileWorker *worker, const QGroup *q_group) noexcept nogil
     while count > 0:
         width = panel_width(ceil_div(count, LANES))
         here = min(width * LANES, count)
-        read_raw_panel(worker, tiles, width, here)
-        judge_panel(worker, tiles, width, here)
+        read_panel(worker, tiles, width, here, RAW, True)
         queue_tiles(&worker.passed, tiles, here, PASSED)
         costs = route_costs(plan, tiles, here)
         if costs.summing <= costs.sorting:
-            sum_raw_panel(
-                worker, tiles, width, here, upcoming_prefetcher(worker, q_group.next_tile - count + here, PANEL)
-            )
+            sum_raw_panel(worker, tiles, width, here, list_upcoming(worker, q_group.next_tile - count + here, PANEL))
             worker.redone += count_tiles(tiles, here, FAILED)
         else:
             queue_tiles(&worker.passed, tiles, here, BLANK)

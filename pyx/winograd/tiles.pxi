@@ -73,7 +73,6 @@ cdef struct SourceRow:
 cdef struct Sources:
     SourceRow rows[MAX_ROWS]
     vec column_masks[MAX_POINTS]
-    vec outputs[3]  # TilePosition.outputs of each lane
     ptrdiff_t columns[MAX_POINTS][LANES]  # from the start of a row, for gathers
     # Regular tiles lie in the array as they are, but for zero padding, which is read from beyond the edge.
     bint regular
@@ -107,8 +106,6 @@ cdef bint find_inner_sources(
     for z in range(grid.points[0]):
         for y in range(grid.points[1]):
             sources.rows[z * grid.points[1] + y].offset = row_offset(grid, x, z, y)
-    for a in range(3):
-        sources.outputs[a] = vsplat(grid.outputs[a])
     sources.reach, sources.padded, sources.regular = Bounds(0, 0), False, True
     return True
 
@@ -145,7 +142,6 @@ cdef void find_sources(
                 masks[a][i * LANES + lane] = -<word> (index >= 0)
                 offsets[a][i * LANES + lane] = start + max(index, 0) * x.strides[2 + a]
             sources.corners[lane] += firsts[a] * x.strides[2 + a]
-            (<real *> &sources.outputs[a])[lane] = tile.outputs[a]
         corners = Bounds(min(corners.first, sources.corners[lane]), max(corners.stop, sources.corners[lane]))
     for z in range(grid.points[0]):
         for y in range(grid.points[1]):

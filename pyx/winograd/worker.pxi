@@ -8,11 +8,7 @@ cdef enum:
     REDO_BATCH = 16 * PANEL  # failed tiles wait until there are this many, so that they fill whole vectors
     REDO_FILTERS = 64
     FEW_TILES = 3 * LANES // 2  # would leave so many lanes idle that each row of theirs gets one
-
-
-cdef enum Phase:
-    # Threads take whole Q groups or, where those are few, share each in three phases.
-    WHOLE, SHARED_TRANSFORM, SHARED_MULTIPLY, SHARED_FALLBACK
+    RAW = -1  # in place of a panel's place in I': its tiles are not transformed
 
 
 cdef struct WinogradJob:
@@ -25,8 +21,8 @@ cdef struct WinogradJob:
     const real *bias  # each group's padded to whole panels, and one more
     Guard guard
     char *scratch
-    ptrdiff_t scratch_bytes
-    Phase phase
+    ptrdiff_t arena_bytes  # of each team
+    const ptrdiff_t *cache_of_cpu
     ptrdiff_t *trace  # NULL, or where to record the accumulations for the tests
     TaskCounter tasks
     bint *routes
@@ -34,8 +30,8 @@ cdef struct WinogradJob:
 
 
 cdef struct Tables:
+    # Each member of a team has its own.
     PassBuffers buffers
-    PixelSums pixel_sums[PANEL_VECTORS * MAX_TILE]
     Sources sources[PANEL_VECTORS]
     Targets targets[PANEL_VECTORS]
     CacheLines inputs, outputs
@@ -51,27 +47,79 @@ cdef struct QGroup:
     TilePosition *tiles
     ptrdiff_t count
     ptrdiff_t next_tile  # the number of the first that the thread will read after them
-    # This thread's share of the work.
-    ptrdiff_t first_panel, stop_panel
-    ptrdiff_t first_p, stop_p
+    ptrdiff_t p_groups
+    ptrdiff_t serial  # with the number of one of its vectors added, no other vector's
 
 
 cdef struct TileWorker:
     WinogradJob *job
     const WinogradPlan *plan
     Tables *tables
+    ptrdiff_t group
+    ptrdiff_t fetched, aimed[PANEL_VECTORS]  # the serials of the tiles that its tables hold
+    Prefetcher next_inputs, outputs
+    real *direct_sums  # its own part of O', which the direct sum borrows
+    ptrdiff_t redone, spoiled
+    # The team's.
+    Team *team
     real *tiles  # I' of one Q group
     real *sums  # O' of one (Q, P) pair
+    PixelSums *pixel_sums  # of one panel, as [chunk][vector][pixel]
+    ptrdiff_t *offsets  # of the direct sum's terms
+    # The leader's.
     TilePosition *members  # the tiles of a task
     TilePosition *upcoming  # those whose inputs are prefetched
-    Queue failed, passed  # tiles that wait for their route, all of one group and part
-    ptrdiff_t *offsets  # of the direct sum's terms
+    Queue failed, passed  # tiles that wait for their route, all of one group
     TaskRange tasks
     bint holds_task, screens
     QGroup q_group
-    ptrdiff_t group, part
-    Prefetcher next_inputs, outputs
-    ptrdiff_t redone, spoiled
+
+
+cdef struct Stage:
+    # Work that a leader shares out. Each kind sets only what it needs.
+    void (*function)(TileWorker *worker, const Stage *stage, Range units) noexcept nogil
+    ptrdiff_t group
+    TilePosition *tiles
+    ptrdiff_t count, serial
+    ptrdiff_t width, vector  # of a panel
+    ptrdiff_t p, c
+    const real *tile_block
+    const real *filter_block
+    real *sum_block
+    Queue upcoming  # tiles to prefetch meanwhile
+
+ctypedef void (*StageFunction)(TileWorker *worker, const Stage *stage, Range units) noexcept nogil
+
+
+cdef inline bint is_alone(const TileWorker *worker) noexcept nogil:
+    return worker.plan.teams.size == 1
+
+
+cdef void do_part(void *worker, const void *shared, Range units) noexcept nogil:
+    cdef const Stage *stage = <const Stage *> shared
+    (<TileWorker *> worker).group = stage.group
+    stage.function(<TileWorker *> worker, stage, units)
+
+
+cdef inline void share(TileWorker *worker, StageFunction function, Stage *stage, ptrdiff_t units) noexcept nogil:
+    if is_alone(worker):
+        function(worker, stage, Range(0, units))
+    else:
+        stage.function, stage.group = function, worker.group
+        share_out(worker.team, worker, do_part, stage, units)
+
+
+cdef inline ptrdiff_t vectors_together(const TileWorker *worker, ptrdiff_t width) noexcept nogil:
+    """Neighbouring vectors share cache lines, but each member of a team must make the tables of all that it takes."""
+    return width if is_alone(worker) else min(width, vectors_at_once(&worker.plan.grid))
+
+
+cdef inline Range part_of(Range units, ptrdiff_t vector, ptrdiff_t together, ptrdiff_t count) noexcept nogil:
+    """Each vector has `count` units. Which of them does the range hold, for so many vectors that go together?"""
+    cdef ptrdiff_t start = vector * count, size = together * count
+    return Range(
+        min(max(units.first - start, 0), size) // together, min(max(units.stop - start, 0), size) // together
+    )
 
 
 cdef inline ptrdiff_t raw_stride(const Placement *placement) noexcept nogil:
@@ -82,19 +130,33 @@ cdef inline ptrdiff_t outputs_in(const TileGrid *grid) noexcept nogil:
     return grid.outputs[0] * grid.outputs[1] * grid.outputs[2]
 
 
-cdef void carve_tile_scratch(const WinogradPlan *plan, Arena *arena, TileWorker *worker) noexcept nogil:
+cdef inline ptrdiff_t chunks_of(const WinogradPlan *plan) noexcept nogil:
+    return ceil_div(plan.placement.channels, plan.chunk_channels)
+
+
+cdef inline ptrdiff_t redo_filters(const WinogradPlan *plan) noexcept nogil:
+    """That one member sums at a time."""
+    cdef ptrdiff_t panels = ceil_div(plan.placement.filters, plan.teams.size * PANEL_FILTERS)
+    return min(<ptrdiff_t> REDO_FILTERS, panels * PANEL_FILTERS)
+
+
+cdef void carve_tile_scratch(const WinogradPlan *plan, Arena *arena, TileWorker *worker, ptrdiff_t seat) noexcept nogil:
     cdef const Placement *placement = &plan.placement
-    cdef ptrdiff_t size = placement.group_tiles, position = sizeof(TilePosition)
+    cdef ptrdiff_t size = placement.group_tiles, position = sizeof(TilePosition), members = plan.teams.size
+    cdef ptrdiff_t tables = ceil_div(sizeof(Tables), LONGEST_LINE) * LONGEST_LINE
+    cdef ptrdiff_t chunks = chunks_of(plan) if members > 1 else 2
     # The direct sum borrows I' and O' for one panel of tiles.
     cdef ptrdiff_t tiles = max(
         placement.channel_groups * placement.tile_block, placement.points * raw_stride(placement)
     )
-    cdef ptrdiff_t sums = max(
-        (1 + splits_runs(placement)) * placement.sum_block, REDO_FILTERS * (outputs_in(&plan.grid) * PANEL + LINE)
-    )
+    cdef ptrdiff_t direct_sums = redo_filters(plan) * (outputs_in(&plan.grid) * PANEL + LINE)
+    cdef ptrdiff_t sums = max((1 + splits_runs(placement)) * placement.sum_block, members * direct_sums)
+    worker.team = claim_team(arena, &plan.teams)
     worker.tiles = <real *> claim(arena, tiles * REAL_BYTES)
     worker.sums = <real *> claim(arena, sums * REAL_BYTES)
-    worker.tables = <Tables *> claim(arena, sizeof(Tables))
+    worker.direct_sums = worker.sums + seat * direct_sums
+    worker.pixel_sums = <PixelSums *> claim(arena, chunks * PANEL_VECTORS * placement.points * sizeof(PixelSums))
+    worker.tables = <Tables *> (<char *> claim(arena, members * tables) + seat * tables)
     worker.members = <TilePosition *> claim(arena, size * position)
     worker.upcoming = <TilePosition *> claim(arena, max(size, PANEL) * position)
     worker.failed = Queue(<TilePosition *> claim(arena, max(REDO_BATCH + size, FEW_TILES * MAX_ROWS) * position), 0)
@@ -102,73 +164,21 @@ cdef void carve_tile_scratch(const WinogradPlan *plan, Arena *arena, TileWorker 
     worker.offsets = <ptrdiff_t *> claim(arena, placement.channels * taps_of(plan.grid.axes) * sizeof(ptrdiff_t))
 
 
-cdef TileWorker tile_worker(WinogradJob *job, ptrdiff_t thread) noexcept nogil:
-    cdef TileWorker worker
-    cdef Arena arena
-    memset(&worker, 0, sizeof(worker))
-    worker.job, worker.plan = job, job.plan
-    start_arena(&arena, job.scratch + thread * job.scratch_bytes)
-    carve_tile_scratch(job.plan, &arena, &worker)
-    return worker
-
-
-cdef inline PixelSums *pixel_sums_of(const TileWorker *worker, ptrdiff_t v) noexcept nogil:
-    return &worker.tables.pixel_sums[v * points_in(&worker.plan.grid)]
-
-
-cdef void start_reading(TileWorker *worker, const TilePosition *tiles, ptrdiff_t width, ptrdiff_t count) noexcept nogil:
-    cdef const TileGrid *grid = &worker.plan.grid
-    cdef ptrdiff_t v
-    for v in range(width):
-        find_sources(grid, &worker.job.x, tiles + v * LANES, count - v * LANES, &worker.tables.sources[v])
-        clear_pixel_sums(grid, pixel_sums_of(worker, v))
-
-
-cdef void judge_panel(TileWorker *worker, TilePosition *tiles, ptrdiff_t width, ptrdiff_t count) noexcept nogil:
-    """Once all its channels are read."""
-    cdef const WinogradPlan *plan = worker.plan
-    cdef Tables *tables = worker.tables
-    cdef ptrdiff_t v
-    for v in range(width if worker.job.guard.bounds != NULL else 0):
-        judge_tiles(
-            &plan.grid, &worker.job.guard, &tables.sources[v], pixel_sums_of(worker, v), <vec *> tables.buffers.first,
-            <vec *> tables.buffers.second, tiles + v * LANES, count - v * LANES,
-        )
-
-
-cdef inline void read_channel(
-    TileWorker *worker, ptrdiff_t channel, ptrdiff_t v, real *pixels, ptrdiff_t step
-) noexcept nogil:
-    """One channel of the tiles in vector v of the panel."""
-    cdef const WinogradJob *job = worker.job
-    cdef const Sources *sources = &worker.tables.sources[v]
-    cdef LoadJob rows
-    channel += worker.group * job.plan.placement.channels
-    cdef ptrdiff_t offset = channel * job.x.strides[1]
-    rows.channel, rows.channel_step = job.x.data + offset, job.x.strides[1]
-    rows.grid, rows.sources = &job.plan.grid, sources
-    rows.pixel_sums, rows.shares = pixel_sums_of(worker, v), job.guard.channel_shares + 2 * channel
-    rows.pixels, rows.step = pixels, step
-    rows.gathers = not (
-        sources.regular
-        and offset + sources.reach.first >= job.bounds.first
-        and offset + sources.reach.stop <= job.bounds.stop
-    )
-    read_rows(&rows)
-
-
-cdef Prefetcher input_prefetcher(TileWorker *worker, const TilePosition *tiles, ptrdiff_t count) noexcept nogil:
-    cdef const View *x = &worker.job.x
-    cdef ptrdiff_t channels = worker.plan.placement.channels
-    find_lines(&worker.plan.grid, x, False, tiles, count, &worker.tables.inputs)
-    return prefetcher_for(&worker.tables.inputs, x, worker.group * channels, channels)
-
-
-cdef Prefetcher upcoming_prefetcher(TileWorker *worker, ptrdiff_t first, ptrdiff_t most) noexcept nogil:
-    """For the tiles from number `first` on, if there are any."""
+cdef Queue list_upcoming(TileWorker *worker, ptrdiff_t first, ptrdiff_t most) noexcept nogil:
+    """The tiles from number `first` on, if there are any."""
     cdef ptrdiff_t count = max(0, min(most, worker.plan.tiles - first))
     list_tiles(&worker.plan.grid, first, count, worker.upcoming)
-    return input_prefetcher(worker, worker.upcoming, count)
+    return Queue(worker.upcoming, count)
+
+
+cdef Prefetcher input_prefetcher(TileWorker *worker, const Stage *stage, Range part, ptrdiff_t units) noexcept nogil:
+    """For this part of the channels of the upcoming tiles."""
+    cdef const View *x = &worker.job.x
+    cdef ptrdiff_t channels = worker.plan.placement.channels
+    find_lines(&worker.plan.grid, x, False, stage.upcoming.tiles, stage.upcoming.count, &worker.tables.inputs)
+    cdef Prefetcher prefetcher = prefetcher_for(&worker.tables.inputs, x, worker.group * channels, channels)
+    narrow_prefetcher(&prefetcher, part, units)
+    return prefetcher
 
 
 cdef ptrdiff_t count_tiles(const TilePosition *tiles, ptrdiff_t count, Verdict verdict) noexcept nogil:
@@ -186,19 +196,16 @@ cdef void queue_tiles(Queue *queue, const TilePosition *tiles, ptrdiff_t count, 
             queue.count += 1
 
 
-cdef void aim_panel(
-    TileWorker *worker, const TilePosition *tiles, ptrdiff_t width, ptrdiff_t count, ptrdiff_t at_once, Verdict skipped
+cdef void aim_vector(
+    TileWorker *worker, const TilePosition *tiles, ptrdiff_t count, ptrdiff_t v, ptrdiff_t at_once, Verdict skipped
 ) noexcept nogil:
-    """Find where a panel's outputs go, for values that come `at_once` vectors at a time."""
+    """Find where the outputs of a panel's vector go, for values that come `at_once` vectors at a time."""
     cdef const WinogradJob *job = worker.job
     cdef const TileGrid *grid = &job.plan.grid
-    cdef ptrdiff_t v, outputs = outputs_in(grid)
-    for v in range(width):
-        find_targets(
-            grid, &job.out, tiles + v * LANES, count - v * LANES, at_once * LANES, skipped,
-            &worker.tables.targets[v],
-            worker.tables.kept + v * LANES * (outputs if at_once == 1 else 1) if job.post.may_spoil else NULL,
-        )
+    find_targets(
+        grid, &job.out, tiles + v * LANES, count - v * LANES, at_once * LANES, skipped, &worker.tables.targets[v],
+        worker.tables.kept + v * LANES * (outputs_in(grid) if at_once == 1 else 1) if job.post.may_spoil else NULL,
+    )
 
 
 cdef inline void finish_tiles(
@@ -220,7 +227,3 @@ cdef inline void finish_tiles(
 cdef inline const real *group_bias(const TileWorker *worker) noexcept nogil:
     cdef ptrdiff_t panels = ceil_div(worker.plan.placement.filters, PANEL_FILTERS)
     return worker.job.bias + worker.group * panels * PANEL_FILTERS
-
-
-cdef inline ptrdiff_t first_p_group(const WinogradPlan *plan, ptrdiff_t part) noexcept nogil:
-    return part * plan.placement.p_groups // plan.parts

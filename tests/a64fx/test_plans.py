@@ -1,6 +1,5 @@
 """Plans for the A64FX, made on any machine."""
 
-import itertools
 import json
 
 import h5py
@@ -11,24 +10,19 @@ import hpcwino
 from hpcwino.cli import main
 from hpcwino.engine import available_isas, probe, sectors
 from hpcwino.engine.machine import MACHINES
-from hpcwino.planning.groups import choose_groups
-from hpcwino.planning.placement import placement_on
 
 A64FX = MACHINES["a64fx"]
-L2_SHARE = 14 * 512 * 1024 / 12
-L1_WAY = 16 * 1024
 
 
-@pytest.mark.parametrize("itemsize", [4, 8])
-@pytest.mark.parametrize("points", [4, 8, 16, 36, 64, 216])
-def test_blocks_fit_a_cores_l2_and_a_point_fits_an_l1_sector(itemsize, points):
-    for channels, filters in itertools.product([3, 32, 64, 100, 256, 1000], repeat=2):
-        sizes = (itemsize, points, channels, filters)
-        placement = placement_on(A64FX, *sizes, choose_groups("auto", A64FX, *sizes))
-        blocks = np.array([placement.filter_block, placement.tile_block, placement.sum_block]) * itemsize
-        assert blocks.sum() <= L2_SHARE, placement
-        assert blocks.max() / points <= L1_WAY, placement
-        assert (blocks[1:] / points % 512 == 256).all(), placement
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("channels", [64, 100])
+def test_a_team_keeps_its_q_group_in_the_l2(dtype, channels):
+    op = hpcwino.Conv(np.random.default_rng(0).standard_normal((channels, channels, 3, 3)), threads=12)
+    facts = op.plan((1, channels, 500, 500), dtype, A64FX).facts()
+    teams, blocks = 12 // facts["team_threads"], facts["block_bytes"]
+    assert facts["groups"]["channels"] == channels and teams * sum(blocks.values()) <= 7 << 20
+    points = np.prod(facts["points"])
+    assert blocks["tiles"] / points % 512 == blocks["sums"] / points % 512 == 256
 
 
 @pytest.fixture
@@ -45,7 +39,7 @@ def test_dry_run_plans_for_an_a64fx(job, tmp_path, capsys):
     report = json.loads((tmp_path / "run.json").read_text())
     plan = report["plan"]
     assert (plan["isa"], report["threads"], report["warnings"]) == ("sve512", 12, [])
-    assert plan["groups"]["channels"] < 200 and sum(plan["block_bytes"].values()) <= L2_SHARE
+    assert plan["team_threads"] > 1
     assert "sve512" in capsys.readouterr().out and not (tmp_path / "out.h5").exists()
 
 
@@ -78,10 +72,17 @@ NOT_AN_A64FX = pytest.mark.skipif(probe.is_a64fx(), reason="this is one")
         pytest.param(["--sector", "pragma"], "not an A64FX", marks=NOT_AN_A64FX),
         (["--sector", "on"], "auto, pragma, tags, off"),
         (["--machine", "a64fx"], "--dry-run"),
-        (["--machine", "fugaku", "--dry-run"], "must be a64fx"),
+        (["--machine", "fugaku", "--dry-run"], "must be a64fx or epyc-9654"),
     ],
 )
 def test_bad_options_are_refused_before_any_file(job, options, words, tmp_path, capsys):
     assert main([*job, *options]) == 2
     assert words in capsys.readouterr().err
     assert sorted(path.name for path in tmp_path.iterdir()) == ["in.h5", "w.npy"]
+
+
+@pytest.mark.parametrize("machine", MACHINES)
+def test_ranks_that_split_a_cache_are_told_so(job, machine, capsys):
+    cores, planned = MACHINES[machine].cache_cores, [*job, "--dry-run", "--machine", machine]
+    assert main(planned) == 0 and "warning" not in capsys.readouterr().err
+    assert main([*planned, "--threads", "1"]) == 0 and f"one rank of {cores} threads" in capsys.readouterr().err

@@ -39,7 +39,9 @@ def test_pragmas_are_balanced_and_name_declared_pointers(precision):
         assert all(re.search(rf"real (const )?\*{name}\b", signature) for name in names), signature
         inside = text[assign.end() : end.start()]
         assert inside.count("{") == inside.count("}") and not re.search(r"\b(goto|return)\b", inside)
-        assert "for (" in inside and "channel_groups" in inside and all(name in inside for name in names)
+        is_leader = "for (" in inside and "channel_groups" in inside and all(name in inside for name in names)
+        assert is_leader or "_serve(" in inside
+    assert "channel_groups" in text[pragmas[1].end() : pragmas[2].start()]
 
 
 def test_other_compilers_see_no_pragma():

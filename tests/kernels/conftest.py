@@ -34,6 +34,7 @@ def watched_programs(monkeypatch):
 @pytest.fixture
 def routes(watched_programs, monkeypatch):
     """Those that the engine has taken. They follow the caches, so plans are made for the same ones on any CPU."""
-    real, caches = machine._machine_with, {"line": 64, "l1": 48 << 10, "l2": 1 << 20, "l3": 32 << 20, "l1_sector": 0}
-    monkeypatch.setattr(machine, "_machine_with", lambda isa: real(isa)._replace(**caches))
+    real, caches = machine._machine_with, {"line": 64, "l1": 48 << 10, "l2": 1 << 20, "l3": 32 << 20}
+    caches |= {"cache_cores": 2, "caches": 1, "owned": 1.0, "bandwidth": 16e9}
+    monkeypatch.setattr(machine, "_machine_with", lambda *given: real(*given)._replace(**caches))
     return watched_programs

@@ -33,6 +33,7 @@ def test_the_watch_sees_a_buffer_overrun(rng):
 
     class Overrunning:
         tasks, scratch_bytes, gaps = program.tasks, program.scratch_bytes, program.gaps
+        arena_bytes = scratch_bytes
 
         def run(self, x, out, area, threads, operands):
             area[self.gaps[0].start] = 0

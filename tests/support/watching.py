@@ -11,7 +11,8 @@ class WatchedProgram:
         self.tasks, self.scratch_bytes = program.tasks, program.scratch_bytes
 
     def run(self, x, out, scratch, threads, operands):
-        arenas = scratch[: threads * self.scratch_bytes].reshape(threads, -1)
+        size = self._program.arena_bytes  # of a thread, or of a team
+        arenas = scratch[: threads * self.scratch_bytes // size * size].reshape(-1, size)
         arenas[...] = POISON
         self._program.routes = [False] * len(Route)
         counts = self._program.run(x, out, scratch, threads, operands)

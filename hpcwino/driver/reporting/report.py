@@ -48,6 +48,12 @@ def halo_share(job: Job) -> float:
     return max(0.0, 1 - least / actual) if actual else 0.0
 
 
+def warnings_of(job: Job) -> list[str]:
+    misplaced = job.resources.misplaced
+    about_teams = [misplaced] if misplaced and job.task.work(job.schedule.grid.extents).q_groups else []
+    return [*job.resources.warnings, *about_teams, *job.schedule.warnings]
+
+
 def build_report(
     job: Job, ranks: Ranks, status: str, computed: Sequence[range], counts: Mapping[str, int], clock: Clock
 ) -> Report:
@@ -97,7 +103,7 @@ def build_report(
             "output_bytes": totals["values"] * schedule.layout.dtype.itemsize,
         },
         "counts": {name: counts.get(name, 0) for name in (*Counts._fields, "masked")},
-        "warnings": [*resources.warnings, *schedule.warnings],
+        "warnings": warnings_of(job),
     }
 
 
