@@ -7,11 +7,10 @@ import numpy as np
 from hpcwino.cli.operation import add_how, build_conv, given_options
 from hpcwino.cli.run import AXES_HELP
 from hpcwino.driver.cluster.ranks import Ranks
-from hpcwino.driver.job import lay_out
+from hpcwino.driver.inputs import lay_out, open_sources
 from hpcwino.driver.options import parse_options
 from hpcwino.driver.units import format_shape
 from hpcwino.storage.address import parse_address
-from hpcwino.storage.formats import describe_source
 from hpcwino.storage.hdf5.bank import read_bank
 
 
@@ -30,7 +29,7 @@ def main(arguments: argparse.Namespace) -> int:
         raise ValueError(f"a filter bank is a whole file: write {bank.file}, not {bank}.")
     conv = build_conv(arguments.filters, given_options(arguments, "filters"), Ranks())
     if arguments.like:
-        task = lay_out(describe_source(parse_address(arguments.like)), conv, options)
+        task = lay_out(open_sources(Ranks(), arguments.like, conv, options), conv, options)
         conv.save(bank.file, task.source_axes.operation_shape(task.source_shape), task.plan.dtype)
     else:
         conv.save(bank.file, dtype=options.dtype or np.float32)

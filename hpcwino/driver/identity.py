@@ -6,13 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from hpcwino.driver.inputs import Sources
 from hpcwino.driver.options import Options
 from hpcwino.driver.partition.task import Task
 from hpcwino.operations.lines import OuterProduct
-from hpcwino.operations.protocol import Recipe
 from hpcwino.planning.boxes import Array, Shape
 from hpcwino.storage.changes import Stamp
-from hpcwino.storage.protocols import Source
+from hpcwino.storage.in_memory import ArraySource
+from hpcwino.storage.series import Series
+from hpcwino.storage.sliced import Sliced
+from hpcwino.storage.sources import selection_of
 from hpcwino.version import VERSION
 
 BITS_FACTS = ("isa", "algorithm", "tile")
@@ -30,22 +33,32 @@ def _array_digest(array: Array | OuterProduct) -> tuple[Shape, str, str]:
     return array.shape, array.dtype.str, digest.hexdigest()
 
 
-def fingerprint(
-    recipe: Recipe, task: Task, source: Source, files: list[Stamp], name: str, options: Options
-) -> Fingerprint:
-    """A digest for each aspect of a job, so that a refusal can say which differs."""
-    weights = {key: _array_digest(array) for key, array in (recipe.expanded or recipe.arrays).items()}
+def fingerprint(task: Task, sources: Sources, files: list[Stamp], name: str, options: Options) -> Fingerprint:
+    """A digest for each aspect of a job, so that a refusal can say which differs.
+
+    What format 1 did not know counts only where it is used, so that its results keep their digests.
+    """
+    recipe, source = task.operation.recipe(), sources[task.source_name]
+    given = {f"input:{key}": each.array for key, each in sources.items() if isinstance(each, ArraySource)}
+    weights = {key: _array_digest(array) for key, array in {**(recipe.expanded or recipe.arrays), **given}.items()}
     types = [task.plan.dtype.name, (options.out_dtype or task.plan.dtype).name]
     output = [name, options.compress, options.chunks, options.copy]
     output += [] if options.keep_bits is None else [options.keep_bits]
+    output += [[(span.start, span.stop) for span in task.window]] if task.window else []
     facts = task.plan.facts()
-    nodata = [] if source.nodata is None else [source.nodata]  # only if given, as format 1 knew none
+    nodata = [] if source.nodata is None else [source.nodata]
+    parts = [
+        [key, each.address.name, selection_of(each).index, each.shape, each.files]
+        for key, each in sorted(sources.items())
+        if len(sources) > 1 or isinstance(each, Series | Sliced)
+    ]
     return {
         # Format 1 left what was not written out of its results.
-        "source": _digest([source.address.name, source.written_shape or source.shape, files]),
+        "source": _digest([source.address.name, source.written_shape or source.shape, files, *parts]),
         "weights": _digest(weights),
         "options": _digest([recipe.kind, recipe.options, task.source_axes.letters, types, output, *nodata]),
         "kernels": _digest([VERSION, *(facts.get(fact) for fact in (*BITS_FACTS, "geometry"))]),
+        **({"code": recipe.code} if recipe.code else {}),
     }
 
 
@@ -58,7 +71,8 @@ def difference(record: dict[str, Any], ours: Fingerprint, *, finished: bool) -> 
     reasons = {
         "source": "another source, or one that has changed since",
         "weights": "other weights",
+        "code": "another function, or one that may have changed since",
         "options": "other options",
         **({} if finished else {"kernels": f"other kernels ({made_with}; HPCWINO_ISA chooses the ISA)"}),
     }
-    return " and ".join(text for aspect, text in reasons.items() if theirs[aspect] != ours[aspect]) or None
+    return " and ".join(text for aspect, text in reasons.items() if theirs.get(aspect) != ours.get(aspect)) or None

@@ -1,5 +1,6 @@
 """The options of `run`, checked."""
 
+import inspect
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -12,12 +13,15 @@ from hpcwino.driver.units import parse_bytes
 from hpcwino.engine.machine import MACHINES, Machine
 from hpcwino.engine.sectors import SECTOR_MODES
 from hpcwino.operations.arguments import MAX_THREADS
+from hpcwino.operations.protocol import Operation
 from hpcwino.storage.address import absolute_name
+from hpcwino.storage.index import entries_of
 from hpcwino.storage.layout import COMPRESSIONS
 from hpcwino.storage.protocols import Nodata
 
 MAX_RANKS = 2**20  # Fugaku has 635,904 core groups
 MAX_COUNT = 2**48
+INTEGER_TYPES = tuple(f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("u", ""))
 
 
 @dataclass(frozen=True)
@@ -30,8 +34,11 @@ class Options:
     compress: str | None = None
     chunks: tuple[int, ...] | None = None
     copy: tuple[str, ...] = ()
-    block: tuple[int, ...] | None = None  # these two are for the operation to take or refuse
+    block: tuple[int, ...] | None = None  # these four are for the operation to take or refuse
     halo: tuple[int, ...] | None = None
+    patch: tuple[int, ...] | None = None
+    overlap: float | None = None
+    region: str | None = None
     overwrite: bool = False
     threads: int | None = None
     memory: int | None = None
@@ -43,6 +50,13 @@ class Options:
     report: Path | None = None
     quiet: bool = False
     inputs: tuple[Path, ...] = ()  # the files of the weights, which must not be overwritten
+
+    def applied_to(self, operation: Operation) -> Operation:
+        """For a run in blocks."""
+        patches = {name: value for name in ("patch", "overlap") if (value := getattr(self, name)) is not None}
+        if patches and "patch" not in inspect.signature(operation.in_blocks).parameters:
+            raise ValueError("--patch and --overlap go with a network. Other results are the same in any blocks.")
+        return operation.in_blocks(self.block, self.halo, **patches)
 
 
 OPTION_NAMES = tuple(field.name for field in fields(Options))
@@ -70,9 +84,9 @@ def _parse(name: str, value: Any) -> Any:
         case "nodata":
             return _parse_nodata(value)
         case "dtype":
-            return parse_float_type(value, option, ("float32", "float64"))
+            return _parse_type(value, option, ("float32", "float64"))
         case "out_dtype":
-            return parse_float_type(value, option, ("float16", "float32", "float64"))
+            return _parse_type(value, option, ("float16", "float32", "float64", *INTEGER_TYPES))
         case "compress" if value not in COMPRESSIONS:
             raise ValueError(f"{option} must be {' or '.join(COMPRESSIONS)}, not {value!r}.")
         case "sector" if value not in SECTOR_MODES:
@@ -81,9 +95,11 @@ def _parse(name: str, value: Any) -> Any:
             if value not in MACHINES:
                 raise ValueError(f"{option} must be {' or '.join(MACHINES)}, not {value!r}.")
             return MACHINES[value]
-        case "chunks" | "block" | "halo":
+        case "chunks" | "block" | "halo" | "patch":
             words = value.split(",") if isinstance(value, str) else np.ravel(value).tolist()
             return tuple(parse_count(word, f"each side of {option}", least=name != "halo") for word in words)
+        case "region":
+            return _parse_region(value)
         case "copy":
             names: Sequence[str] = [value] if isinstance(value, str) else value
             return tuple(sorted(set(map(absolute_name, names))))
@@ -100,6 +116,21 @@ def _parse(name: str, value: Any) -> Any:
         case "inputs":
             return tuple(map(Path, value))
     return value
+
+
+def _parse_region(value: Any) -> str:
+    """From text, or from an index such as `numpy.s_` gives."""
+
+    def text(entry: Any) -> str:
+        if isinstance(entry, slice):
+            return ":".join("" if number is None else str(number) for number in (entry.start, entry.stop, entry.step))
+        return "..." if entry is ... else str(entry)
+
+    region = ",".join(map(text, value if isinstance(value, tuple | list) else [value]))
+    try:
+        return ",".join(entries_of(region.strip().removeprefix("[").removesuffix("]")))
+    except ValueError:
+        raise ValueError(f"--region must be slices of the output, such as 0:4,500:756,:, not {value!r}.") from None
 
 
 def _parse_nodata(value: Any) -> Nodata:
@@ -123,7 +154,7 @@ def parse_count(value: object, option: str, least: int = 1, most: int = MAX_COUN
     return int(str(value))
 
 
-def parse_float_type(value: Any, option: str, names: tuple[str, ...]) -> np.dtype[Any]:
+def _parse_type(value: Any, option: str, names: tuple[str, ...]) -> np.dtype[Any]:
     try:
         name = np.dtype(value).name
     except TypeError:

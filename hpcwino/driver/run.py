@@ -1,6 +1,7 @@
 """A whole job, from its checks to its file."""
 
 import contextlib
+import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -13,18 +14,18 @@ from hpcwino.driver.cluster.resources import as_on, survey
 from hpcwino.driver.cluster.signals import StopRequest
 from hpcwino.driver.errors import RunFailed, Stopped
 from hpcwino.driver.existing import is_left_over
-from hpcwino.driver.job import Job, prepare
+from hpcwino.driver.first_pass import with_statistics
+from hpcwino.driver.inputs import Sources, open_sources
+from hpcwino.driver.job import Job
 from hpcwino.driver.options import parse_options
+from hpcwino.driver.prepare import prepare
 from hpcwino.driver.reporting.clock import Clock
 from hpcwino.driver.reporting.report import Report, build_report, check_report_path, warnings_of, write_report
 from hpcwino.driver.reporting.summary import log_warning, plan_text, stop_text, summary_text
 from hpcwino.engine.sectors import use_sectors
 from hpcwino.operations.protocol import Operation
-from hpcwino.storage.address import Address, parse_address
-from hpcwino.storage.caches import refresh
+from hpcwino.storage.address import parse_address
 from hpcwino.storage.files import PathLike
-from hpcwino.storage.formats import describe_source
-from hpcwino.storage.protocols import Nodata, Source
 from hpcwino.storage.workspace import Workspace
 
 
@@ -49,17 +50,20 @@ def prepared(
     target: PathLike,
     operation: Operation,
     keywords: dict[str, Any],
-    look_up: Callable[[Address, Nodata], Source] = describe_source,
+    adapt: Callable[[Sources], Sources] = dict,
 ) -> Iterator[tuple[Job, Workspace]]:
-    """A job that has passed its checks. A scaling study's `look_up` gives only a part of the source."""
+    """A job that has passed its checks. A scaling study's `adapt` gives only a part of the sources."""
     if not hasattr(operation, "recipe"):
-        raise TypeError(f"op must be a Conv, a Kernel or a Network, not {type(operation).__name__}.")
+        raise TypeError(
+            f"op must be a Conv, a Kernel, a Network, a Formula or a Function, not {type(operation).__name__}."
+        )
     options = ranks.everywhere(lambda: parse_options(keywords))
     check_one_job(ranks, {"source": source, "target": target, **vars(options)})
-    operation = ranks.everywhere(lambda: operation.in_blocks(options.block, options.halo))
-    addresses = ranks.from_leader(lambda: (parse_address(source), parse_address(target)))
-    ranks.everywhere(lambda: refresh(addresses[0].file))
-    workspace = ranks.from_leader(lambda: Workspace(addresses[1].file))
+    operation = ranks.everywhere(lambda: options.applied_to(operation))
+    address = ranks.from_leader(lambda: parse_address(target))
+    if operation.fills_group and os.fspath(target).endswith(":/"):
+        address = address._replace(name="/")
+    workspace = ranks.from_leader(lambda: Workspace(address.file))
     ranks.meanwhile = workspace.renew
     if report := options.report:
         ranks.from_leader(lambda: check_report_path(report, workspace))
@@ -73,8 +77,10 @@ def prepared(
         sectors = ranks.everywhere(lambda: undo.enter_context(use_sectors(mode, resources.shares_cores)))
         if sectors.mode == "pragma":  # Fujitsu's library allows no threads but OpenMP's
             options = replace(options, io_threads=False)
-        described = ranks.from_leader(lambda: look_up(addresses[0], options.nodata))
-        job = prepare(ranks, described, addresses[1], operation, options, resources, workspace)
+        sources = open_sources(ranks, source, operation, options)
+        job = prepare(
+            ranks, ranks.everywhere(lambda: adapt(sources)), address, operation, options, resources, workspace
+        )
         yield replace(job, sectors=sectors), workspace
     finally:
         undo.close()
@@ -96,6 +102,7 @@ class Run:
             ranks.from_leader(lambda: print(plan_text(job, report, job.shares(report["ranks"])), flush=True))
             return report
         with self._failing():
+            job = with_statistics(job, ranks, self._workspace, self._stop)
             attempt = Attempt(job, ranks, self._workspace, self._stop, self._clock)
             signal = attempt.carry_out()
         self._job = attempt.job

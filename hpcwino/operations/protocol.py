@@ -21,6 +21,7 @@ from hpcwino.planning.boxes import Array, Region, Shape
 from hpcwino.planning.windows import AxisMap
 
 ANY_CHANNELS = 0
+UNKNOWN_CODE = "unknown"
 
 
 class Statistic(NamedTuple):
@@ -41,6 +42,7 @@ class Recipe:
     arrays: dict[str, Array]
     # What `arrays` stand for, if they are a compact form. A job is the same however its weights are stored.
     expanded: dict[str, Array | OuterProduct] | None = None
+    code: str | None = None  # a digest of the user's code that it runs, or UNKNOWN_CODE
 
 
 class Plan(Protocol):

@@ -6,9 +6,9 @@ import random
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from hpcwino.driver.partition.grid import Grid
 from hpcwino.planning.axes import Axes
 from hpcwino.planning.boxes import Box, Shape, cut, whole
+from hpcwino.planning.grid import Grid
 from hpcwino.results.costs import Costs
 
 SAMPLES = 250  # a few on corners, and a third each of the rest on seams, on edges and anywhere

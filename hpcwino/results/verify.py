@@ -7,10 +7,10 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from hpcwino.driver.partition.grid import Grid
 from hpcwino.operations.protocol import Recipe
 from hpcwino.planning.axes import Axes
 from hpcwino.planning.boxes import Array, Box, shape_of
+from hpcwino.planning.grid import Grid
 from hpcwino.planning.steps import parse_steps
 from hpcwino.results.costs import Costs, cache_bytes
 from hpcwino.results.finished import Finished

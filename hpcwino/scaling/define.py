@@ -9,7 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from hpcwino.batch.site import Site
-from hpcwino.driver.job import DEFAULT_NAME, lay_out
+from hpcwino.driver.cluster.ranks import Ranks
+from hpcwino.driver.inputs import lay_out, open_sources
+from hpcwino.driver.job import DEFAULT_NAME
 from hpcwino.driver.options import Options, parse_count
 from hpcwino.driver.partition.task import Task
 from hpcwino.operations.protocol import Operation
@@ -18,8 +20,8 @@ from hpcwino.scaling.generated import NoiseSource
 from hpcwino.scaling.study import Experiment, Study, join_stored
 from hpcwino.storage.address import Address, parse_address
 from hpcwino.storage.files import check_folder
-from hpcwino.storage.formats import describe_source, target_for
-from hpcwino.storage.protocols import Source
+from hpcwino.storage.formats import target_for
+from hpcwino.storage.sources import unsliced
 
 
 @dataclass(frozen=True)
@@ -39,24 +41,23 @@ def define_study(request: Request, source: str, target: str, operation: Operatio
     if options.dry_run:
         raise ValueError("--dry-run leaves nothing to measure. To write only the scripts, leave out --submit.")
     path = request.path.absolute()
-    described: Source
+    operation = options.applied_to(operation)
     if request.shape:
         parse_count(math.prod(request.shape), "the number of values in --shape")
         if options.copy:
             raise ValueError("--copy has nothing to copy from a generated dataset.")
-        described, scratch = (
-            NoiseSource(Address(Path("--shape"), None), request.shape, np.dtype(options.dtype or "float32")),
-            path,
-        )
+        noise = NoiseSource(Address(Path("--shape"), None), request.shape, np.dtype(options.dtype or "float32"))
+        sources, scratch = open_sources(Ranks(), noise, operation, options), path
     else:
-        described, output = describe_source(parse_address(source), options.nodata), parse_address(target)
+        sources, output = open_sources(Ranks(), source, operation, options), parse_address(target)
+        described, _ = unsliced(sources[operation.inputs[0]])
         if described.doubt:
             raise ValueError(described.doubt)
         target_for(output.file).check_names(described, output.name or DEFAULT_NAME, options.copy)
         check_folder(output.file)
         scratch = output.file.absolute().parent  # the file system that the real job would write to
-    task = lay_out(described, operation.in_blocks(options.block, options.halo), options)
-    shape, axis = list(described.shape), None
+    task = lay_out(sources, operation, options)
+    shape, axis = list(task.source_shape), None
     if request.mode == "weak":
         parts = 1 if request.shape else max(request.ranks)
         axis = _growing_axis(task, parts)

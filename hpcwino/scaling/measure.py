@@ -8,13 +8,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from hpcwino.driver import run as driver
 from hpcwino.driver.checkpoints import CheckpointRelay
 from hpcwino.driver.cluster.ranks import Ranks
 from hpcwino.driver.cluster.signals import StopRequest
 from hpcwino.driver.errors import Stopped
+from hpcwino.driver.first_pass import with_statistics
+from hpcwino.driver.inputs import Sources, open_sources
 from hpcwino.driver.job import Job
 from hpcwino.driver.loop import work_through
+from hpcwino.driver.options import parse_options
 from hpcwino.driver.reporting.clock import Clock
 from hpcwino.driver.reporting.report import Report, build_report
 from hpcwino.engine.peaks import fma_peak, memory_bandwidth
@@ -29,7 +34,8 @@ from hpcwino.storage.address import Address, parse_address
 from hpcwino.storage.caches import forget, refresh
 from hpcwino.storage.formats import describe_source
 from hpcwino.storage.layout import DatasetLayout
-from hpcwino.storage.protocols import Nodata, Source
+from hpcwino.storage.protocols import Source
+from hpcwino.storage.workspace import Workspace
 from hpcwino.storage.writers import Writer
 
 
@@ -50,31 +56,41 @@ def measure(
         source, dtype = str(scratch / "input.h5"), keywords.get("dtype") or "float32"
         generate(ranks, Path(source), shape, dtype, with_values=not experiment.compute_only)
 
-    def describe(address: Address, nodata: Nodata = None) -> Source:
-        found = describe_source(address, nodata)
+    is_first_on_node = ranks.on_this_node(ranks.rank)[0] == ranks.rank
+
+    def shortened(sources: Sources) -> Sources:
+        found, axis = next(iter(sources.values())), experiment.growing_axis
         sides = enumerate(zip(shape, found.shape, strict=False))
         if len(shape) != len(found.shape) or not all(
-            ours <= theirs if axis == experiment.growing_axis else ours == theirs for axis, (ours, theirs) in sides
+            ours <= theirs if at == axis else ours == theirs for at, (ours, theirs) in sides
         ):
-            raise ValueError(f"{address} now has the shape {found.shape}, but this point needs {shape}.")
-        return replace(found, shape=shape)
+            raise ValueError(f"{found.address} now has the shape {found.shape}, but this point needs {shape}.")
+        if axis is None:
+            return sources
+        back = axis - len(shape)  # the others' axes count from the right
+        return {
+            name: replace(each, shape=(*each.shape[:back], *shape[back:][:1], *each.shape[back:][1:]))
+            if each.shape[back:][:1] == found.shape[back:][:1] and len(each.shape) >= -back
+            else each
+            for name, each in sources.items()
+        }
 
-    files = ranks.from_leader(lambda: describe(parse_address(source)).files)
-    is_first_on_node = ranks.on_this_node(ranks.rank)[0] == ranks.rank
-    for stamp in files if is_first_on_node else ():
+    keywords = keywords | {"report": None, "threads": experiment.threads}
+    opened = open_sources(ranks, source, operation, parse_options(keywords))
+    for stamp in {stamp for each in opened.values() for stamp in each.files} if is_first_on_node else ():
         forget(stamp.path)  # or else only the study's first run would read the disk
     target = str(Address(outputs / "out.h5", parse_address(target).name))
-    keywords = keywords | {"report": None, "threads": experiment.threads}
     if experiment.compute_only:
         keywords |= {"dry_run": True, "io_threads": False}
     clock = Clock()
-    with driver.prepared(ranks, source, target, operation, keywords, describe) as (job, workspace):
+    with driver.prepared(ranks, source, target, operation, keywords, shortened) as (job, workspace):
         if experiment.compute_only:
-            report, own = _compute_only(job, ranks, stop, clock, experiment.generated)
+            report, own = _compute_only(job, ranks, workspace, stop, clock, experiment.generated)
         else:
             report = driver.Run(job, ranks, workspace, stop, clock).carry_out()
-            result = ranks.from_leader(lambda: describe_source(job.target, ()))
-            own = ranks.everywhere(lambda: _checksum_of(result, ranks))
+            addresses = [job.target._replace(name=layout.name) for layout in job.schedule.layouts]
+            results = ranks.from_leader(lambda: [describe_source(address, ()) for address in addresses])
+            own = ranks.everywhere(lambda: sum(_checksum_of(result, ranks) for result in results))
     ranks.from_leader(lambda: shutil.rmtree(outputs))
     return _summarise(job, ranks, report, own, experiment.compute_only)
 
@@ -96,11 +112,14 @@ class Sink(Writer):
         self.checksum += checksum(stored, box)
 
 
-def _compute_only(job: Job, ranks: Ranks, stop: StopRequest, clock: Clock, is_generated: bool) -> tuple[Report, int]:
+def _compute_only(
+    job: Job, ranks: Ranks, workspace: Workspace, stop: StopRequest, clock: Clock, is_generated: bool
+) -> tuple[Report, int]:
     """The job's own blocks and loop. With no I/O thread, nothing runs beside the kernels."""
     share = job.shares(ranks.size)[ranks.rank]
     noise = NoiseSource(job.source.address, job.source.shape, job.source.dtype)
-    reading = replace(job, source=noise) if is_generated else job
+    reading = replace(job, sources={**job.sources, job.task.source_name: noise}) if is_generated else job
+    reading = with_statistics(reading, ranks, workspace, stop)
     sink, relay = Sink(job.schedule.layouts), CheckpointRelay(ranks, "", None, [], threaded=False)
 
     def work() -> None:
@@ -118,7 +137,7 @@ def _compute_only(job: Job, ranks: Ranks, stop: StopRequest, clock: Clock, is_ge
 
 
 def _checksum_of(result: Source, ranks: Ranks) -> int:
-    total, buffer = 0, Buffer(result.dtype)
+    total, buffer = 0, Buffer(result.dtype if result.dtype.kind == "f" else np.float64)
     refresh(result.address.file.parent, result.address.file)  # the last repeat had the same names
     with result.open() as reader:
         for box in own_pieces(ranks, result.shape, result.chunks):

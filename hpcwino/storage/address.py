@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from hpcwino.storage.files import PathLike
 
-SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5", ".nc", ".nc4", ".nxs", ".mat")
+SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5", ".nc", ".nc4", ".nxs", ".mat", ".zarr", ".tif", ".tiff", ".npy")
 
 
 class Address(NamedTuple):
@@ -28,7 +28,7 @@ def parse_address(address: PathLike) -> Address:
     splits = [(text[:at], text[at + 1 :]) for at, letter in enumerate(text) if letter == ":"]
     likely = (
         [split for split in splits if os.path.isfile(split[0])]
-        or [split for split in splits if split[0].lower().endswith(SUFFIXES)]
+        or [split for split in splits if split[0].lower().rstrip("/").endswith(SUFFIXES)]
         or [split for split in splits if split[1].startswith("/") and not os.path.isdir(split[0] + ":")]
     )
     if not likely:

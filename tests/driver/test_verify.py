@@ -55,7 +55,7 @@ def test_small_blocks_in_any_axis_order_match_one_call_and_the_reference(seed, m
     letters = "nc" + "zyx"[2 - x.ndim :]
     write("in.h5", x.transpose(order))
     choose, ranks = sizing.choose_extents, chance.randint(2, 30)
-    monkeypatch.setattr("hpcwino.driver.job.choose_extents", lambda f, memory, _, t: choose(f, memory, ranks, t))
+    monkeypatch.setattr("hpcwino.driver.schedule.choose_extents", lambda f, memory, _, t: choose(f, memory, ranks, t))
     monkeypatch.setattr(sizing, "FEW_RUNS", chance.choice([0, 4096]))
     options = {
         "axes": "".join(letters[axis] for axis in order),
@@ -77,7 +77,7 @@ def test_small_blocks_in_any_axis_order_match_one_call_and_the_reference(seed, m
 @pytest.mark.parametrize("block", [1, 5])
 def test_the_array_has_boundaries_not_the_block(x, kernel, boundary, expected, block, monkeypatch):
     write("in.h5", list(x))
-    monkeypatch.setattr("hpcwino.driver.job.choose_extents", lambda *_: (block,))
+    monkeypatch.setattr("hpcwino.driver.schedule.choose_extents", lambda *_: (block,))
     hpcwino.run("in.h5", "out.h5", hpcwino.Kernel(kernel, boundary=boundary), quiet=True)
     assert_same_bits(read("out.h5"), np.float32(expected))
 

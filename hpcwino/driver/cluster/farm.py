@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hpcwino.driver.cluster.ranks import Ranks, connect
-from hpcwino.storage.address import parse_address
+from hpcwino.storage.sources import Selection, parse_selection
 
 # They change neither the result nor the messages between the ranks.
 PER_RANK = ("threads", "memory", "sector", "io_threads", "quiet", "inputs", "main")
@@ -55,7 +55,7 @@ def _working_folder() -> tuple[str, int]:
 
 
 def _located(name: str, text: Any, folder: str) -> str:
-    address = parse_address(text)
+    address, index = parse_selection(text)
     if name == "kernel" and not address.file.exists():  # such as box:3
         return str(text)
-    return str(address._replace(file=Path(os.path.normpath(folder / address.file))))
+    return str(Selection(address._replace(file=Path(os.path.normpath(folder / address.file))), index))

@@ -1,28 +1,33 @@
 """Which axes of a source are batch, channel and space."""
 
+from itertools import zip_longest
+
+from hpcwino.operations.protocol import ANY_CHANNELS
 from hpcwino.planning.axes import SPACE_LETTERS, Axes, count_space_axes
 from hpcwino.planning.boxes import Shape
 from hpcwino.storage.protocols import Labels
 
 
 def resolve_axes(
-    label: str, shape: Shape, letters: str | None, space_axes: int, channels: int | None, labels: Labels
-) -> tuple[Axes, Axes]:
-    """The axes of the source and of the output, for an operation that takes `channels`."""
-    if letters is None:
-        letters = _default_letters(label, shape, space_axes, channels, labels)
-    else:
+    label: str, shape: Shape, letters: str | None, space_axes: int | None, channels: int | None, labels: Labels
+) -> Axes:
+    """For an operation that takes `channels`."""
+    if letters is not None:
         _check_letters(label, shape, letters, space_axes)
-    if channels is None:
-        axes = Axes(letters.replace("c", "n"))
-        return axes, axes
-    axes = Axes(letters)
+    elif channels == ANY_CHANNELS:
+        letters = _default_letters(label, shape, space_axes or _labelled_space(shape, labels), None, labels)
+        letters = "".join("c" if named == "c" else own for own, named in zip_longest(letters, labels.letters))
+    else:
+        letters = _default_letters(label, shape, space_axes or _labelled_space(shape, labels), channels, labels)
+    axes = Axes(letters.replace("c", "n") if channels is None else letters)
+    if channels in (None, ANY_CHANNELS):
+        return axes
     if not axes.channel and channels != 1:
         raise ValueError(
             f"{label} has the shape {shape} and no channel axis (c), but the operation takes {channels} channels."
         )
     if (found := axes.operation_shape(shape)[1]) != channels:
-        space = SPACE_LETTERS[-space_axes:]
+        space = SPACE_LETTERS[-len(axes.space) :]
         hint = "If the axes are in another order, name them with --axes."
         if shape[-1] == channels:
             hint = f"If the channels come last, pass --axes {(space + 'c').rjust(len(shape), 'n')}."
@@ -31,7 +36,11 @@ def resolve_axes(
         raise ValueError(
             f"{label} has {found} channels (axis {axes.channel[0]}), but the operation takes {channels}. {hint}"
         )
-    return axes, axes.with_channel()
+    return axes
+
+
+def _labelled_space(shape: Shape, labels: Labels) -> int:
+    return 3 if set(SPACE_LETTERS) <= set(labels.letters) else min(2, len(shape))
 
 
 def _default_letters(label: str, shape: Shape, space_axes: int, channels: int | None, labels: Labels) -> str:
@@ -99,12 +108,14 @@ def _longest_as_space(shape: Shape, space: str) -> str:
     return "".join(next(in_order) if axis in chosen else "n" for axis in range(len(shape)))
 
 
-def _check_letters(label: str, shape: Shape, letters: str, space_axes: int) -> None:
+def _check_letters(label: str, shape: Shape, letters: str, space_axes: int | None) -> None:
     if set(letters) - set("nczyx") or any(letters.count(letter) > 1 for letter in "czyx"):
         raise ValueError(f"--axes {letters} must consist of n (batch; may repeat), c (channel) and z, y, x.")
     if len(letters) != len(shape):
         raise ValueError(f"--axes {letters} names {len(letters)} axes, but {label} has the shape {shape}.")
-    if count_space_axes(letters) != space_axes:
+    if space_axes is None and not count_space_axes(letters):
+        raise ValueError(f"--axes {letters} names no space axis: z, y or x.")
+    if space_axes not in (None, count_space_axes(letters)):
         raise ValueError(
             f"--axes {letters} names {count_space_axes(letters)} space axes, but the operation has {space_axes}."
         )

@@ -1,14 +1,17 @@
 """What a block of given extents takes, in memory and in time."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from hpcwino.driver.partition.grid import BlockSums, Grid
+from hpcwino.driver.partition.grid import BlockSums
 from hpcwino.driver.partition.task import Task
 from hpcwino.planning.boxes import Shape, round_up
+from hpcwino.planning.grid import Grid
 from hpcwino.storage.boxes import run_values
 from hpcwino.storage.protocols import Source
 
@@ -31,38 +34,59 @@ class Footprint:
     out_dtype: np.dtype[Any]
     is_compressed: bool = False
     chunks: Shape | None = None  # of the output, if the user chose them
+    others: Mapping[str, Source] = field(default_factory=dict)  # that blocks read too
+    held_bytes: int = 0  # throughout the job
 
-    def input_extents(self, extents: Shape) -> Shape:
-        """The most that a block reads along each axis of the source."""
+    @cached_property
+    def _of_sources(self) -> dict[str, "Footprint"]:
+        """For each source, a footprint that reads it alone."""
+        sources = {self.task.source_name: self.source, **self.others}
+        return {
+            name: Footprint(replace(self.task, source_name=name), source, self.out_dtype) if self.others else self
+            for name, source in sources.items()
+        }
+
+    def input_extents(self, extents: Shape, name: str | None = None) -> Shape:
+        """The most that a block reads along each axis of an input."""
         task, grid = self.task, Grid(self.task.shape, extents)
         shapes = []
         for fraction in (0, 0.5, 1):
             starts = (int(fraction * (count - 1)) * side for count, side in zip(grid.counts, extents, strict=True))
             sides = zip(starts, extents, task.shape, strict=True)
-            shapes.append(task.input_shape(tuple(range(at, min(at + side, end)) for at, side, end in sides)))
-        space = [max(1, *lengths) for lengths in zip(*shapes, strict=True)][2:]
-        return task.source_axes.arrange(task.axes.of_batch(extents), task.channels, space)
+            box = tuple(range(at, min(at + side, end)) for at, side, end in sides)
+            shapes += [task.input_shape(box, region, name) for region in task.regions(box)]
+        batch, channels, *space = [max(1, *lengths) for lengths in zip(*shapes, strict=True)]
+        entries = task.axes.of_batch(extents) if batch > 1 else [1] * len(task.batch)
+        return task.source_axes.arrange(entries, channels, space)
 
     def data_bytes(self, extents: Shape) -> int:
-        return (math.prod(self.input_extents(extents)) + math.prod(extents)) * self.task.plan.dtype.itemsize
+        task = self.task
+        inputs = task.most_regions() * sum(math.prod(self.input_extents(extents, name)) for name in task.shapes)
+        uncropped = math.prod(task.computed_shape(extents)) if task.window else 0
+        return (inputs + uncropped + math.prod(extents)) * task.plan.dtype.itemsize
 
     def memory(self, extents: Shape) -> int:
-        """All that a rank holds, short of the optional cache. One block is computed while another moves."""
+        """All that a rank holds, short of the optional caches."""
+        return self.block_memory(extents) + sum(each.needed_cache(extents) for each in self._of_sources.values())
+
+    def block_memory(self, extents: Shape) -> int:
+        """Without any cache. One block is computed while another moves."""
         task, axes = self.task, self.task.axes
         # A ragged block may be staged another way, in more scratch.
         last = tuple(length % side or side for length, side in zip(task.shape, extents, strict=True))
-        shapes = map(axes.operation_shape, {extents, last})
+        shapes = map(task.computed_shape, {extents, last})
         in_order = (*axes.batch, *axes.channel, *axes.space) == tuple(range(len(extents)))
         copies = (self.out_dtype != task.plan.dtype or not in_order) + 3 * self.is_compressed
         writing = copies * math.prod(extents) + math.prod(self.chunks or ())
+        sources = self._of_sources.values()
         blocks = (
             2 * self.data_bytes(extents)
             + max(task.plan.scratch_bytes(batch, tuple(space)) for batch, _, *space in shapes)
-            + self.source.reading_bytes(math.prod(self.input_extents(extents)))
+            + sum(each.source.reading_bytes(math.prod(each.input_extents(extents))) for each in sources)
             + writing * self.out_dtype.itemsize
         )
         least = self.source.reading_bytes(0) + min(self.source.chunk_bytes // BLOCK_ROOM_SHARE, BLOCK_ROOM_BYTES)
-        return max(blocks, least) + self.needed_cache(extents)
+        return max(blocks, least) + self.held_bytes
 
     def source_chunks(self) -> Shape:
         """The source's chunks, in values of the output."""
@@ -99,12 +123,17 @@ class Footprint:
         return self._least_cache(extents)
 
     def cache_bytes(self, extents: Shape) -> int:
-        """What is worth adding to the needed cache."""
-        return self._full_cache(extents) - self.needed_cache(extents)
+        """What is worth adding to the needed caches."""
+        return sum(each._full_cache(extents) - each.needed_cache(extents) for each in self._of_sources.values())
 
-    def cache_within(self, extents: Shape, limit: int) -> int:
-        """The chunk cache that a rank gets under a memory limit."""
-        return self.needed_cache(extents) + max(0, min(self.cache_bytes(extents), limit - self.memory(extents)))
+    def caches_within(self, extents: Shape, limit: int) -> dict[str, int]:
+        """The chunk cache that each source gets under a rank's memory limit."""
+        caches, spare = {}, max(0, limit - self.memory(extents))
+        for name, each in self._of_sources.items():
+            needed = each.needed_cache(extents)
+            caches[name] = needed + max(0, min(each._full_cache(extents) - needed, spare))
+            spare -= caches[name] - needed
+        return caches
 
     def _least_cache(self, extents: Shape) -> int:
         source = self.source

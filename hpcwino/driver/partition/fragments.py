@@ -2,7 +2,7 @@
 
 import math
 
-from hpcwino.driver.partition.grid import Grid
+from hpcwino.planning.grid import Grid
 from hpcwino.storage.boxes import run_values
 from hpcwino.storage.files import UNIT
 

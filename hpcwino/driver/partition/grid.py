@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 
 from hpcwino.planning.boxes import Shape
-from hpcwino.planning.grid import Grid as Grid
+from hpcwino.planning.grid import Grid
 
 Share = list[range]  # of block numbers
 

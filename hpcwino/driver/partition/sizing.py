@@ -4,10 +4,11 @@ import math
 from collections.abc import Iterator
 
 from hpcwino.driver.partition.footprint import Footprint
-from hpcwino.driver.partition.grid import Grid, share_out
+from hpcwino.driver.partition.grid import share_out
 from hpcwino.driver.units import format_bytes, format_shape
 from hpcwino.engine.scratch import PAGE
 from hpcwino.planning.boxes import Shape, ceil_div, even_size, round_up
+from hpcwino.planning.grid import Grid
 from hpcwino.storage.boxes import run_values
 from hpcwino.storage.files import UNIT
 
@@ -59,9 +60,14 @@ def largest_block(footprint: Footprint) -> tuple[Shape, Shape]:
 
 
 def _halves(footprint: Footprint, extents: Shape, units: Shape) -> Iterator[Shape]:
+    task = footprint.task
+    # A plan may compute whole tiles, of which a cut between them repeats none.
+    grains = task.axes.arrange([1] * len(task.batch), 1, getattr(task.plan, "grain", task.plan.alignment))
     sides = zip(footprint.task.shape, extents, units, footprint.source_chunks(), strict=True)
     for axis, (length, side, unit, chunk) in enumerate(sides):
         half = ceil_div(length, 2 * ceil_div(length, side))  # even parts, so that the last is no sliver
+        if round_up(half, tiled := math.lcm(unit, grains[axis])) < side:
+            unit = tiled
         # Where it costs little, a cut falls between the output file's units or pages, so that its blocks share none.
         stride = footprint.out_dtype.itemsize * math.prod(footprint.task.shape[axis + 1 :])
         aligned = (math.lcm(unit, size // math.gcd(size, stride)) for size in (UNIT, PAGE))

@@ -1,34 +1,53 @@
-"""An operation's plan, laid over a source's axes."""
+"""An operation's plan, laid over the axes of its inputs and outputs."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
-from hpcwino.algorithms.plan import Spans, Work
-from hpcwino.driver.partition.grid import BlockSums, Grid
-from hpcwino.operations.protocol import Plan
+from hpcwino.algorithms.plan import Work
+from hpcwino.driver.partition.grid import BlockSums
+from hpcwino.operations.protocol import Operation, Plan
 from hpcwino.planning.axes import Axes
-from hpcwino.planning.boxes import Array, Box, Shape, overlap, shape_of, volume, whole
-from hpcwino.storage.layout import Origin
+from hpcwino.planning.boxes import Array, Box, Region, Shape, cut, overlap, round_up, shape_of, volume, whole
+from hpcwino.planning.grid import Grid
+from hpcwino.storage.layout import Origin, Origins
 from hpcwino.storage.protocols import Reader
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Task:
-    """Boxes and extents here are the output's, in its stored order."""
+    """Boxes and extents are those of the output, in its stored order. Several outputs count as channels of one."""
 
+    operation: Operation
     plan: Plan
-    input_name: str
-    output_name: str
-    source_shape: Shape
+    source_name: str  # of the input that is meant where none is named
+    shapes: Mapping[str, Shape]  # of the plan's inputs, which all have the source's axes
+    batch: Shape
     source_axes: Axes
-    axes: Axes
+    output_axes: Mapping[str, Axes]
+    window: Box | None = None  # the part of the whole output that this one is
+
+    @property
+    def source_shape(self) -> Shape:
+        return self.shapes[self.source_name]
+
+    @cached_property
+    def axes(self) -> Axes:
+        first, *rest = self.output_axes.values()
+        return self.source_axes.with_channel() if rest else first
+
+    @cached_property
+    def whole_shape(self) -> Shape:
+        shapes = [self.plan.output_shapes[name] for name in self.output_axes]
+        return self.axes.arrange(self.batch, sum(shape[1] for shape in shapes), shapes[0][2:])
 
     @cached_property
     def shape(self) -> Shape:
-        _, channels, *space = self.plan.output_shapes[self.output_name]
-        return self.axes.arrange(self.source_axes.of_batch(self.source_shape), channels, space)
+        return shape_of(self.window) if self.window else self.whole_shape
 
     @cached_property
     def channels(self) -> int:
@@ -43,11 +62,36 @@ class Task:
         return tuple(map(min, sides, self.shape))
 
     @cached_property
-    def origins(self) -> tuple[Origin | None, ...]:
+    def origins(self) -> Origins:
         """Where each axis lies in the source; None for the channels."""
-        batch = [Origin(axis, 0, 1, self.source_shape[axis]) for axis in self.source_axes.batch]
-        maps = zip(self.source_axes.space, self.plan.axis_maps, self.axes.of_space(self.shape), strict=True)
-        return self.axes.arrange(batch, None, [Origin(axis, *line, length) for axis, line, length in maps])
+        corner = [span.start for span in self.in_whole(whole(self.shape))]
+        lines = zip(
+            (*self.axes.batch, *self.axes.space),
+            (*self.source_axes.batch, *self.source_axes.space),
+            (*((0, 1) for _ in self.batch), *self.plan.axis_maps),
+            strict=True,
+        )
+        origins = {
+            own: Origin(axis, first + corner[own] * step, step, self.shape[own]) for own, axis, (first, step) in lines
+        }
+        return tuple(map(origins.get, range(len(self.shape))))
+
+    def in_whole(self, box: Box) -> Box:
+        if not self.window:
+            return box
+        return tuple(part[span.start : span.stop] for part, span in zip(self.window, box, strict=True))
+
+    def of_output(self, name: str, items: tuple[T, ...], channel: T) -> tuple[T, ...]:
+        """From an item for each axis to one for each of an output's own. `channel` serves if there are several."""
+        if len(self.output_axes) == 1:
+            return items
+        return self.output_axes[name].arrange(self.axes.of_batch(items), channel, self.axes.of_space(items))
+
+    def output_extents(self, name: str, extents: Shape) -> Shape:
+        return self.of_output(name, extents, self.plan.output_shapes[name][1])
+
+    def output_box(self, name: str, box: Box) -> Box:
+        return self.of_output(name, box, range(self.plan.output_shapes[name][1]))
 
     def work(self, extents: Shape) -> Work:
         batch, _, *space = self.axes.operation_shape(extents)
@@ -57,32 +101,69 @@ class Task:
         """The measure by which blocks are shared out. The values count too, as they must be written."""
         return BlockSums(grid, lambda extents: self.work(extents).executed_flops + math.prod(extents))
 
-    def input_shape(self, box: Box) -> Shape:
-        """Of the operation's input for a box: (batch, channel, *space)."""
-        space = (sum(map(len, spans)) for spans in self._spans(box))
-        return (volume(self.axes.of_batch(box)), self.channels, *space)
+    def regions(self, box: Box) -> list[Region]:
+        """What the plan must compute for a block. With a window, that may begin and end off the plan's grid."""
+        region = self.axes.of_space(self.in_whole(box))
+        if not self.window:
+            return [region]
+        sides = zip(region, self._steps, self.axes.of_space(self.whole_shape), strict=True)
+        hull = tuple(range(s.start - s.start % step, min(round_up(s.stop, step), end)) for s, step, end in sides)
+        return list(cut(hull, self._steps)) if self.plan.fixed_extents else [hull]
 
-    def reads(self, box: Box) -> Iterator[tuple[Box, tuple[slice, ...]]]:
-        """Each box of the source that a block needs, with its place in the input, both in stored order."""
-        return self.source_axes.joined(self.axes.of_batch(box), self.channels, self._spans(box))
+    @property
+    def _steps(self) -> Shape:
+        return self.plan.fixed_extents or self.plan.alignment
 
-    def _spans(self, box: Box) -> Spans:
-        return self.plan.reads(self.axes.of_space(box))[self.input_name]
+    def most_regions(self) -> int:
+        return 2 ** len(self._steps) if self.window and self.plan.fixed_extents else 1
 
-    def read(self, reader: Reader, box: Box, x: Array) -> int:
-        """Fill a block's input. Returns the number of missing values in its own part of the source, without halos."""
-        stored = self.source_axes.as_stored(x, shape_of(self.axes.of_batch(box)))
-        reads, own = list(self.reads(box)), self._own_part(box)
+    def computed_shape(self, extents: Shape) -> Shape:
+        """The most that one region of such a block has: (batch, channel, *space)."""
+        batch, channels, *space = self.axes.operation_shape(extents)
+        if self.window:
+            _, channels, *ends = self.axes.operation_shape(self.whole_shape)
+            sides = zip(space, self._steps, strict=True)
+            space = list(map(min, ends, self.plan.fixed_extents or (round_up(n + s - 1, s) for n, s in sides)))
+        return (batch, channels, *space)
+
+    def input_batch(self, box: Box, name: str | None = None) -> Box:
+        """The entries that a block reads. A length of 1 stands for all."""
+        lengths = self.source_axes.of_batch(self.shapes[name or self.source_name])
+        spans = self.axes.of_batch(self.in_whole(box))
+        return tuple(span if length > 1 else range(1) for span, length in zip(spans, lengths, strict=True))
+
+    def input_shape(self, box: Box, region: Region, name: str | None = None) -> Shape:
+        """Of the plan's input for a region of a block: (batch, channel, *space)."""
+        batch, channels, *_ = self.source_axes.operation_shape(self.shapes[name := name or self.source_name])
+        space = (sum(map(len, spans)) for spans in self.plan.reads(region)[name])
+        return (volume(self.axes.of_batch(box)) if batch > 1 else 1, channels, *space)
+
+    def reads(self, box: Box, region: Region, name: str) -> Iterator[tuple[Box, tuple[slice, ...]]]:
+        """Each box of an input that a region needs, with its place in the plan's array, both in stored order."""
+        channels = self.source_axes.operation_shape(self.shapes[name])[1]
+        return self.source_axes.joined(self.input_batch(box, name), channels, self.plan.reads(region)[name])
+
+    def read(self, reader: Reader, box: Box, region: Region, name: str, x: Array) -> int:
+        """Fill an input. Returns the number of missing values in the region's own part of the source, without halos."""
+        batch = shape_of(self.input_batch(box, name))
+        stored = self.source_axes.as_stored(x, shape_of(self.axes.of_batch(box)) if len(x) > 1 else batch)
+        entries = stored[self.source_axes.arrange(list(map(slice, batch)), slice(None), [slice(None)] * len(region))]
+        reads, own = list(self.reads(box, region, name)), self._own_part(box, region)
         # The others hold what a wrapped boundary needs.
         main = max(reads, key=lambda read: math.prod(map(len, map(overlap, read[0], own))), default=None)
-        return sum(reader.read(read[0], stored[read[1]], own if read is main else None) for read in reads)
+        counted = {main[0]: own} if main and name == self.source_name else {}
+        missing = sum(reader.read(part, entries[place], counted.pop(part, None)) for part, place in reads)
+        if entries.shape != stored.shape:
+            stored[...] = entries
+        return missing
 
-    def _own_part(self, box: Box) -> Box:
-        """The source's values that lie nearer to this block's outputs than to any other's."""
-        own = list(whole(self.source_shape))
-        for span, origin in zip(box, self.origins, strict=True):
-            if origin:
-                start, stop = (math.ceil(origin.first + (at - 0.5) * origin.step) for at in (span.start, span.stop))
-                end = len(own[origin.axis])
-                own[origin.axis] = range(start if span.start else 0, stop if span.stop < origin.length else end)
+    def _own_part(self, box: Box, region: Region) -> Box:
+        """The source's values that lie nearer to these outputs than to any others."""
+        own, wanted = list(whole(self.source_shape)), map(overlap, region, self.axes.of_space(self.in_whole(box)))
+        lengths = self.axes.of_space(self.whole_shape)
+        for axis, span, (first, step), length in zip(
+            self.source_axes.space, wanted, self.plan.axis_maps, lengths, strict=True
+        ):
+            start, stop = (math.ceil(first + (at - 0.5) * step) for at in (span.start, span.stop))
+            own[axis] = range(start if span.start else 0, stop if span.stop < length else len(own[axis]))
         return tuple(own)

@@ -14,8 +14,9 @@ from hpcwino.algorithms.plan import Counts, Work
 from hpcwino.driver.cluster.ranks import Ranks
 from hpcwino.driver.cluster.resources import peak_resident_bytes
 from hpcwino.driver.job import Job
-from hpcwino.driver.partition.grid import BlockSums, Grid
+from hpcwino.driver.partition.grid import BlockSums
 from hpcwino.driver.reporting.clock import PHASES, Clock
+from hpcwino.planning.grid import Grid
 from hpcwino.storage.files import check_folder
 from hpcwino.storage.formats import FORMATS
 from hpcwino.storage.marks import format_of
@@ -70,7 +71,7 @@ def build_report(
     spread = {key: {"min": low, "mean": total / ranks.size, "max": high} for key, (low, total, high) in rows.items()}
     totals = {key: round(total) for key, (_, total, _) in rows.items()}
     record, schedule, resources = job.record(), job.schedule, job.resources
-    part = totals["values"] / math.prod(schedule.layout.shape)
+    part = totals["values"] / math.prod(schedule.grid.shape)
     return {
         **format_of("report"),
         "status": status,

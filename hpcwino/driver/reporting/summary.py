@@ -6,17 +6,27 @@ from hpcwino.driver.job import Job
 from hpcwino.driver.partition.grid import BlockSums, Share
 from hpcwino.driver.reporting.report import Report
 from hpcwino.driver.units import counted, format_bytes, format_seconds, format_shape
+from hpcwino.storage.sources import selection_of
 
 LISTED_RANKS = 64
 
 
 def _job_lines(job: Job, report: Report) -> Iterator[str]:
-    source, layout, blocks = job.source, job.schedule.layout, report["blocks"]
-    letters = job.task.source_axes.letters
-    yield f"source   {source.address}  {format_shape(source.shape)} {source.dtype.name}, axes {letters}"
-    chunks = f", chunks {format_shape(layout.chunks)}" if layout.chunks else ""
-    size = f"{format_bytes(layout.raw_bytes)}{f' before {layout.compression}' if layout.compression else ''}"
-    yield f"output   {job.target}  {format_shape(layout.shape)} {layout.dtype.name}, {size}{chunks}"
+    blocks, task = report["blocks"], job.task
+    for name, source in job.sources.items():
+        label = "source   " if name == task.source_name else f"with     {name} = "
+        letters = task.source_axes.letters[-len(source.shape) :]
+        yield f"{label}{selection_of(source)}  {format_shape(source.shape)} {source.dtype.name}, axes {letters}"
+    for each in job.operation.statistics.values():
+        kind = each.kind if each.percent is None else f"{each.kind} {each.percent:g}"
+        yield f"pass 1   the {kind} of {each.of} over {each.letters or 'all axes'}"
+    for layout in job.schedule.layouts:
+        chunks = f", chunks {format_shape(layout.chunks)}" if layout.chunks else ""
+        size = f"{format_bytes(layout.raw_bytes)}{f' before {layout.compression}' if layout.compression else ''}"
+        yield f"output   {job.target.file}:{layout.name}  {format_shape(layout.shape)} {layout.dtype.name}, {size}{chunks}"
+    if task.window:
+        spans = ", ".join(f"{span.start}:{span.stop}" for span in task.window)
+        yield f"region   [{spans}] of {format_shape(task.whole_shape)}"
     yield "plan     " + str(job.task.plan).replace("\n", "\n         ")
     yield from (f"{label:9}{line}" for label, line in job.task.plan.notes().items())
     if job.sectors.mode != "off":

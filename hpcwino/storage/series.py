@@ -1,0 +1,142 @@
+"""Several Sources of any format as one, along a first axis."""
+
+import bisect
+import itertools
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from hpcwino.planning.boxes import Array, Box, Shape, overlap
+from hpcwino.storage.address import Address
+from hpcwino.storage.changes import SourceChanged
+from hpcwino.storage.protocols import Reader, Source
+
+OPEN_MEMBERS = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class Series(Source):
+    members: tuple[Source, ...]
+    is_stacked: bool  # along a new axis; else they are joined along their first
+    warnings: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, address: Address, members: Sequence[Source], is_stacked: bool, warnings: Sequence[str]) -> "Series":
+        first, shared = members[0], slice(0 if is_stacked else 1, None)
+        for member in members:
+            if len(member.shape) != len(first.shape) or member.shape[shared] != first.shape[shared]:
+                raise ValueError(
+                    f"{member.address} does not fit the series {address}: it has the shape {member.shape}, "
+                    f"but {first.address} has {first.shape}."
+                )
+            if member.labels.letters and first.labels.letters and member.labels.letters != first.labels.letters:
+                raise ValueError(
+                    f"{member.address} does not fit the series {address}: it names its axes otherwise than "
+                    f"{first.address}."
+                )
+        length = len(members) if is_stacked else sum(member.shape[0] for member in members)
+        return cls(
+            address,
+            (length, *first.shape[shared]),
+            np.result_type(*{member.dtype for member in members}),
+            files=tuple(dict.fromkeys(stamp for member in members for stamp in member.files)),
+            states=tuple(state for member in members for state in member.states),
+            labels=first.labels._replace(letters=first.labels.letters and "n" * is_stacked + first.labels.letters),
+            nodata=first.nodata,
+            doubt=next(filter(None, (member.doubt for member in members)), None),
+            is_packed=any(member.is_packed for member in members),
+            chunk_bytes=max(member.chunk_bytes for member in members),
+            datasets=sum(member.datasets for member in members),
+            rereads_chunks=any(member.rereads_chunks for member in members),
+            members=tuple(members),
+            is_stacked=is_stacked,
+            warnings=tuple(warnings),
+        )
+
+    def open(self, cache_bytes: int = 0) -> Reader:
+        return SeriesReader(self, cache_bytes)
+
+    @cached_property
+    def _costliest(self) -> Source:
+        return max(self.members, key=lambda member: member.reading_bytes(2**20))
+
+    @cached_property
+    def chunks(self) -> Shape | None:
+        chunks = max(self.members, key=lambda member: member.chunk_bytes).chunks
+        return chunks and (1,) * self.is_stacked + chunks
+
+    def reading_bytes(self, values: int) -> int:
+        return self._costliest.reading_bytes(values) * min(OPEN_MEMBERS, len(self.members))
+
+    def datasets_near(self, box: Box) -> int:
+        return sum(1 for _ in self.parts(box[0]))
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        return [0, *itertools.accumulate(1 if self.is_stacked else member.shape[0] for member in self.members)]
+
+    def parts(self, span: range) -> Iterator[tuple[int, range]]:
+        """Each member that some indices of the first axis meet, with all of its own."""
+        starts = self._starts
+        for number in range(bisect.bisect(starts, span.start) - 1, bisect.bisect_left(starts, span.stop)):
+            yield number, range(starts[number], starts[number + 1])
+
+
+class SeriesReader(Reader):
+    def __init__(self, series: Series, cache_bytes: int) -> None:
+        super().__init__()
+        self._series = series
+        # Where the cache is small, one member needs all of it.
+        whole_member = int(np.prod(series.members[0].shape)) * series.dtype.itemsize * series.is_compressed
+        self._most_open = min(max(cache_bytes // whole_member, 1), OPEN_MEMBERS) if whole_member else OPEN_MEMBERS
+        self._cache_bytes = cache_bytes // self._most_open
+        self._open: dict[int, Reader] = {}  # the one used last comes last
+        self._changed: SourceChanged | None = None
+        self._lock = threading.RLock()
+
+    def read(self, box: Box, out: Array, counted: Box | None = None) -> int:
+        missing = 0
+        for number, held in self._series.parts(box[0]):
+            part = overlap(box[0], held)
+            target = out[part.start - box[0].start : part.stop - box[0].start]
+            own = self._in_member(counted, held) if counted and overlap(counted[0], held) else None
+            reader = self._reader(number)
+            missing += reader.read(self._in_member(box, held), target[0] if self._series.is_stacked else target, own)
+        return missing
+
+    def _in_member(self, box: Box, held: range) -> Box:
+        part = overlap(box[0], held)
+        return (
+            box[1:] if self._series.is_stacked else (range(part.start - held.start, part.stop - held.start), *box[1:])
+        )
+
+    def _reader(self, number: int) -> Reader:
+        with self._lock:
+            reader = self._open.pop(number, None)
+            while len(self._open) >= self._most_open:
+                with self._open.pop(next(iter(self._open))) as oldest:
+                    self._check([oldest])
+            self._open[number] = reader or self._series.members[number].open(self._cache_bytes)
+            return self._open[number]
+
+    def _check(self, readers: Sequence[Reader]) -> None:
+        """Once a file has changed, every check fails."""
+        try:
+            for reader in readers:
+                reader.check_unchanged()
+        except SourceChanged as error:
+            self._changed = error
+        if self._changed:
+            raise self._changed
+
+    def check_unchanged(self) -> None:
+        with self._lock:
+            self._check(list(self._open.values()))
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            while self._open:
+                self._open.popitem()[1].__exit__(*exception)
