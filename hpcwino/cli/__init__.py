@@ -7,6 +7,7 @@ it raises is printed as one message, with status 2.
 
 import argparse
 import importlib
+import itertools
 import os
 import sys
 import time
@@ -18,7 +19,7 @@ from hpcwino.driver.errors import RunFailed, describe
 from hpcwino.version import VERSION
 
 COMMANDS = {
-    "run": "apply filters, a kernel or a network to a dataset",
+    "run": "apply filters, a kernel, a network or a formula to a dataset",
     "transform": "store filters, transformed, as a filter bank",
     "verify": "recompute samples of a result in float64 from its source",
     "view": "draw the input and the output of a result side by side",
@@ -31,15 +32,20 @@ COMMANDS = {
 }
 FOR_RANK_0 = ("transform", "verify", "view", "info", "bench")  # under a launcher, the others do nothing
 LISTS = ("pre", "post", "nodata")
+TEXTS = ("--formula", "--region")  # their values may start with a minus sign
 FAILED, BAD_INPUT, INTERRUPTED, CUT_OFF = 1, 2, 130, 141
 
 
 class Parser(argparse.ArgumentParser):
     """A later option overrides an earlier one. A second list would be meant to add to the first, and is refused."""
 
-    def parse_known_args(self, *args: Any, **kwargs: Any) -> Any:
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         self._given: set[argparse.Action] = set()
-        return super().parse_known_args(*args, **kwargs)
+        words, rest = [], iter(args)
+        for word in rest:
+            takes_text = word in TEXTS and word in self._option_string_actions
+            words.append("=".join([word, *itertools.islice(rest, 1)]) if takes_text else word)
+        return super().parse_known_args(words, namespace)
 
     def _get_values(self, action: argparse.Action, arg_strings: list[str]) -> Any:
         if action in self._given and action.dest in LISTS:

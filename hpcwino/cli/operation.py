@@ -1,6 +1,8 @@
 """The options that describe an operation, shared by `run` and `transform`."""
 
 import argparse
+import contextlib
+import inspect
 import os
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,7 @@ from hpcwino.planning.axes import count_space_axes
 from hpcwino.planning.boxes import Array
 from hpcwino.storage.address import parse_address
 from hpcwino.storage.hdf5.bank import Bank, is_bank, read_bank
+from hpcwino.storage.sources import parse_selection
 from hpcwino.storage.weights import read_array
 
 # For each option that names what to apply, the options that go with it.
@@ -34,6 +37,7 @@ APPLICABLE = {
     ),
     "kernel": ("post", "padding", "boundary", "stride", "flip", "missing"),
     "model": ("pre", "post", "block", "halo", "patch", "overlap", "boundary"),
+    "formula": ("with", "boundary", "missing", "block", "halo", "patch", "overlap"),
 }
 
 
@@ -72,11 +76,18 @@ def add_choice(parser: argparse.ArgumentParser) -> None:
     add("--filters", metavar="WEIGHTS", help="a filter bank, or a dataset or .npy file of shape (N, M/groups, *taps)")
     add("--kernel", help="a dataset, a .npy file, gaussian:S, box:W, laplace or sobel:x")
     add("--model", metavar="FILE", help="a trained, fully convolutional network, as an ONNX file")
+    add("--formula", metavar="TEXT", help="arithmetic, kernels and statistics of x, such as 'x - gaussian(x, 4)'")
 
 
 def add_beyond_filters(how: argparse._ArgumentGroup) -> None:
     add = how.add_argument
-    add("--missing", help="for a kernel: propagate (default) NaN, renormalize around it, or interpolate it too")
+    add(
+        "--with",
+        action="append",
+        metavar="NAME=THING",
+        help="for a formula: a source, a filter bank, an ONNX file or a number; may be repeated",
+    )
+    add("--missing", help="for kernels: propagate (default) NaN, renormalize around it, or interpolate it too")
     add("--pre", metavar="STEPS", help="for a model: steps like those of --post, applied to its input")
     add("--patch", type=_numbers, metavar="Y,X", help="for a model: run it on overlapping patches of this size")
     add("--overlap", type=float, metavar="SHARE", help="with --patch: of neighbouring patches (default: 0.25)")
@@ -106,8 +117,24 @@ def add_how(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
 
 
 def weight_files(arguments: argparse.Namespace) -> list[Path]:
-    texts = (getattr(arguments, name, None) for name in (*APPLICABLE, "bias"))
-    return [parse_address(text).file for text in texts if text]
+    texts = [getattr(arguments, name, None) for name in ("filters", "kernel", "model", "bias")]
+    texts += named_things(getattr(arguments, "with", None) or []).values()
+    return [parse_selection(text).address.file for text in texts if text and isinstance(text, str)]
+
+
+def named_things(entries: list[str]) -> dict[str, str | float]:
+    things: dict[str, str | float] = {}
+    for entry in entries:
+        name, _, thing = entry.partition("=")
+        if not (name := name.strip()).isidentifier() or not thing:
+            raise ValueError(f"--with needs NAME=THING, such as dark=scan.h5:/dark, not {entry!r}.")
+        if name in things:
+            raise ValueError(f"--with gives {name} twice.")
+        things[name] = thing
+        for kind in (float, int) if not os.path.exists(thing) else ():
+            with contextlib.suppress(ValueError):
+                things[name] = kind(thing)
+    return things
 
 
 def build_operation(arguments: argparse.Namespace, ranks: Ranks) -> Operation:
@@ -119,6 +146,8 @@ def build_operation(arguments: argparse.Namespace, ranks: Ranks) -> Operation:
         return ranks.everywhere(lambda: Kernel(kernel, **options))
     if kind == "model":
         return _build_network(text, options, ranks)
+    if kind == "formula":
+        return _build_formula(text, arguments.axes, options, ranks)
     return build_conv(text, options, ranks)
 
 
@@ -147,6 +176,17 @@ def _build_network(text: str, options: dict[str, Any], ranks: Ranks) -> Network:
     sizes = parse_options({name: options.pop(name, None) for name in ("block", "halo")})
     content = ranks.from_leader(lambda: read_content(text))
     return ranks.everywhere(lambda: Network(content, **options).in_blocks(sizes.block, sizes.halo))
+
+
+def _build_formula(text: str, axes: str | None, options: dict[str, Any], ranks: Ranks) -> Operation:
+    from hpcwino.operations.formula import Formula, load_names
+
+    things = named_things(options.pop("with", []))
+    if taken := [name for name in things if name in inspect.signature(Formula).parameters and name != "names"]:
+        raise ValueError(f"--with cannot name a thing {taken[0]}, which is an option of formulas. Choose another name.")
+    settings = {name: value for name, value in options.items() if name not in ("block", "halo")}
+    names = ranks.from_leader(lambda: load_names(text, things))
+    return ranks.everywhere(lambda: Formula(text, axes=axes and axes.lower(), **settings, **names))
 
 
 def _read_filters(text: str) -> Bank | Array:

@@ -17,19 +17,21 @@ from hpcwino.operations.conv import Conv
 from hpcwino.operations.kernel import Kernel
 from hpcwino.planning.steps import parse_steps
 from hpcwino.storage.address import Address, parse_address
+from hpcwino.storage.sources import parse_selection
 
 
 def check_run(job: argparse.Namespace, site: Site) -> str | None:
     """Returns why the check was only partial. A file may be in the job's folder, or come from an earlier job."""
-    keywords, source, target = run_keywords(job), parse_address(job.source), parse_address(job.target)
-    check_not_input([target.file], [source.file, *keywords["inputs"]])
+    keywords, source, target = run_keywords(job), parse_selection(job.source), parse_address(job.target)
+    check_not_input([target.file], [source.address.file, *keywords["inputs"]])
     try:
         operation = build_operation(job, Ranks())
     except FileNotFoundError as error:
         _check_without_weights(job)
         return str(error).rstrip(".")
-    if not source.file.exists():
-        return f"{source.file} does not exist"
+    for each in (source, *(parse_selection(text) for text in operation.sources.values() if isinstance(text, str))):
+        if not each.exists():
+            return f"{each.address.file} does not exist"
     # This machine's memory, sectors and disk, and what the target holds today, say nothing about the job's.
     keywords |= {"dry_run": True, "report": None, "sector": None, "threads": site.threads or 1}
     keywords["memory"] = keywords["memory"] or MAX_DEFAULT_BYTES
@@ -52,6 +54,6 @@ def _check_without_weights(job: argparse.Namespace) -> None:
     elif kind == "filters":
         options.update(bias=None, groups=min(1, options.get("groups", 1)))
         Conv(np.ones((1, 1, *taps)), **options)
-    else:
+    elif kind == "model":
         for name in ("pre", "post"):
             parse_steps(options.get(name, ""), name)

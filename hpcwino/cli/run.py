@@ -19,7 +19,9 @@ AXES_HELP = "a letter per axis: n batch (may repeat), c channel, z y x space; su
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     # Or argparse takes the value in `--nodata -1,-2` or `--nodata -1e30` for an option.
     parser._negative_number_matcher = re.compile(r"-(\.?\d|inf$)")
-    parser.add_argument("source", help="file.h5:/path, or a file with one dataset")
+    parser.add_argument(
+        "source", help="file.h5:/path, or a file with one dataset; may be a pattern, and end in a slice"
+    )
     parser.add_argument("target", help="a new file, as file.h5:/path; the path defaults to /data")
     add_choice(parser)
     add_beyond_filters(add_how(parser))
@@ -27,7 +29,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("input and output").add_argument
     add("--axes", help=AXES_HELP)
     add("--nodata", metavar="A,B,...", help="stored values that mean missing, in place of the file's own; or none")
-    add("--out-dtype", metavar="TYPE", help="float16, float32 or float64 (default: as computed)")
+    add("--region", metavar="A:B,...", help="compute only this part of the output, with real halos")
+    add(
+        "--out-dtype",
+        metavar="TYPE",
+        help="float16, float32, float64, or integers such as uint8 (default: as computed)",
+    )
     add("--keep-bits", metavar="N", help="round to this many bits of mantissa, so that compression works")
     add("--compress", metavar="{gzip,zstd}", help="compress the output, on all ranks")
     add("--chunks", metavar="A,B,...", help="the output's chunks, one side per axis")

@@ -1,22 +1,57 @@
-"""A result file together with its source, as `verify` and `view` need them."""
+"""A result file together with its sources, as `verify` and `view` need them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from hpcwino.algorithms.plan import OUTPUT
+from hpcwino.driver.job import STORED_INPUT
 from hpcwino.planning.axes import Axes
+from hpcwino.planning.boxes import Array, Box, Shape
 from hpcwino.storage.address import Address, parse_address
 from hpcwino.storage.formats import describe_source, target_for
-from hpcwino.storage.protocols import Source
+from hpcwino.storage.in_memory import ArraySource
+from hpcwino.storage.protocols import Record, Source
+from hpcwino.storage.sliced import with_axes
+from hpcwino.storage.sources import Selection, open_source, parse_selection
 
 
 @dataclass(frozen=True)
 class Finished:
-    record: dict[str, Any]
+    """One dataset of a result."""
+
+    record: Record
     output: Source
     source: Source
     axes: Axes
     source_axes: Axes
+    name: str  # of the operation's output
+    corner: Shape  # its place in the whole output, which has `whole_shape`
+    whole_shape: Shape
+    rest: tuple["Finished", ...] = ()  # the other datasets of its group, if that was named
+
+    @property
+    def block(self) -> Shape:
+        extents, axes = self.record["block"], Axes(self.record.get("block_axes", self.axes.letters))
+        channels = self.axes.operation_shape(self.output.shape)[1]
+        return self.axes.arrange(axes.of_batch(extents), channels, axes.of_space(extents))
+
+    def in_whole(self, box: Box) -> Box:
+        return tuple(range(span.start + at, span.stop + at) for span, at in zip(box, self.corner, strict=True))
+
+    def other_inputs(self, stored: Mapping[str, Array]) -> dict[str, Source]:
+        """What the blocks read besides the source, with its axes. `stored` are the result's weights."""
+        inputs = {}
+        for name in self.record.get("inputs", ()):
+            if (array := stored.get(STORED_INPUT + name)) is not None:
+                inputs[name] = with_axes(ArraySource.of(name, array), len(self.source.shape))
+            else:
+                recorded = self.record["sources"][name]
+                is_beside = recorded["file"] == self.record["source"]["file"]
+                file = self.source.address.file if is_beside else _find(recorded, self.output.address.file, name)
+                inputs[name] = with_axes(_reopened(recorded, Address(file, None)), len(self.source.shape))
+        return inputs
 
     @property
     def source_has_changed(self) -> bool:
@@ -30,26 +65,48 @@ def open_finished(result: str, moved_source: str | None = None) -> Finished:
     record = target_for(address.file).read_record(address.file)
     if record is None:
         raise ValueError(f"{address.file} is not a result of `hpcwino run`: it has no record of a job.")
-    name, recorded = record["output"]["dataset"], record["source"]
-    if address.name not in (None, name):
-        raise ValueError(f"the result in {address.file} is {name}, not {address.name}.")
-    file, dataset = parse_address(moved_source) if moved_source else (_find(recorded, address.file), None)
+    target, recorded = record["output"], record["source"]
+    datasets = {
+        name: dataset
+        for name, dataset in target.get("datasets", {OUTPUT: target}).items()
+        if address.name in (None, target["dataset"], dataset["dataset"])
+    }
+    if not datasets:
+        raise ValueError(f"the result in {address.file} is {target['dataset']}, not {address.name}.")
+    place = parse_selection(moved_source).address if moved_source else Address(_find(recorded, address.file), None)
+    source = _reopened(recorded, place)
+
+    def finished(name: str, dataset: dict[str, Any]) -> Finished:
+        # As stored, whatever its attributes would mask.
+        output = _checked(describe_source(Address(address.file, dataset["dataset"]), nodata=()), dataset)
+        region = dataset.get("region", {"corner": [0] * len(output.shape), "of": output.shape})
+        axes = Axes(dataset["axes"]), Axes(recorded["axes"])
+        return Finished(record, output, source, *axes, name, tuple(region["corner"]), tuple(region["of"]))
+
+    first, *rest = map(finished, datasets, datasets.values())
+    return replace(first, rest=tuple(rest))
+
+
+def _reopened(recorded: dict[str, Any], place: Address) -> Source:
+    selection = Selection(Address(place.file, place.name or recorded["dataset"]), recorded.get("index"))
     nodata = tuple(recorded["nodata"]) if "nodata" in recorded else None
-    source = describe_source(Address(file, dataset or recorded["dataset"]), nodata)
+    source = open_source(selection, nodata, len(recorded["shape"]))
     if source.written_shape == tuple(recorded["shape"]):
         source = replace(source, shape=source.written_shape)
-    output = describe_source(Address(address.file, name), nodata=())  # as stored, whatever its attributes would mask
-    for found, expected in ((source, recorded), (output, record["output"])):
-        if found.shape != tuple(expected["shape"]):
-            raise ValueError(
-                f"{found.address} has the shape {found.shape}, but the job's had {tuple(expected['shape'])}."
-            )
-    return Finished(record, output, source, Axes(record["output"]["axes"]), Axes(recorded["axes"]))
+    return _checked(source, recorded)
 
 
-def _find(recorded: dict[str, Any], result: Path) -> Path:
-    """The source where it was or, if both files were moved together, beside the result."""
+def _checked(found: Source, recorded: dict[str, Any]) -> Source:
+    if found.shape != tuple(recorded["shape"]):
+        raise ValueError(f"{found.address} has the shape {found.shape}, but the job's had {tuple(recorded['shape'])}.")
+    return found
+
+
+def _find(recorded: dict[str, Any], result: Path, name: str | None = None) -> Path:
+    """A source where it was or, if both files were moved together, beside the result."""
     for path in (Path(recorded["file"]), result.parent / recorded["relative_file"]):
-        if path.is_file():
+        if Selection(Address(path, None)).exists():
             return path
+    if name:
+        raise FileNotFoundError(f"{name}, {recorded['file']}, is gone. Put it, or a link to it, there again.")
     raise FileNotFoundError(f"the source, {recorded['file']}, is gone. If it has moved, name it with --source.")

@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from hpcwino.planning.axes import Axes
-from hpcwino.planning.boxes import Array, pieces, shape_of
+from hpcwino.planning.boxes import Array, ceil_div, pieces, shape_of, whole
 from hpcwino.results.finished import Finished
 from hpcwino.storage.protocols import Source
+from hpcwino.storage.sliced import Sliced
+from hpcwino.storage.sources import selection_of
 
 IMAGE_SIDE = 1024
 LINE_POINTS = 2**14
@@ -35,6 +38,18 @@ def planes(result: Finished, index: Sequence[int] | None) -> tuple[list[int | No
     return list(result.source_axes.arrange(axes.of_batch(output), 0, depth)), output
 
 
+def cropped(result: Finished) -> Finished:
+    """With only the part of the source that lies under a region."""
+    axes, source_axes, shape = result.axes, result.source_axes, result.source.shape
+    if result.output.shape == result.whole_shape:
+        return result
+    box = result.in_whole(whole(result.output.shape))
+    sides = zip(axes.of_space(box), source_axes.of_space(shape), axes.of_space(result.whole_shape), strict=True)
+    space = [range(span.start * own // end, ceil_div(span.stop * own, end)) for span, own, end in sides]
+    picks = source_axes.arrange(axes.of_batch(box), range(source_axes.operation_shape(shape)[1]), space)
+    return replace(result, source=Sliced.of(result.source, picks))
+
+
 def read_plane(source: Source, axes: Axes, plane: Sequence[int | None]) -> Array:
     """Every so many values of a plane, however large it is."""
     box = tuple(range(end) if at is None else range(at, at + 1) for at, end in zip(plane, source.shape, strict=True))
@@ -56,7 +71,7 @@ def draw(result: Finished, path: Path, index: Sequence[int] | None) -> None:
         from matplotlib.figure import Figure
     except ImportError:
         raise OSError("view needs matplotlib. Install it, or hpcwino's extra `plot`.") from None
-    figure = Figure(figsize=(11, 4.8), layout="constrained")
+    figure, result = Figure(figsize=(11, 4.8), layout="constrained"), cropped(result)
     sides = (result.source, result.output), (result.source_axes, result.axes), planes(result, index)
     for panel, source, axes, plane in zip(figure.subplots(1, 2), *sides, strict=True):
         values, lengths = read_plane(source, axes, plane), axes.of_space(source.shape)
@@ -65,7 +80,8 @@ def draw(result: Finished, path: Path, index: Sequence[int] | None) -> None:
         else:
             _draw_image(panel, values, *lengths[-2:])
         place = ", ".join(":" if at is None else str(at) for at in plane)
-        title = _title(f"{source.address.file.name}:", str(source.address.name), f"[{place}]")
+        (file, name), sliced = selection_of(source)
+        title = _title(file.name + ":" * bool(name), name or "", f"[{sliced}]" * bool(sliced) + f"[{place}]")
         panel.set_title(title, parse_math=False, family="monospace", size=10)
     figure.savefig(path, dpi=130)
 

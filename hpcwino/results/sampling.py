@@ -14,6 +14,11 @@ from hpcwino.results.costs import Costs
 SAMPLES = 250  # a few on corners, and a third each of the rest on seams, on edges and anywhere
 FEWEST_SAMPLES = 3
 SAMPLE_POSITIONS = 4096  # a sample is larger only where that costs little more
+COVERAGES = (
+    "every value",
+    "every seam and edge, and samples between them",
+    "samples of the seams, the edges and the rest",
+)
 
 
 class Samples(NamedTuple):
@@ -26,7 +31,7 @@ def select(grid: Grid, axes: Axes, costs: Costs, budget: float, seed: int, *, al
     """Boxes of all channels, which take about `budget` seconds to check."""
     extents, seconds = _cover(grid.shape, axes, costs)
     if seconds <= budget:
-        return Samples(cut(whole(grid.shape), extents), "every value", extents)
+        return Samples(cut(whole(grid.shape), extents), COVERAGES[0], extents)
     smallest = _smallest(grid.shape, axes, side=2)
     count = max(FEWEST_SAMPLES, min(SAMPLES, int(budget / costs.seconds(smallest) / 2)))
     sides = _grown(smallest, grid.shape, axes, costs, budget / count)
@@ -39,8 +44,8 @@ def select(grid: Grid, axes: Axes, costs: Costs, budget: float, seed: int, *, al
             for box in _seams(grid, axis)
             for piece in cut(box, slabs[axis][0], from_corner=True)
         )
-        return Samples(itertools.chain(seams, samples), "every seam and edge, and samples between them", sides)
-    return Samples(samples, "samples of the seams, the edges and the rest", sides)
+        return Samples(itertools.chain(seams, samples), COVERAGES[1], sides)
+    return Samples(samples, COVERAGES[2], sides)
 
 
 def _smallest(shape: Shape, axes: Axes, side: int) -> Shape:

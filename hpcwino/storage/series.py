@@ -15,6 +15,7 @@ from hpcwino.storage.changes import SourceChanged
 from hpcwino.storage.protocols import Reader, Source
 
 OPEN_MEMBERS = 4
+ACROSS_FILES = -1  # among the axes of its members, the one along which they are stacked
 
 
 @dataclass(frozen=True, kw_only=True)

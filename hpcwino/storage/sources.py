@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from hpcwino.storage.address import Address, parse_address
 from hpcwino.storage.files import PathLike
 from hpcwino.storage.formats import describe_source
+from hpcwino.storage.hdf5.metadata.joining import check_grids
 from hpcwino.storage.index import dropped_axes, picks_of
 from hpcwino.storage.layout import Origins
 from hpcwino.storage.patterns import gap_in, is_pattern, matches
@@ -64,7 +65,9 @@ def _whole(address: Address, nodata: Nodata, axes: int | None) -> Source:
         if is_stacked and gap.is_small:  # all later planes would be out of place, and nothing would show it
             raise FileNotFoundError(f"{warnings[0]} If that is meant, number the files, or links to them, anew.")
     members = [first, *(describe_source(Address(path, first.address.name), nodata) for path in paths[1:])]
-    return Series.of(first.address._replace(file=address.file), members, is_stacked, warnings)
+    series = Series.of(first.address._replace(file=address.file), members, is_stacked, warnings)
+    check_grids(series)
+    return series
 
 
 def selection_of(source: Source) -> Selection:
@@ -80,12 +83,16 @@ def selection_of(source: Source) -> Selection:
         else:
             start, stop = pick.start or "0" * (pick.step < 0), pick.stop if 0 <= pick.stop < length else ""
             entries.append(f"{start}:{stop}" + f":{pick.step}" * (pick.step != 1))
-    return Selection(source.address, ", ".join(entries))
+    return Selection(source.address, "][".join(filter(None, [selection_of(source.base).index, ", ".join(entries)])))
 
 
 def unsliced(source: Source, origins: Origins = ()) -> tuple[Source, Origins]:
-    """The source under all slices, and where axes with these origins lie on that."""
-    return unsliced(source.base, source.origins_in_base(origins)) if isinstance(source, Sliced) else (source, origins)
+    """The source under all slices, and where axes with these origins lie in its files."""
+    if isinstance(source, Sliced):
+        return unsliced(source.base, source.origins_in_base(origins))
+    if isinstance(source, Series) and source.is_stacked:  # its first axis becomes ACROSS_FILES
+        return source, tuple(origin and origin._replace(axis=origin.axis - 1) for origin in origins)
+    return source, origins
 
 
 def warnings_of(source: Source) -> tuple[str, ...]:

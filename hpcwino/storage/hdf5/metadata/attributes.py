@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -75,10 +75,12 @@ class Change:
     has_new_values: bool = False
     keeps_units: bool = True
     follows: "Change | None" = None  # for a coordinate, the change of the dataset that it serves
+    is_series: bool = False  # then `source` is in the first file, whose attributes may speak of that alone
+    across_files: Mapping[int, Origin] = field(default_factory=dict)  # the axis along which files are stacked
 
     @cached_property
     def keeps_grid(self) -> bool:
-        return self.origins == unchanged(self.shape)
+        return not self.is_series and self.origins == unchanged(self.shape)
 
     def origin_on(self, axis: int) -> Origin | None:
         """Of the result's axis that comes from this one of the source."""
@@ -142,7 +144,7 @@ def _element_size(node: h5py.HLObject, name: str, change: Change) -> Any:
     sizes, count = np.array(node.attrs[name], np.float64), change.source.ndim
     axes = range(count)[-len(sizes) :]
     last = [origin for origin in change.origins[-len(axes) :] if origin]
-    steps = [origin.step for origin in last]
+    steps = [abs(origin.step) for origin in last]
     may_end_in_batch = len(sizes) < count and steps[-1] == 1 and any(o and o.step != 1 for o in change.origins)
     if [origin.axis for origin in last] != list(axes) or may_end_in_batch:
         return None
@@ -152,7 +154,7 @@ def _element_size(node: h5py.HLObject, name: str, change: Change) -> Any:
 
 def _sampling_rate(node: h5py.HLObject, name: str, change: Change) -> Any:
     """It does not name its axis, so all that could be meant must have one step."""
-    steps = {origin.step for origin in change.origins if origin and change.shape[origin.axis] > 1}
+    steps = {abs(origin.step) for origin in change.origins if origin and change.shape[origin.axis] > 1}
     rate = node.attrs[name]
     return rate / steps.pop() if len(steps) == 1 and np.size(rate) == 1 else None
 
@@ -164,8 +166,10 @@ def _axistags(node: h5py.HLObject, name: str, change: Change) -> Any:
     new: list[dict[str, Any]] = [dict(old[origin.axis]) if origin else channel for origin in change.origins]
     for tag, origin in zip(new, change.origins, strict=True):
         if origin and "resolution" in tag:
-            tag["resolution"] *= origin.step
-    is_sound = len(old) == change.source.ndim and len({tag["key"] for tag in new}) == len(new)
+            tag["resolution"] *= abs(origin.step)
+    is_sound = (
+        len(old) == change.source.ndim and not change.across_files and len({tag["key"] for tag in new}) == len(new)
+    )
     return json.dumps({"axes": new}) if is_sound else None
 
 

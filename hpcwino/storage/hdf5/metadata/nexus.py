@@ -70,13 +70,16 @@ def _axis(
     """The name of an axis's values on the result's grid, if they can be had there."""
     if field.ndim != len(span):
         return None
-    origins = []
+    origins, values = [], field
+    if change.is_series and not change.across_files and 0 in span:
+        if (values := copier.along_series(field, span.index(0))) is None:
+            return None
     for own, axis in enumerate(span):
         origin = change.origin_on(axis)
-        if origin is None or (extra := field.shape[own] - change.shape[axis]) not in (0, 1):
+        if origin is None or (extra := values.shape[own] - change.shape[axis]) not in (0, 1):
             return None
         # A histogram's axis has one more value: its edges, which lie half a step around the outputs.
         first = origin.first + extra * (1 - origin.step) / 2
         origins.append(origin._replace(axis=own, first=first, length=origin.length + extra))
-    made = copier.variable(field, tuple(origins), group, change, name=posixpath.basename(name))
+    made = copier.variable(field, tuple(origins), group, change, name=posixpath.basename(name), values=values)
     return None if made is None else str(posixpath.basename(made.name))

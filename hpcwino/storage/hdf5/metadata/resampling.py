@@ -1,5 +1,6 @@
 """Writes a variable's values on a result's grid, a piece at a time."""
 
+import bisect
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -17,13 +18,20 @@ EXACT_IN_FLOAT64 = 2**52  # with halves
 
 def pick(source: h5py.Dataset, target: h5py.Dataset, origins: Sequence[Origin]) -> None:
     """Records that the source has not written stay unwritten."""
-    spans = [
-        range(int(first), stored, int(step))[:length]
-        for (_, first, step, length), stored in zip(origins, source.shape, strict=True)
-    ]
-    for piece in pieces(whole([len(span) for span in spans]), PIECE_VALUES, target.chunks):
-        parts = (span[part.start : part.stop] for span, part in zip(spans, piece, strict=True))
-        target[slices(piece)] = source[tuple(slice(part.start, part.stop, part.step) for part in parts)]
+    spans = [range(int(first), int(first + step * length), int(step)) for _, first, step, length in origins]
+    written = tuple(map(_written, spans, source.shape))
+    for piece in pieces(written, PIECE_VALUES, target.chunks):
+        parts = [span[part.start : part.stop] for span, part in zip(spans, piece, strict=True)]
+        signs = [1 if part.step > 0 else -1 for part in parts]  # HDF5 reads only forwards
+        values = source[slices(tuple(part[::sign] for part, sign in zip(parts, signs, strict=True)))]
+        target[slices(piece)] = values[tuple(slice(None, None, sign) for sign in signs)]
+
+
+def _written(span: range, stored: int) -> range:
+    """The places in a span whose indices lie below `stored`."""
+    if span.step > 0:
+        return range(bisect.bisect_left(span, stored))
+    return range(len(span) - bisect.bisect_left(span[::-1], stored), len(span))
 
 
 def can_interpolate(source: h5py.Dataset) -> bool:
@@ -62,8 +70,8 @@ def _lines(source: h5py.Dataset, origin: Origin, extent: int) -> Iterator[tuple[
     for (span,) in pieces(whole([origin.length]), PIECE_VALUES):
         positions = origin.first + np.arange(span.start, span.stop) * origin.step
         index = np.clip(np.floor(positions), 0, extent - 2).astype(np.int64)
-        stored = source[min(index[0], len(source) - 1) : index[-1] + 2]
-        low, high = (stored.take(index - index[0] + side, mode="clip") for side in (0, 1))
+        stored = source[min(index.min(), len(source) - 1) : index.max() + 2]
+        low, high = (stored.take(index - index.min() + side, mode="clip") for side in (0, 1))
         has_low = (index < len(source)) & ~np.isin(low, markers)
         has_high = (index + 1 < len(source)) & ~np.isin(high, markers)
         wide = np.float64 if source.dtype.kind == "f" else np.int64

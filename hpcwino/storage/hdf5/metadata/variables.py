@@ -9,10 +9,12 @@ from typing import Any
 import h5py
 import numpy as np
 
+from hpcwino.planning.boxes import Shape
 from hpcwino.storage.hdf5.files import RECORD_GROUP, attribute_text
 from hpcwino.storage.hdf5.lookup import filters_of
 from hpcwino.storage.hdf5.metadata import resampling
 from hpcwino.storage.hdf5.metadata.attributes import REFERENCES, Change, copy_attributes, is_portable, write_text
+from hpcwino.storage.hdf5.metadata.joining import Joiner
 from hpcwino.storage.hdf5.netcdf import (
     BARE_DIMENSION,
     NOT_A_COORDINATE,
@@ -45,8 +47,8 @@ def variable_name(dataset: h5py.Dataset) -> str:
 class VariableCopier:
     """Fills one new file. Each variable and dimension is made once for each group and grid."""
 
-    def __init__(self, file: h5py.File, copies: Mapping[str, h5py.HLObject]) -> None:
-        self._file, self._copies = file, copies
+    def __init__(self, file: h5py.File, copies: Mapping[str, h5py.HLObject], joiner: Joiner | None = None) -> None:
+        self._file, self._copies, self._joiner = file, copies, joiner
         self._variables: dict[tuple[Any, ...], h5py.Dataset] = {}
         self._dimensions: dict[tuple[Any, ...], h5py.Dataset] = {}
         self._numbers = itertools.count()
@@ -57,7 +59,9 @@ class VariableCopier:
         if isinstance(source, h5py.Group):
             copy_attributes(source, group)
         elif isinstance(source, h5py.Dataset) and not (source.is_scale and is_bare(source)):
-            made = self.variable(source, unchanged(source.shape), group, name=posixpath.basename(path))
+            if (values := self._whole(source)) is None:
+                raise ValueError(f"--copy cannot carry {path}, as the files of the series do not agree on it.")
+            made = self.variable(source, unchanged(values.shape), group, name=posixpath.basename(path))
             if path not in self._file:
                 self._file[path] = made
 
@@ -78,31 +82,41 @@ class VariableCopier:
         follows: Change | None = None,
         extents: Sequence[int] | None = None,
         name: str | None = None,
+        values: h5py.Dataset | None = None,
     ) -> h5py.Dataset | None:
         """The source on another grid, if it can be had there. `extents` count unwritten records too."""
         key = (source, origins, group.name)
         if key in self._variables:
             return self._variables[key]
-        extents = extents or source.shape or ()
+        if (values := self._whole(source) if values is None else values) is None:
+            return None
+        extents = extents or values.shape or ()
         is_picked = all(map(Origin.is_within, origins, extents))
-        if not _is_readable(source) or not (is_picked or resampling.can_interpolate(source)):
+        if not _is_readable(source) or not (is_picked or resampling.can_interpolate(values)):
             return None
         name = name or posixpath.basename(source.name)
         if source.is_scale and source.ndim > 1:
             name = NOT_A_COORDINATE + name
-        path = self._free_path(group, name, source if origins == unchanged(source.shape) else None)
-        dtype = source.dtype if is_picked else resampling.interpolated_type(source, origins[0], extents[0])
+        path = self._free_path(group, name, source if origins == unchanged(values.shape) else None)
+        dtype = values.dtype if is_picked else resampling.interpolated_type(values, origins[0], extents[0])
         made = self._variables[key] = self._create(source, path, origins, dtype)
         if not is_picked:
-            resampling.interpolate(source, made, origins[0], extents[0])
+            resampling.interpolate(values, made, origins[0], extents[0])
         elif origins:
-            resampling.pick(source, made, origins)
+            resampling.pick(values, made, origins)
         if source.is_scale and source.ndim == 1:
             self._make_scale(made, attribute_text(source, "NAME"))
         change = Change(source, tuple(extents), origins, follows=follows and (follows.follows or follows))
-        self._copy_attributes(source, made, change)
-        self.describe(source, made, change)
+        self._copy_attributes(source, made, replace(change, is_series=values != source))
+        if values.ndim == source.ndim:
+            self.describe(source, made, change)
         return made
+
+    def _whole(self, source: h5py.Dataset) -> h5py.Dataset | None:
+        return self._joiner.whole(source) if self._joiner else source
+
+    def along_series(self, source: h5py.Dataset, axis: int) -> h5py.Dataset | None:
+        return self._joiner and self._joiner.joined(source, axis)
 
     def _create(self, source: h5py.Dataset, path: str, origins: tuple[Origin, ...], dtype: Any) -> h5py.Dataset:
         if source.id.get_type().committed():  # NetCDF hides a variable whose type has no name
@@ -137,9 +151,27 @@ class VariableCopier:
                 target.dims[axis].label = label
             if origin and scale is not None:
                 target.dims[axis].attach_scale(self._dimension(scale, origin, target.parent, change))
+            elif axis in change.across_files and any(scale is not None for scale in scales):
+                target.dims[axis].attach_scale(self._file_dimension(change.across_files[axis], target.parent, change))
             elif any(scale is not None for scale in scales):  # NetCDF wants a dimension on every axis or none
                 name = label.replace("/", "_") or (f"axis_{axis}" if origin else "channel")
                 target.dims[axis].attach_scale(self._bare_dimension(target.parent, name, target.shape[axis]))
+
+    def _file_dimension(self, origin: Origin, group: h5py.Group, change: Change) -> h5py.Dataset:
+        """Along stacked files. Its coordinate is one that has a value in each, such as a time."""
+        if (key := (origin, group.name)) not in self._dimensions:
+            named = (_find(change.source, words[0]) for words in _entries(change.source, "coordinates"))
+            made = None
+            if joiner := self._joiner:
+                scalar = next((each for each in named if each is not None and joiner.varies(each)), None)
+                if scalar is not None and (values := joiner.joined(scalar, None)) is not None:
+                    made = self.variable(scalar, (origin._replace(axis=0),), group, change, values=values)
+            if made is None:
+                made = self._bare_dimension(group, "file", origin.length)
+            else:
+                self._make_scale(made, variable_name(made))
+            self._dimensions[key] = made
+        return self._dimensions[key]
 
     def _dimension(self, scale: h5py.Dataset, origin: Origin, group: h5py.Group, change: Change) -> h5py.Dataset:
         """With its coordinate, where there is one that fits."""
@@ -151,7 +183,8 @@ class VariableCopier:
             own = own._replace(length=extent)
         key = (scale, is_shared or own, group.name)
         if key not in self._dimensions:
-            has_values = not is_bare(scale) and (can_grow or extent == len(scale))
+            values = None if is_bare(scale) else self._whole(scale)
+            has_values = values is not None and (can_grow or extent == len(values))
             made = self.variable(scale, (own,), group, change, [extent]) if has_values and scale.ndim == 1 else None
             if made is None:
                 made = self._bare_dimension(group, posixpath.basename(scale.name), own.length, can_grow)
@@ -199,7 +232,8 @@ class VariableCopier:
         """A variable that the changed dataset names, such as a curved grid's latitudes."""
         companion = _find(change.source, name)
         is_result = change.has_new_values and companion == change.source
-        if companion is None or is_result or (placed := _place(companion, change)) is None:
+        values = None if companion is None or is_result else self._whole(companion)
+        if companion is None or values is None or (placed := _place(companion, values.shape, change)) is None:
             return None
         origins, extents = placed
         if attribute == "ancillary_variables" and (change.has_new_values or companion not in self._copies.values()):
@@ -255,14 +289,14 @@ def _find(source: h5py.Dataset, name: str) -> h5py.Dataset | None:
     return None
 
 
-def _place(companion: h5py.Dataset, change: Change) -> tuple[tuple[Origin, ...], list[int]] | None:
+def _place(companion: h5py.Dataset, shape: Shape | None, change: Change) -> tuple[tuple[Origin, ...], list[int]] | None:
     """Its origins and full extents. It follows the changed dataset along the dimensions that they share."""
     shared = {
         scale_of(each.source, axis): (each.origin_on(axis), extent)
         for each in filter(None, (change.follows, change))
         for axis, extent in enumerate(each.shape)
     }
-    origins, extents = list(unchanged(companion.shape)), list(companion.shape or ())
+    origins, extents = list(unchanged(shape)), list(shape or ())
     for axis, length in enumerate(extents):
         if (scale := scale_of(companion, axis)) is None:
             if not change.keeps_grid:
