@@ -28,13 +28,13 @@ def main(arguments: argparse.Namespace) -> int:
         verdict = verify(result, arguments.coverage or "samples", arguments.seed)
     except OSError as error:  # an unreadable chunk is a finding, not bad usage
         raise RunFailed(describe(error)) from None
-    address, total = result.output.address, math.prod(result.output.shape)
+    address, total = result.address, sum(math.prod(each.output.shape) for each in (result, *result.rest))
     print(f"{address}: recomputed {verdict.checked:,} values of {total:,}: {verdict.coverage}.")
     if not verdict.wrong:
         print("All are within the bound.")
         return 0
-    for place, found, exact, low, high in verdict.faults:
-        print(f"{list(place)} is {found:.9g}; expected {exact:.9g}, from {low:.9g} to {high:.9g}")
+    for place, found, exact, low, high, dataset in verdict.faults:
+        print(f"{dataset or ''}{list(place)} is {found:.9g}; expected {exact:.9g}, from {low:.9g} to {high:.9g}")
     hint = " The source's size or time is not as it was in the run." if result.source_has_changed else ""
     print(f"error: {verdict.wrong:,} of them are outside the bound.{hint}", file=sys.stderr)
     return 1

@@ -14,6 +14,7 @@ from hpcwino.planning.boxes import Array, Box, Region, overlap, shape_of, slices
 from hpcwino.storage.protocols import Reader
 
 Arrays = Mapping[str, Array]
+Regions = list[tuple[Region, Arrays]]  # each with its inputs
 
 
 class BlockInputs:
@@ -24,10 +25,10 @@ class BlockInputs:
         self._buffers: dict[tuple[int, str], Buffer] = defaultdict(lambda: Buffer(task.plan.dtype))
         self._held: dict[tuple[int, str], object] = {}
 
-    def read(self, box: Box) -> tuple[list[tuple[Region, Arrays]], int]:
-        """Returns each region with its inputs, and the number of the source's missing values."""
+    def read(self, box: Box) -> tuple[Regions, int]:
+        """Also returns the number of the source's missing values."""
         task, masked = self._task, 0
-        regions: list[tuple[Region, Arrays]] = []
+        regions: Regions = []
         for number, region in enumerate(task.regions(box)):
             arrays = {}
             for name, reader in self._readers.items():
@@ -56,7 +57,7 @@ class BlockOutputs:
             for dtype in (task.plan.dtype, task.plan.dtype, stored_dtype)
         )
 
-    def compute(self, box: Box, regions: list[tuple[Region, Arrays]]) -> tuple[Arrays, Counts]:
+    def compute(self, box: Box, regions: Regions) -> tuple[Arrays, Counts]:
         task, batch = self._task, volume(self._task.axes.of_batch(box))
         wanted = {name: self._place(name, box) for name in task.output_axes}
         outputs = {name: self._buffers[name].shaped((batch, *shape_of(place))) for name, place in wanted.items()}

@@ -3,6 +3,7 @@
 import os
 import secrets
 from dataclasses import replace
+from functools import partial
 
 from hpcwino.driver.cluster.ranks import Ranks
 from hpcwino.driver.cluster.resources import Resources
@@ -18,6 +19,7 @@ from hpcwino.storage.address import Address
 from hpcwino.storage.changes import Stamp
 from hpcwino.storage.files import check_folder
 from hpcwino.storage.formats import target_for
+from hpcwino.storage.rounding import check_keep_bits
 from hpcwino.storage.sources import unsliced, warnings_of
 from hpcwino.storage.workspace import Workspace
 
@@ -40,6 +42,8 @@ def prepare(
     name, writing = target.name or DEFAULT_NAME, target_for(target.file)
     target, (source, _) = Address(target.file, name), unsliced(next(iter(sources.values())))
     task = ranks.everywhere(lambda: lay_out(sources, operation, options))
+    if options.keep_bits is not None:
+        ranks.everywhere(partial(check_keep_bits, options.keep_bits, options.out_dtype or task.plan.dtype))
 
     def check_names() -> tuple[list[Stamp], int]:
         return [writing.check_names(source, each, options.copy) for each in dataset_names(task, name)][-1]

@@ -32,6 +32,11 @@ class Finished:
     rest: tuple["Finished", ...] = ()  # the other datasets of its group, if that was named
 
     @property
+    def address(self) -> Address:
+        """With `rest`, that of the group."""
+        return self.output.address._replace(name=self.record["output"]["dataset"]) if self.rest else self.output.address
+
+    @property
     def block(self) -> Shape:
         extents, axes = self.record["block"], Axes(self.record.get("block_axes", self.axes.letters))
         channels = self.axes.operation_shape(self.output.shape)[1]

@@ -7,6 +7,7 @@ from hpcwino.planning.boxes import Array, Box, slices
 from hpcwino.storage.address import Address
 from hpcwino.storage.boxes import copy_values
 from hpcwino.storage.protocols import Reader, Source
+from hpcwino.storage.workers import ALONE, Workers
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,7 +18,7 @@ class ArraySource(Source):
     def of(cls, name: str, array: Array) -> "ArraySource":
         return cls(Address(Path(name), None), array.shape, array.dtype, array=array)
 
-    def open(self, cache_bytes: int = 0) -> Reader:
+    def open(self, cache_bytes: int = 0, workers: Workers = ALONE) -> Reader:
         return ArrayReader(self.array)
 
     def reading_bytes(self, values: int) -> int:

@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+import math
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from hpcwino.planning.boxes import Array, Box, Shape, overlap
 from hpcwino.storage.address import Address
 from hpcwino.storage.changes import SourceChanged
 from hpcwino.storage.protocols import Reader, Source
+from hpcwino.storage.workers import ALONE, Workers
 
 OPEN_MEMBERS = 4
 ACROSS_FILES = -1  # among the axes of its members, the one along which they are stacked
@@ -57,8 +59,8 @@ class Series(Source):
             warnings=tuple(warnings),
         )
 
-    def open(self, cache_bytes: int = 0) -> Reader:
-        return SeriesReader(self, cache_bytes)
+    def open(self, cache_bytes: int = 0, workers: Workers = ALONE) -> Reader:
+        return SeriesReader(self, cache_bytes, workers)
 
     @cached_property
     def _costliest(self) -> Source:
@@ -87,11 +89,11 @@ class Series(Source):
 
 
 class SeriesReader(Reader):
-    def __init__(self, series: Series, cache_bytes: int) -> None:
+    def __init__(self, series: Series, cache_bytes: int, workers: Workers) -> None:
         super().__init__()
-        self._series = series
+        self._series, self._workers = series, workers
         # Where the cache is small, one member needs all of it.
-        whole_member = int(np.prod(series.members[0].shape)) * series.dtype.itemsize * series.is_compressed
+        whole_member = math.prod(series.members[0].shape) * series.dtype.itemsize * series.is_compressed
         self._most_open = min(max(cache_bytes // whole_member, 1), OPEN_MEMBERS) if whole_member else OPEN_MEMBERS
         self._cache_bytes = cache_bytes // self._most_open
         self._open: dict[int, Reader] = {}  # the one used last comes last
@@ -120,7 +122,7 @@ class SeriesReader(Reader):
             while len(self._open) >= self._most_open:
                 with self._open.pop(next(iter(self._open))) as oldest:
                     self._check([oldest])
-            self._open[number] = reader or self._series.members[number].open(self._cache_bytes)
+            self._open[number] = reader or self._series.members[number].open(self._cache_bytes, self._workers)
             return self._open[number]
 
     def _check(self, readers: Sequence[Reader]) -> None:

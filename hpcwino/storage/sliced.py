@@ -11,6 +11,7 @@ from hpcwino.planning.boxes import Array, Box, Shape, ceil_div, cut, overlap, sh
 from hpcwino.storage.index import Pick
 from hpcwino.storage.layout import Origin, Origins
 from hpcwino.storage.protocols import Reader, Source
+from hpcwino.storage.workers import ALONE, Workers
 
 PIECE_VALUES = 2**20
 SKIPPED_VALUES = 2**15  # to skip so many is worth another read
@@ -42,8 +43,8 @@ class Sliced(Source):
     def has_steps(self) -> bool:
         return any(pick.step != 1 for _, pick in self.kept)
 
-    def open(self, cache_bytes: int = 0) -> Reader:
-        return SlicedReader(self, self.base.open(cache_bytes))
+    def open(self, cache_bytes: int = 0, workers: Workers = ALONE) -> Reader:
+        return SlicedReader(self, self.base.open(cache_bytes, workers))
 
     @property
     def chunks(self) -> Shape | None:

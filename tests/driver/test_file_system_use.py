@@ -17,9 +17,9 @@ import pytest
 from support.jobs import FAULTY, assert_same_bits, launch, noise, read, refusal, succeed, write
 
 import hpcwino
-from hpcwino.driver import checkpoints, job
+from hpcwino.driver import checkpoints
 from hpcwino.driver.partition.fragments import spools_too_much
-from hpcwino.driver.partition.grid import Grid
+from hpcwino.planning.grid import Grid
 from hpcwino.storage.workspace import Workspace
 
 pytestmark = [
@@ -174,7 +174,7 @@ def test_more_ranks_than_llio_allows_are_refused(monkeypatch):
     write("in.h5", noise(8, 8))
     words = "run", "in.h5", "out.h5", "--kernel", "box:3"
     assert "28,000 ranks" in succeed(*words, "--dry-run", "--machine", "a64fx", "--ranks", 28001).err
-    monkeypatch.setattr(job, "LLIO_MAX_NODES", 0)
+    monkeypatch.setattr(prepare, "LLIO_MAX_NODES", 0)
     monkeypatch.setenv("PJM_LLIO_GFSCACHE", "/vol0004")
     assert "share a file" in refusal(*words)
 

@@ -23,7 +23,8 @@ def _job_lines(job: Job, report: Report) -> Iterator[str]:
     for layout in job.schedule.layouts:
         chunks = f", chunks {format_shape(layout.chunks)}" if layout.chunks else ""
         size = f"{format_bytes(layout.raw_bytes)}{f' before {layout.compression}' if layout.compression else ''}"
-        yield f"output   {job.target.file}:{layout.name}  {format_shape(layout.shape)} {layout.dtype.name}, {size}{chunks}"
+        address = job.target._replace(name=layout.name)
+        yield f"output   {address}  {format_shape(layout.shape)} {layout.dtype.name}, {size}{chunks}"
     if task.window:
         spans = ", ".join(f"{span.start}:{span.stop}" for span in task.window)
         yield f"region   [{spans}] of {format_shape(task.whole_shape)}"

@@ -16,9 +16,8 @@ from hpcwino.storage.changes import Stamp
 from hpcwino.storage.files import UNIT
 from hpcwino.storage.hdf5.compression import filter_options
 from hpcwino.storage.hdf5.files import LIBRARY_VERSIONS, RECORD_GROUP, open_file
-from hpcwino.storage.hdf5.interchange import opened
 from hpcwino.storage.hdf5.lookup import links, members, stored_name
-from hpcwino.storage.hdf5.metadata import carry_over
+from hpcwino.storage.hdf5.metadata import carry_over, opened
 from hpcwino.storage.hdf5.metadata.attributes import is_portable
 from hpcwino.storage.hdf5.metadata.variables import require_group
 from hpcwino.storage.hdf5.netcdf import is_netcdf, is_unlimited, max_shape, scales_of
@@ -94,8 +93,8 @@ class Hdf5Target:
                     _create_dataset(file, number, layout, limits[number], np.nan if has_fill else None)
                     for number, layout in enumerate(layouts)
                 ]
-                for (dataset, _), each in zip(made, metadata, strict=True) if source_file else ():
-                    carry_over(source_file, dataset, each)
+                if source_file:
+                    carry_over(source_file, source, [dataset for dataset, _ in made], metadata)
                 (group := require_group(file, RECORD_GROUP)).attrs.update(mark_of("result"))
                 for name, array in weights.items():
                     require_group(file, f"{RECORD_GROUP}/weights")[quote(name, safe="")] = array

@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 
 from hpcwino.storage.hdf5 import interchange, packing
-from hpcwino.storage.hdf5.lookup import find_dataset, follow, members, stored_name
+from hpcwino.storage.hdf5.lookup import follow, members, stored_name
 from hpcwino.storage.hdf5.metadata import nexus
 from hpcwino.storage.hdf5.metadata.attributes import RANGES, REFERENCES, Change, copy_attributes
 from hpcwino.storage.hdf5.metadata.joining import Joiner

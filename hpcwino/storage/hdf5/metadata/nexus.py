@@ -72,8 +72,9 @@ def _axis(
         return None
     origins, values = [], field
     if change.is_series and not change.across_files and 0 in span:
-        if (values := copier.along_series(field, span.index(0))) is None:
-            return None
+        values = copier.along_series(field, span.index(0))
+    if values is None:
+        return None
     for own, axis in enumerate(span):
         origin = change.origin_on(axis)
         if origin is None or (extra := values.shape[own] - change.shape[axis]) not in (0, 1):
