@@ -46,9 +46,9 @@ def open_sources(ranks: Ranks, source: PathLike | Source, operation: Operation, 
 def lay_out(sources: Sources, operation: Operation, options: Options) -> Task:
     main, source = next(iter(sources.items()))
     label = str(selection_of(source))
-    axes = resolve_axes(
-        label, source.shape, options.axes or operation.axes, operation.space_axes, operation.channels, source.labels
-    )
+    letters = options.axes or operation.axes
+    space_axes = operation.space_axes or (None if letters else operation.likely_space_axes)
+    axes = resolve_axes(label, source.shape, letters, space_axes, operation.channels, source.labels)
     for name, other in sources.items():
         if len(other.shape) > len(source.shape):
             raise ValueError(f"{name} has the shape {other.shape}, and so more axes than {label}, {source.shape}.")

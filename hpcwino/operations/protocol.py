@@ -135,6 +135,10 @@ class Operation(Protocol):
         """None if it takes any number."""
 
     @property
+    def likely_space_axes(self) -> int | None:
+        """If it takes any number: that which it suggests where the user names no axes."""
+
+    @property
     def channels(self) -> int | None:
         """Of the source, perhaps ANY_CHANNELS. None if it treats all leading axes alike, as Kernel does."""
 
@@ -181,6 +185,10 @@ class OneToOne:
 
     @property
     def axes(self) -> str | None:
+        return None
+
+    @property
+    def likely_space_axes(self) -> int | None:
         return None
 
     def on_axes(self, letters: Mapping[str, str]) -> Self:

@@ -93,7 +93,7 @@ def test_one_channel_data_gains_a_channel_axis(shape, axes, expected):
         ("--kernel box:3 --axes nyx", "names 3 axes"),
         ("--kernel box:3 --axes nhwc", "must consist of"),
         ("--kernel box:3 --dtype float16", "float16"),
-        ("--kernel box:3 --out-dtype uint8", "uint8"),
+        ("--kernel box:3 --out-dtype complex64", "complex64"),
         ("--kernel box:3 --compress lzf", "lzf"),
         ("--kernel box:3 --chunks 4,4", "2 sides"),
         ("--kernel box:3 --chunks 1,1,0,4", "positive"),

@@ -17,7 +17,7 @@ import pytest
 from support.jobs import FAULTY, assert_same_bits, launch, noise, read, refusal, succeed, write
 
 import hpcwino
-from hpcwino.driver import checkpoints
+from hpcwino.driver import checkpoints, prepare
 from hpcwino.driver.partition.fragments import spools_too_much
 from hpcwino.planning.grid import Grid
 from hpcwino.storage.workspace import Workspace
