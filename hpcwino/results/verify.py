@@ -18,6 +18,7 @@ from hpcwino.planning.grid import Grid
 from hpcwino.planning.steps import parse_steps
 from hpcwino.results.costs import LEAST_CACHE, Costs, cache_bytes
 from hpcwino.results.finished import Finished
+from hpcwino.results.formula_reference import FormulaReference
 from hpcwino.results.intervals import Interval, through_steps
 from hpcwino.results.reference import REFERENCES, Reference, runs
 from hpcwino.results.sampling import COVERAGES, select
@@ -27,6 +28,7 @@ from hpcwino.storage.rounding import keep_bits
 
 BUDGET_SECONDS = 5.0
 LISTED_FAULTS = 5
+ALL_REFERENCES = {**REFERENCES, "formula": FormulaReference}
 
 Coverage = Literal["samples", "seams", "all"]
 
@@ -62,9 +64,9 @@ class Verdict:
 def verify(result: Finished, coverage: Coverage = "samples", seed: int = 0, share: slice = np.s_[:]) -> Verdict:
     """`share` takes some of the boxes, so that ranks can divide them."""
     kind, file = result.record["operation"]["kind"], result.output.address.file
-    if kind == "function":
+    if "code" in result.record["fingerprint"]:
         return Verdict("none, as a result stores no function")
-    if kind not in REFERENCES:
+    if kind not in ALL_REFERENCES:
         raise ValueError(f"this hpcwino cannot verify a {kind}. Upgrade it.")
     weights, verdict = target_for(file).read_weights(file), Verdict(COVERAGES[0])
     inputs = {INPUT: result.source, **result.other_inputs(weights)}
@@ -75,7 +77,7 @@ def verify(result: Finished, coverage: Coverage = "samples", seed: int = 0, shar
         dtype, space = np.dtype(each.record["operation"]["dtype"]), each.source_axes.of_space(each.source.shape)
         shapes = {name: each.source_axes.operation_shape(source.shape) for name, source in inputs.items()}
         facts = {**each.record["plan"], "output": each.name, "input_shapes": shapes}
-        reference = REFERENCES[kind](recipe, space, dtype, facts)
+        reference = ALL_REFERENCES[kind](recipe, space, dtype, facts)
         costs, grid = Costs(each, reference), Grid(each.output.shape, each.block)
         samples = select(grid, each.axes, costs, budget, seed, all_seams=coverage == "seams")
         verdict.coverage = max(verdict.coverage, samples.description, key=COVERAGES.index)

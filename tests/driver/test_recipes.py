@@ -102,7 +102,8 @@ def test_turbulence():
     write("dns.h5", v, "v")
     found = run(
         """dns.h5:/u out.h5:/les --axes zyx --with v=dns.h5:/v --boundary wrap --formula
-        'u = gaussian(x, 4, stride=4); {"u": u, "stress": gaussian(x * v, 4, stride=4) - u * gaussian(v, 4, stride=4)}'""",
+        'u = gaussian(x, 4, stride=4); {"u": u,
+        "stress": gaussian(x * v, 4, stride=4) - u * gaussian(v, 4, stride=4)}'""",
         lambda: [read("out.h5", "les/u"), read("out.h5", "les/stress")],
     )
     u, v, uv = (ndimage.gaussian_filter(np.float64(a), 4, mode="wrap")[::4, ::4, ::4] for a in (u, v, u * v))
