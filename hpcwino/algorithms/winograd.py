@@ -133,9 +133,9 @@ class TiledPlan(ProgramPlan):
             groups=layer.groups,
             tiles=tiles,
             teams=structs.Teams(
-                threads=min(threads, teamwork.size * teamwork.count),
+                threads=min(threads, teamwork.size * teamwork.teams),
                 size=teamwork.size,
-                count=teamwork.count,
+                count=teamwork.teams,
                 caches=self.machine.caches,
                 cpus=0 if homes is None else len(homes),
             ),

@@ -93,12 +93,13 @@ def cache_of_cpu() -> NDArray[np.intp]:
 @functools.cache
 def _machine_with(isa: str, forced: str, ranks: int) -> Machine:
     engine = load_engine(isa, np.dtype(np.float32))
-    vectors = isa, 4 * engine.lanes, engine.panel_vectors, engine.panel_filters
+    vectors = {"vector_bytes": 4 * engine.lanes, "panel_vectors": engine.panel_vectors}
+    vectors["panel_filters"] = engine.panel_filters
     if forced and forced not in MACHINES:
         raise ValueError(f"HPCWINO_MACHINE is {forced!r}, but must be one of {', '.join(MACHINES)}.")
     if name := forced or ("a64fx" if probe.is_a64fx() else ""):  # an A64FX may report no caches
-        return Machine(*vectors, *MACHINES[name][len(vectors) :])
+        return MACHINES[name]._replace(isa=isa, **cast(Any, vectors))
     sizes, groups, owned = topology()
-    machine = Machine(*vectors)._replace(**cast(Any, sizes))
+    machine = Machine(isa, **cast(Any, vectors | sizes))
     bandwidth = max(machine.bandwidth, CACHE_BANDWIDTH / max(2, machine.cache_cores))
     return machine._replace(caches=max(1, len(groups)), owned=owned / ranks, bandwidth=bandwidth)

@@ -50,8 +50,7 @@ class TileWork(NamedTuple):
 class Teamwork(NamedTuple):
     groups: Groups
     size: int  # of a team
-    count: int
-    caches: int
+    teams: int
     cycles: float  # of the whole work, with the waits for memory
     traffic: float  # bytes read from memory, and twice those written
 
@@ -126,7 +125,7 @@ def _teamwork(
     cycles = (cycles**4 + waiting**4) ** 0.25
     rounds = max(ceil_div(q_groups, count) * (q_groups < 8 * count), repeats * tiles / groups.tiles / count)
     total = (traffic - arrays) * q_groups + arrays * repeats * tiles / groups.tiles
-    return Teamwork(groups, size, count, caches, rounds * cycles, total + filters * repeats * (1 - in_q_group))
+    return Teamwork(groups, size, count, rounds * cycles, total + filters * repeats * (1 - in_q_group))
 
 
 def _bytes(work: TileWork, groups: Groups, lanes: int) -> tuple[int, int, int, float]:

@@ -37,7 +37,7 @@ cdef inline void read_channel(
 cdef void read_chunk(TileWorker *worker, const Stage *stage, ptrdiff_t chunk, Range vectors) noexcept nogil:
     cdef const WinogradPlan *plan = worker.plan
     cdef const Placement *placement = &plan.placement
-    cdef ptrdiff_t first = chunk * plan.chunk_channels, at_once = min(stage.width, vectors_at_once(&plan.grid))
+    cdef ptrdiff_t first = chunk * plan.chunk_channels, at_once = stage.at_once
     cdef ptrdiff_t v, i, channel, c = first // placement.group_channels
     cdef real *pixels = worker.tables.buffers.first
     cdef real *target
@@ -62,7 +62,7 @@ cdef void read_chunk(TileWorker *worker, const Stage *stage, ptrdiff_t chunk, Ra
 cdef void read_part(TileWorker *worker, const Stage *stage, Range units) noexcept nogil:
     """A unit is one chunk of one vector."""
     cdef const TileGrid *grid = &worker.plan.grid
-    cdef ptrdiff_t v, chunk, first = 0, together = vectors_together(worker, stage.width)
+    cdef ptrdiff_t v, chunk, first = 0, together = stage.width if is_alone(worker) else stage.at_once
     cdef Range chunks
     while first < stage.width:
         chunks = part_of(units, first, together, chunks_of(worker.plan))
@@ -97,6 +97,7 @@ cdef void read_panel(
     """`vector` is the number of its first in the Q group, or RAW."""
     cdef Stage stage
     stage.tiles, stage.width, stage.count, stage.vector = tiles, width, count, vector
+    stage.at_once = at_once_for(worker, width, chunks_of(worker.plan))
     share(worker, read_part, &stage, width * chunks_of(worker.plan))
     if judges and worker.job.guard.bounds != NULL:
         share(worker, judge_part, &stage, width)

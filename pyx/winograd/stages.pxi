@@ -62,7 +62,8 @@ cdef void accumulate(
     cdef ptrdiff_t tile_offset = c * placement.tile_block
     cdef ptrdiff_t filter_offset = filter_block_at(placement, worker.group * placement.p_groups + p, c)
     cdef Stage stage = pair_of(q_group, p)
-    stage.c, stage.tile_block, stage.filter_block, stage.sum_block = c, tiles + tile_offset, filters + filter_offset, sums
+    stage.c, stage.sum_block = c, sums
+    stage.tile_block, stage.filter_block = tiles + tile_offset, filters + filter_offset
     if worker.plan.fetches and c == 0 and p == placement.p_groups - 1:
         stage.upcoming = list_upcoming(worker, q_group.next_tile, placement.group_tiles)
     share(worker, accumulate_part, &stage, placement.points)
@@ -79,7 +80,7 @@ cdef void restore_vectors(
     cdef const Placement *placement = &worker.plan.placement
     cdef real *sums = worker.sums + panel * LANES * placement.padded_filters
     cdef const real *bias = group_bias(worker)
-    cdef ptrdiff_t v, f, filter, at_once = min(width, vectors_at_once(grid))
+    cdef ptrdiff_t v, f, filter, at_once = at_once_for(worker, width, placement.group_filters)
     cdef real *values
     if worker.aimed[vectors.first] != stage.serial + panel:
         for v in range(vectors.first, vectors.stop):
@@ -101,7 +102,7 @@ cdef void restore_part(TileWorker *worker, const Stage *stage, Range units) noex
     cdef Range filters
     while panel < vectors:
         width, first = panel_width(vectors - panel), 0
-        together = vectors_together(worker, width)
+        together = width if is_alone(worker) else at_once_for(worker, width, worker.plan.placement.group_filters)
         while first < width:
             filters = part_of(units, panel + first, together, filters_in(&worker.plan.placement, stage.p))
             if filters.first < filters.stop:

@@ -20,22 +20,22 @@ cdef inline void pass_lines(bint restores, int kind, const Pass *job) noexcept n
     cdef vec x[MAX_POINTS]
     cdef vec bias = vsplat(job.bias)
     cdef PassSide source = job.source, target = job.target
-    cdef ptrdiff_t length = job.lines * LANES
+    cdef ptrdiff_t _run, _line, runs = job.runs, lines = job.lines, source_step = LANES, target_step = LANES
     cdef const real *values
     cdef real *results
-    cdef ptrdiff_t _run, line
     cdef int i
-    for _run in range(job.runs):
-        line = 0
-        while line != length:
-            values, results = opaque(source.start + line), opaque(target.start + line)
+    if lines == 1:  # as one run, since starting each would cost half as much as its line
+        runs, lines, source_step, target_step = 1, runs, source.run, target.run
+    for _run in range(runs):
+        values, results = source.start, target.start
+        for _line in range(lines):
             for i in range(points_of(kind)):
                 x[i] = vopaque(vload(values + i * source.point))
             if restores:
                 restore_line(kind, x, results, target.point, bias)
             else:
                 transform_line(kind, x, results, target.point)
-            line += LANES
+            values, results = opaque(values + source_step), opaque(results + target_step)
         source.start += source.run
         target.start += target.run
 

@@ -56,7 +56,8 @@ cdef struct TileWorker:
     const WinogradPlan *plan
     Tables *tables
     ptrdiff_t group
-    ptrdiff_t fetched, aimed[PANEL_VECTORS]  # the serials of the tiles that its tables hold
+    ptrdiff_t fetched  # the serial of the tiles whose output lines its tables hold,
+    ptrdiff_t aimed[PANEL_VECTORS]  # and of those whose targets they hold
     Prefetcher next_inputs, outputs
     real *direct_sums  # its own part of O', which the direct sum borrows
     ptrdiff_t redone, spoiled
@@ -81,7 +82,7 @@ cdef struct Stage:
     ptrdiff_t group
     TilePosition *tiles
     ptrdiff_t count, serial
-    ptrdiff_t width, vector  # of a panel
+    ptrdiff_t width, vector, at_once  # of a panel
     ptrdiff_t p, c
     const real *tile_block
     const real *filter_block
@@ -109,9 +110,10 @@ cdef inline void share(TileWorker *worker, StageFunction function, Stage *stage,
         share_out(worker.team, worker, do_part, stage, units)
 
 
-cdef inline ptrdiff_t vectors_together(const TileWorker *worker, ptrdiff_t width) noexcept nogil:
-    """Neighbouring vectors share cache lines, but each member of a team must make the tables of all that it takes."""
-    return width if is_alone(worker) else min(width, vectors_at_once(&worker.plan.grid))
+cdef inline ptrdiff_t at_once_for(const TileWorker *worker, ptrdiff_t width, ptrdiff_t units) noexcept nogil:
+    """The vectors of a panel to transform at once, where each has so many units of work to keep a team busy."""
+    cdef ptrdiff_t size = worker.plan.teams.size
+    return min(width, vectors_at_once(&worker.plan.grid)) if 4 * ceil_div(units, size) * size <= 5 * units else 1
 
 
 cdef inline Range part_of(Range units, ptrdiff_t vector, ptrdiff_t together, ptrdiff_t count) noexcept nogil:
