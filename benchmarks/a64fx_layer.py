@@ -2,7 +2,7 @@
 
 python benchmarks/a64fx_layer.py [CHANNELS ...] [--tile M] [--mca llvm-mca-19]    after `make test-a64fx`
 
-QEMU runs the real SVE kernels on a strip of the layer, with the team's groups, and logs each instruction. llvm-mca times
+QEMU runs the real SVE kernels on a strip of the layer, with the team's groups, and logs each block. llvm-mca times
 samples of each stage's instructions, with every load from L1 and every branch foreseen. The team's idle time and
 handovers are added, and each stage takes at least as long as its traffic with L2 and with memory.
 """
@@ -35,19 +35,21 @@ SAMPLES, SAMPLE = 4, 12_000  # for each stage, of so many instructions
 # By the names of the engine's functions.
 STAGES = {
     "multiply": "multiply|accumulate|prefetch_some|start_fetching|find_lines",
-    "load": "read_|find_sources",
+    "tables": "find_sources|find_targets|aim_",
+    "load": "read_",
     "transform": "transform_lines",
     "guard": "judge_|amplify|squared_errors|add_chunk|pixel_sums",
     "restore": "restore_lines",
-    "store": "restore_|store_|find_targets|aim_|finish_tiles",
+    "store": "restore_|store_|finish_tiles",
     "other": "",
 }
 PROGRAM = """
-import numpy as np, hpcwino
+import numpy as np, hpcwino, hpcwino.engine.threads
+hpcwino.engine.threads.CYCLES_PER_THREAD = 1
 rng = np.random.default_rng(0)
 x = np.resize(rng.standard_normal(10007, np.float32), {shape})
 filters = rng.standard_normal(({channels}, {channels}, 3, 3), np.float32)
-conv = hpcwino.Conv(filters, algorithm={algorithm!r}, blocking={groups}, threads=1)
+conv = hpcwino.Conv(filters, algorithm={algorithm!r}, blocking={groups}, threads={size})
 plan = conv.plan(({shape}[0], {channels}, {side}, {side}))
 print(next(line for line in open("/proc/self/maps") if "sve512_float32" in line).split("-")[0], flush=True)
 if {runs}:
@@ -77,6 +79,7 @@ def executed_blocks(fields: dict[str, object], end: int) -> list[int]:
     def emulate(runs: bool, **settings: str) -> int:
         command = [BUILD / "arm/python", "-c", PROGRAM.format(runs=runs, **fields)]
         settings |= {"PYTHONPATH": str(BUILD / "a64fx/lib"), "PYTHONSAFEPATH": "1", "PYTHONHASHSEED": "0"}
+        settings["OMP_THREAD_LIMIT"] = "1"  # so the leader does all parts, each as a member would
         return int(subprocess.check_output(command, env=os.environ | settings), 16)
 
     base = emulate(False)
@@ -123,7 +126,10 @@ def model(channels: int, algorithm: str, mca: str) -> float:
     region = range(rows, 2 * rows), range(columns, columns * (1 + traced))
     shape = (1, channels, rows + 2, traced * columns + 2)
     fields = {"shape": shape, "channels": channels, "algorithm": algorithm, "groups": groups, "region": region}
-    own = {stage: cycles * tiles / traced for stage, cycles in stage_cycles(fields | {"side": SIDE}, mca).items()}
+    own = {
+        stage: cycles * tiles / traced
+        for stage, cycles in stage_cycles(fields | {"side": SIDE, "size": size}, mca).items()
+    }
 
     # From here on, the cycles that a team takes for a Q group.
     def shared(cycles: float, units: int) -> float:
@@ -143,6 +149,7 @@ def model(channels: int, algorithm: str, mca: str) -> float:
         "multiply": max(shared(own["multiply"], points), from_l2 / size, streamed / pace),
         "write": max(storing, (arrays + transformed) / L2_READS / size + arrays / L2_WRITES / size, 2 * arrays / pace),
         "handovers": HANDOVER * (size > 1) * (2 * panels + p_groups * (1 + ceil_div(channels, group_channels))),
+        "tables": own["tables"],  # at worst, each member makes them all
         "other": own["other"],
     }
     total = sum(times.values())

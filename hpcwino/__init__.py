@@ -4,6 +4,7 @@ from hpcwino.driver.entry import run
 from hpcwino.driver.errors import RunFailed, Stopped
 from hpcwino.operations.accumulate import accumulate
 from hpcwino.operations.conv import Conv
+from hpcwino.operations.formula import Formula
 from hpcwino.operations.function import Function
 from hpcwino.operations.kernel import Kernel
 from hpcwino.operations.logs import log, log1p, log2, log10
@@ -12,6 +13,7 @@ from hpcwino.version import VERSION as __version__
 
 __all__ = [
     "Conv",
+    "Formula",
     "Function",
     "Kernel",
     "Network",

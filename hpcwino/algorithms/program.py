@@ -28,7 +28,7 @@ class ProgramPlan(ConvPlan):
         self._uncut_values = PIECE_CYCLES / (
             self._slowest_cycles(cycles) / values + moved * MEMORY_CYCLES * self.dtype.itemsize
         )
-        self._programs: Recent[Program] = Recent(8)
+        self._programs: Recent[Program] = Recent(64)  # a formula revisits its pieces in each block
 
     def scratch_bytes(self, batch: int, extents: Shape) -> int:
         values = batch * self.output_shape[1] * math.prod(extents)

@@ -18,10 +18,6 @@ PANEL_MULTIPLY_ADD = 0.53
 SWEEP_MULTIPLY_ADD = 0.8
 STAGING = 9.0
 STORING = 1.0
-LINE_PASS = 0.3  # per point that a pass takes, times the points of its line
-ROW_LOAD = 32.0  # per 128-bit piece of a row: fetching and transposing it, the guard, and the pass along x
-ROW_STORE = 20.0
-SINGLE_MOVE = 1.7  # per lane, where values are gathered or scattered
 TABLES = 60.0  # per row and lane
 CALLS = 30.0  # per channel or filter
 EMPTY_TERMS = 3  # a register tile's start and end, in terms
@@ -30,9 +26,25 @@ SCREENING = 8.0  # per point and channel
 JUDGING = 60.0  # per point
 REDONE_STORING = 13.0  # per output and filter
 MOST_SLOWDOWN = 1.225  # a quarter, less the model's error
-# Transformed filters beyond this size come from memory, at this many bytes a cycle.
 CACHED_FILTERS = 16 * MIB
-MEMORY_PACE = 6.0
+
+
+class TileCycles(NamedTuple):
+    """For one vector. They follow the ISA and never the caches at hand, since they choose the tile."""
+
+    multiply_add: float = MULTIPLY_ADD
+    line_pass: float = 0.3  # per point that a pass takes, times the points of its line
+    row_load: float = 32.0  # per 128-bit piece of a row: fetching and transposing it, the guard, and the pass along x
+    row_store: float = 20.0
+    single_move: float = 1.7  # per lane, where values are gathered or scattered
+    # Transformed filters beyond this size come from memory, at this many bytes a cycle,
+    cached_filters: float = CACHED_FILTERS
+    memory_pace: float = 6.0
+    cached_tiles: float = math.inf  # and do so again for each I' of this size
+
+
+# Modelled, by benchmarks/a64fx_layer.py.
+TILE_CYCLES = {"sve512": TileCycles(0.51, 0.27, 33.0, 24.0, 2.5, 2 * MIB, 8.0, 3 * MIB)}
 
 
 class TileSide(NamedTuple):
@@ -111,34 +123,39 @@ def route_costs(layer: ConvShape, tile: Tile, machine: Machine) -> RouteCosts:
 
 def _route_costs(layer: ConvShape, sides: Sequence[TileSide], machine: Machine) -> RouteCosts:
     lanes, piece = machine.lanes(layer.itemsize), 16 // layer.itemsize
-    z, y, x = sides
+    costs, (z, y, x) = TILE_CYCLES.get(machine.isa, TileCycles()), sides
     rows, output_rows = z.points * y.points, z.outputs * y.outputs
     points = rows * x.points
     vectors = ceil_div(max(layer.batch, 1) * z.tiles * y.tiles * x.tiles, lanes)
     gathers = layer.axes[2].dilation > 1
 
-    z_pass, y_pass, x_pass = (LINE_PASS * np.maximum(6, side.points) * (side.points > 1) for side in sides)
-    gathering = gathers * lanes * SINGLE_MOVE
-    load = rows * ceil_div(x.points, piece) * ROW_LOAD + points * (gathering + np.maximum(z_pass + y_pass, x_pass))
+    z_pass, y_pass, x_pass = (costs.line_pass * np.maximum(6, side.points) * (side.points > 1) for side in sides)
+    gathering = gathers * lanes * costs.single_move
+    load = rows * ceil_div(x.points, piece) * costs.row_load + points * (
+        gathering + np.maximum(z_pass + y_pass, x_pass)
+    )
     singly = gathers | (x.outputs < piece)
-    store = output_rows * np.where(singly, x.outputs * (lanes * SINGLE_MOVE), ceil_div(x.outputs, piece) * ROW_STORE)
+    store = output_rows * np.where(
+        singly, x.outputs * (lanes * costs.single_move), ceil_div(x.outputs, piece) * costs.row_store
+    )
     store = store + points * z_pass + (z.outputs * y.points * y_pass + output_rows * x_pass) * x.points
     transforming = layer.channels * (load + CALLS) + (rows + 1) * (lanes * TABLES)
 
     pairs = layer.channels * round_up(layer.filters, machine.panel_filters)
-    multiply = points * pairs * ((1 + EMPTY_TERMS / layer.channels) * MULTIPLY_ADD) * np.maximum(vectors, 2)
+    multiply = points * pairs * ((1 + EMPTY_TERMS / layer.channels) * costs.multiply_add) * np.maximum(vectors, 2)
     filter_bytes = points * pairs * layer.itemsize
-    streamed = filter_bytes * (filter_bytes > CACHED_FILTERS / layer.groups) / MEMORY_PACE
+    passages = np.maximum(1, vectors * points * (layer.channels * machine.vector_bytes / costs.cached_tiles))
+    streamed = passages * filter_bytes * (filter_bytes > costs.cached_filters / layer.groups) / costs.memory_pace
     cycles = vectors * (transforming + layer.filters * (store + CALLS)) + np.sqrt(multiply**2 + streamed**2)
 
     outputs = output_rows * x.outputs
     summing = outputs * (pairs * layer.taps * PANEL_MULTIPLY_ADD)
     screening = points * (layer.channels * (SCREENING + gathering) + JUDGING) + layer.channels * CALLS
-    storing = layer.filters * (outputs * np.where(singly, lanes * SINGLE_MOVE, REDONE_STORING) + CALLS)
+    storing = layer.filters * (outputs * np.where(singly, lanes * costs.single_move, REDONE_STORING) + CALLS)
     redoing = summing + screening + storing
     winograd = cycles / (vectors * redoing)
     # On a large image, the worst is where just so many tiles pass that sorting them out begins to pay.
-    passing = transforming + layer.filters * store + points * (pairs * MULTIPLY_ADD)
+    passing = transforming + layer.filters * store + points * (pairs * costs.multiply_add)
     worst = redoing + passing * screening / redoing
     return RouteCosts(
         layer.groups * cycles, winograd, screening / redoing, worst / (summing + outputs * layer.channels * STAGING)
