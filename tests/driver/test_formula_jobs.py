@@ -141,9 +141,8 @@ def test_bad_input_is_named(words, message):
 def test_job_and_scale_take_formulas():
     write("in.h5", X)
     words = ["in.h5:/x[::-1]", "out.h5", "--with", "v=in.h5:/x", "--formula", GROUP]
-    Path("job.sh").write_text(script := succeed("job", "--ranks", 2, "--", *words).out)
-    assert f"'{GROUP}'" in script
-    assert "later.h5 does not exist" in succeed("job", "--ranks", 2, "--", *words[:3], "v=later.h5", *words[4:]).err
+    assert f"'{GROUP}'" in launch(0, "job", "--ranks", 2, "--", *words).out
+    assert "later.h5 does not exist" in launch(0, "job", "--ranks", 2, "--", *words[:3], "v=later.h5", *words[4:]).err
     for extra in ([], ["--compute-only"]):
         succeed(
             "scale",

@@ -144,7 +144,7 @@ def test_segmentation():
     for number, plane in enumerate(volume):
         tifffile.imwrite(f"slices/{number}.tif", plane)
     model = torch_models.trained(torch_models.UNet(3, (4, 8), norm=torch.nn.InstanceNorm3d, classes=3))
-    torch_models.export(model, (1, 1, 16, 16, 16), Path("unet.onnx"))
+    torch_models.export(model, (1, 1, 16, 16, 16), Path("unet.onnx"), dynamo=False)
     [found] = run(
         """'slices/*.tif' labels.zarr --with net=unet.onnx --patch 16 --out-dtype uint8
         --formula 'argmax(net((x - mean(x)) / std(x)))'""",
@@ -159,7 +159,7 @@ def test_segmentation():
 def test_cosmic_rays():
     frames = np.where(noise(3, 40, 56, seed=1) > 2, np.nan, noise(3, 40, 56))
     write("ccd.h5", frames)
-    torch_models.export(model := torch_models.dncnn(8, 3), (1, 1, 16, 16), Path("cr.onnx"))
+    torch_models.export(model := torch_models.dncnn(8, 3), (1, 1, 16, 16), Path("cr.onnx"), dynamo=False)
     [found] = run(
         """ccd.h5 mask.h5 --with net=cr.onnx --out-dtype uint8 --compress gzip
         --formula 'net(where(isnan(x), 0, x)) > 0.5'""",
