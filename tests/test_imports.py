@@ -33,6 +33,7 @@ DOORS = {
     "onnx": "onnx",
     "imagecodecs": "storage.codecs",
     "isal": "storage.codecs",
+    "torch": "torch",
 }
 SOURCES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path

@@ -6,6 +6,7 @@ MAX_POINTS = 9  # of a Winograd tile, along one axis
 # Every sum over several filters is formed in runs of this many terms, which are then added up. One long chain would
 # lose digits, and the fixed length keeps the bits independent of the blocking.
 RUN = 128
+STRIP_TILES = 8  # that the gradient of the weights stages together
 SUPPORT_BOUNDS = 8  # of which the guard takes the best
 # The histograms of a bank's weights have quarters of an octave, up to 4, as the leading bits of a float32 number them.
 BINS = 64

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
-from hpcwino.engine.structs import DirectPlan, Placement, WinogradPlan
+from hpcwino.engine.structs import DirectPlan, GradientPlan, Placement, WinogradPlan
 
 Array = NDArray[Any]
 Steps = Sequence[tuple[int, float]]  # each one's StepCode and constant
@@ -27,6 +27,21 @@ class Program(Protocol):
         """Returns the tiles, those redone, and the values spoiled by a log."""
 
 
+class GradientProgram(Protocol):
+    """The gradient of one group's weights and bias."""
+
+    @property
+    def shared_bytes(self) -> int: ...
+
+    @property
+    def scratch_bytes(self) -> int:
+        """For each thread, behind the shared ones."""
+
+    def run(
+        self, x: Array, gradient: Array, out: Array, bias: Array, scratch: Array, threads: int, guard: Sequence[Any]
+    ) -> int: ...
+
+
 class Engine(Protocol):
     lanes: int
     panel_vectors: int
@@ -40,6 +55,7 @@ class Engine(Protocol):
     def DirectProgram(
         self, plan: DirectPlan, steps: Steps, offsets: Array, positions: Array | None, rounds: Array | None
     ) -> Program: ...
+    def GradientProgram(self, plan: GradientPlan) -> GradientProgram: ...
     def place_filters(
         self,
         placement: Placement,

@@ -66,6 +66,19 @@ class WinogradPlan(TypedDict):
     screening_cost: float
 
 
+class GradientPlan(TypedDict):
+    grid: TileGrid  # its counts are those of one phase
+    output_axes: Annotated[Sequence[Window], 3]  # a dilation there is the distance between a tile's outputs
+    phases: PerAxis  # of tiles that interleave
+    channels: int
+    filters: int
+    tiles: int
+    strips: int
+    strip_tiles: int  # at most
+    group_strips: int  # in a Q group, at most
+    group_tiles: int
+
+
 class Staging(TypedDict):
     """planning/staging.py gives the order of the values."""
 

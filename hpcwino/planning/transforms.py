@@ -30,6 +30,11 @@ class Transform(NamedTuple):
         return _matrices(self.kind)[1]
 
     @property
+    def matrices(self) -> list[NDArray[np.float64]]:
+        """Bᵀ, G and Aᵀ."""
+        return _matrices(self.kind)
+
+    @property
     def amplifications(self) -> NDArray[np.float64]:
         """(output, input): the variance that an input of 1 adds, under taps of 1, by a relative error of 1 a point."""
         return _amplifications(self.kind)

@@ -147,7 +147,7 @@ def tile_lines(matrix: Matrix) -> list[str]:
 
 def restore_lines(matrix: Matrix) -> list[str]:
     """Mirrored columns enter each row only through their sum or their difference."""
-    columns = [list(column) for column in zip(*matrix, strict=True)]
+    columns = transposed(matrix)
     lines, point = [], 0
     terms: list[list[tuple[Fraction, str]]] = [[] for _ in matrix]
     while point < len(columns):
@@ -163,6 +163,10 @@ def restore_lines(matrix: Matrix) -> list[str]:
     return lines + [stored(combination([(Fraction(1), "bias"), *row])) for row in terms]
 
 
+def transposed(matrix: Matrix) -> Matrix:
+    return [list(column) for column in zip(*matrix, strict=True)]
+
+
 def described(transform: Transform) -> str:
     """For the planner: the three sizes, then the three matrices as JSON."""
     matrices = ([[float(value) for value in row] for row in matrix] for matrix in transform[3:])
@@ -171,22 +175,33 @@ def described(transform: Transform) -> str:
 
 def sources() -> dict[str, list[str]]:
     transforms = catalogue()
+    unstrided = [
+        transform for transform in transforms if transform.stride == 1
+    ]  # the first, and all that gradients use
     signature = "int kind, const vec *x, real *y, ptrdiff_t step"
+
+    def to_points(name: str, matrices: list[Matrix]) -> list[str]:
+        variables = "cdef vec even, odd", "cdef vec shared[MAX_POINTS]"
+        return switch(f"void {name}({signature})", list(map(tile_lines, matrices)), *variables)
+
+    def from_points(name: str, matrices: list[Matrix]) -> list[str]:
+        head = f"void {name}({signature}, vec bias)"
+        return switch(head, list(map(restore_lines, matrices)), "cdef vec pairs[MAX_POINTS]")
+
+    def passes(names: str, count: int) -> list[str]:
+        return [line for name in names.split() for line in table(name, "Pass", list(map(str, range(count))))]
+
     lines = [
         f"transforms = [{', '.join(map(described, transforms))}]",
         *switch("int points_of(int kind)", [[f"return {len(t.tiles)}"] for t in transforms]),
-        *switch(
-            f"void transform_line({signature})",
-            [tile_lines(t.tiles) for t in transforms],
-            "cdef vec even, odd",
-            "cdef vec shared[MAX_POINTS]",
-        ),
-        *switch(
-            f"void restore_line({signature}, vec bias)",
-            [restore_lines(t.restore) for t in transforms],
-            "cdef vec pairs[MAX_POINTS]",
-        ),
+        *switch("int outputs_of(int kind)", [[f"return {t.outputs}"] for t in unstrided]),
+        *to_points("transform_line", [t.tiles for t in transforms]),
+        *from_points("restore_line", [t.restore for t in transforms]),
+        *to_points("spread_line", [transposed(t.restore) for t in unstrided]),
+        *from_points("collect_line", [transposed(t.filters) for t in unstrided]),
     ]
-    kinds = list(map(str, range(len(transforms))))
-    passes = table("transform_lines", "Pass", kinds) + table("restore_lines", "Pass", kinds)
-    return {"transforms.pxi": lines, "specialised_passes.pxi": passes}
+    return {
+        "transforms.pxi": lines,
+        "specialised_passes.pxi": passes("transform_lines restore_lines", len(transforms)),
+        "specialised_gradient_passes.pxi": passes("spread_lines collect_lines", len(unstrided)),
+    }
