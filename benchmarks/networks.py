@@ -63,7 +63,7 @@ def measure(path: str, x: np.ndarray, threads: int) -> dict[str, float]:
 
 def print_layers(path: str, x: np.ndarray, threads: int) -> None:
     """Where hpcwino's time goes: the best of four calls for each layer."""
-    network, out, seconds = Network(path, threads=threads), None, collections.defaultdict(list)
+    network, seconds = Network(path, threads=threads), collections.defaultdict(list)
 
     def timed(layer, action):
         def call(*arguments):
@@ -77,7 +77,7 @@ def print_layers(path: str, x: np.ndarray, threads: int) -> None:
     prepare = Executor._prepare
     with mock.patch.object(Executor, "_prepare", lambda self, layer, box: timed(layer, prepare(self, layer, box))):
         for _ in range(4):  # the first also transforms the filters
-            out = network(x, out=out)
+            network(x)
     for layer, calls in seconds.items():
         best, counts = min(calls, key=lambda call: call[0])
         guard = f"  {counts.redone_tiles / counts.tiles:.0%} of tiles redone" if counts and counts.tiles else ""

@@ -69,7 +69,7 @@ class PatchPlan(NetworkPlan):
             # The pooling has dropped an odd value that the block needs.
             for axis in short:
                 start, stop = inputs[axis].start, inputs[axis].stop
-                at_end = stop == self._input_space[axis]
+                at_end = stop == self.input_space[axis]
                 inputs[axis] = range(start - self._steps[axis].numerator, stop) if at_end else range(start, stop + 1)
         outputs = tuple(
             range(part.start - first, part.stop - first) for part, first in zip(region, firsts, strict=True)
@@ -77,7 +77,7 @@ class PatchPlan(NetworkPlan):
         return RegionGraph(tuple(inputs), graph.input.whole, lowered, graph, outputs)
 
     def _graphs_for(self, space: Shape) -> tuple[Lowered, Graph]:
-        return self._graphs.get(space, lambda: (lowered := self._state.front_end.lower(space), fuse(lowered.graph)))
+        return self._graphs.get(space, lambda: (lowered := self.front_end.lower(space), fuse(lowered.graph)))
 
     def _block_at(self, axis: int, output: int) -> range:
         start = output - output % self._block[axis]
@@ -85,8 +85,8 @@ class PatchPlan(NetworkPlan):
 
     def _patch_of(self, axis: int, block: range) -> range:
         """Counted from both ends, which allows for networks that shrink the image."""
-        step, halo, size = self._steps[axis], self._halo[axis], self._input_space[axis]
-        moves_inward = self._state.front_end.geometry > 1
+        step, halo, size = self._steps[axis], self._halo[axis], self.input_space[axis]
+        moves_inward = self.front_end.geometry > 1
         end = block.start + self._block[axis] if moves_inward else block.stop
         start, stop = int(block.start * step) - halo, size - math.floor((self._space[axis] - end) * step) + halo
         if moves_inward:

@@ -6,12 +6,12 @@ import functools
 import itertools
 import math
 import threading
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from hpcwino.algorithms.plan import ArrayPlan, Counts, Spans, Work, times, total
+from hpcwino.algorithms.plan import INPUT, OUTPUT, ArrayPlan, Counts, Spans, Work, times, total
 from hpcwino.engine.cores import default_threads
 from hpcwino.engine.machine import Machine
 from hpcwino.engine.scratch import Buffer
@@ -35,6 +35,8 @@ PLANNED_THREADS = 12
 ARENA_MARGIN = 1.125
 # An array in memory goes through the layers in blocks, where its activations would take more.
 ACTIVATION_BYTES = 1 << 30
+# A halo with which patches seldom show seams, and the saving from which the summary suggests it.
+SHORT_HALO, WORTH_SUGGESTING = 16, 2
 
 
 class NetworkState(threading.local):
@@ -64,7 +66,46 @@ class BlockCost(NamedTuple):
     flops: int  # of the direct sum, with the halos
 
 
-class NetworkPlan(ArrayPlan):
+class ModelPlan(ArrayPlan):
+    """Its `apply` gives all outputs at once, joined along the channels."""
+
+    front_end: FrontEnd
+
+    @property
+    def output_shapes(self) -> Mapping[str, Shape]:
+        batch, channels, *space = self.output_shape
+        return {
+            name: (batch, count, *space)
+            for name, count in (self.front_end.output_channels or {OUTPUT: channels}).items()
+        }
+
+    def compute(self, inputs: Mapping[str, Array], region: Region, outputs: Mapping[str, Array]) -> Counts:
+        x, targets = inputs[INPUT], [outputs[name] for name in self.output_shapes]
+        if len(targets) == 1:
+            return self.apply(x, region, targets[0])
+        joined = np.empty((len(x), self.output_shape[1], *shape_of(region)), self.dtype)
+        counts = self.apply(x, region, joined)
+        for target, end in zip(targets, itertools.accumulate(each.shape[1] for each in targets), strict=True):
+            target[...] = joined[:, end - target.shape[1] : end]
+        return counts
+
+    def joined_bytes(self, batch: int, extents: Shape) -> int:
+        return (len(self.output_shapes) > 1) * batch * self.output_shape[1] * math.prod(extents) * self.dtype.itemsize
+
+    def check_fit(self, x: Array, channels: int, held: Region, out: Array, region: Region) -> None:
+        """The engine checks no index."""
+        if x.shape != (len(out), channels, *shape_of(held)) or out.shape[1:] != (
+            self.output_shape[1],
+            *shape_of(region),
+        ):
+            raise ValueError(f"arrays of the shapes {x.shape} and {out.shape} do not fit the region {region}.")
+
+    def notes(self) -> Mapping[str, str]:
+        names = ", ".join(map(repr, self.front_end.left_out))
+        return {"left out": f"the outputs that are not images on the finest grid: {names}"} if names else {}
+
+
+class NetworkPlan(ModelPlan):
     """Its regions, of any size and place, are parts of the result for the whole image."""
 
     grid_changes_bits = True
@@ -81,12 +122,13 @@ class NetworkPlan(ArrayPlan):
     ) -> None:
         """`sample` is the size at which the graph stands for the whole image, if that is not the image's own."""
         self._thread_limit, self._state, self.machine = thread_limit, state, machine
-        self._batch, self._input_space, self.dtype, self.fixed_extents = shape[0], shape[2:], dtype, block
-        sample = sample or self._input_space
+        self._batch, self.input_space, self.dtype, self.fixed_extents = shape[0], shape[2:], dtype, block
+        self.front_end = state.front_end
+        sample = sample or self.input_space
         self._lowered = state.front_end.lower(sample)
         self._graph = fuse(self._lowered.graph)
         self.axis_maps, outputs = self._graph.output.maps, self._lowered.output_space
-        sides = zip(outputs, self._input_space, sample, self.axis_maps, strict=True)
+        sides = zip(outputs, self.input_space, sample, self.axis_maps, strict=True)
         self._space = tuple(count + int((size - part) / each.step) for count, size, part, each in sides)
         self.output_shape: Shape = (shape[0], self._graph.output.channels, *self._space)
         flops = direct_flops(self._graph, self._graph.boxes(whole(outputs)))
@@ -108,7 +150,26 @@ class NetworkPlan(ArrayPlan):
 
     @property
     def halo(self) -> Shape:
-        return self._state.front_end.halo
+        return self.front_end.halo
+
+    @property
+    def threads(self) -> int | None:
+        return self._thread_limit.threads
+
+    @property
+    def entries_together(self) -> int:
+        """Of the batch, in a typical block."""
+        return _entries_together(self.activation_bytes(self._typical), max(self._batch, 1))
+
+    @property
+    def algorithm(self) -> str:
+        tiles = self.facts()["tile"]
+        passes = len(self._graph.layers) - len(tiles)
+        return f"network of {len(tiles)} convolutions ({sum(map(bool, tiles))} by Winograd) and {passes} other passes"
+
+    @property
+    def has_jumps(self) -> bool:
+        return any(map(reference.jumps, self._lowered.graph.layers))
 
     def for_blocks(self, extents: Shape) -> Self:
         """This plan with the tiles that suit such blocks. Smaller tiles also take less memory."""
@@ -156,7 +217,8 @@ class NetworkPlan(ArrayPlan):
         arena = self.activation_bytes(extents)
         arena = max(arena, min(arena * batch, BATCH_BYTES))
         threads = max(self._thread_limit.threads or default_threads(), PLANNED_THREADS)
-        return int(arena * ARENA_MARGIN) + self._state.front_end.held_bytes + self._conv_plans.memory(threads)
+        held = self.front_end.held_bytes + self._conv_plans.memory(threads) + self.joined_bytes(batch, extents)
+        return int(arena * ARENA_MARGIN) + held
 
     def work(self, batch: int, extents: Shape) -> Work:
         """The direct sum's operations leave out the halos; the executed ones include them."""
@@ -182,10 +244,7 @@ class NetworkPlan(ArrayPlan):
     def apply(self, x: Array, region: Region, out: Array) -> Counts:
         # Asked for once: a thread that reads ahead may drop this graph, and a new one has other tensors.
         _, held, _, graph, outputs = self._graph_for(region)
-        # The engine checks no index.
-        given, wanted = (len(out), graph.input.channels, *shape_of(held)), (graph.output.channels, *shape_of(region))
-        if x.shape != given or out.shape[1:] != wanted:
-            raise ValueError(f"arrays of the shapes {x.shape} and {out.shape} do not fit the region {region}.")
+        self.check_fit(x, graph.input.channels, held, out, region)
         executor = self._executor(graph, outputs)
         x = view_of(x, held, executor.boxes[graph.input])
         values = executor.layout.arena_values
@@ -194,15 +253,15 @@ class NetworkPlan(ArrayPlan):
         batches = (slice(first, first + together) for first in range(0, len(x), together))
         return total(executor.run([x[batch]], [out[batch]], arena, self._thread_limit.threads) for batch in batches)
 
-    def reference(self, x: Array, region: Region) -> tuple[Array, float]:
+    def reference(self, x: Array, region: Region, output: int = 0, nudge: float = 0.0) -> tuple[Array, float]:
         """What `apply` should give before the post steps, from the unfused layers; see `evaluate`."""
         _, held, lowered, _, outputs = self._graph_for(region)
-        return reference.evaluate(lowered.before_post, x, held, outputs)
+        return reference.evaluate(lowered.before_post(output), x, held, outputs, nudge)
 
     def reference_seconds(self, extents: Shape) -> float:
         """Roughly, for one batch entry of a region in the middle of the image."""
         _, _, lowered, _, outputs = self._graph_for(self._middle(extents))
-        return reference.seconds(lowered.before_post, outputs)
+        return reference.seconds(lowered.before_post(), outputs)
 
     def facts(self) -> dict[str, Any]:
         return {
@@ -214,17 +273,24 @@ class NetworkPlan(ArrayPlan):
             "alignment": list(self.alignment),
             "padding": list(self._lowered.padding),
             "patches": None,
-            "geometry": self._state.front_end.geometry,
+            "geometry": self.front_end.geometry,
         }
 
+    def notes(self) -> Mapping[str, str]:
+        block = tuple(map(min, self._typical, self._space))
+        halo = tuple(min(SHORT_HALO, each) for each in self.halo)
+        if self.facts()["patches"] or halo == self.halo:
+            return super().notes()
+        sides = zip(block, self._space, halo, self.axis_maps, strict=True)
+        work = math.prod(1 + 2 * extra / each.step / side for side, size, extra, each in sides if side < size)
+        if (saving := 1 / (1 - self.halo_share(block)) / work) < WORTH_SUGGESTING:
+            return super().notes()
+        options = f"--block {','.join(map(str, block))} --halo {','.join(map(str, halo))}"
+        advice = f"patches would take 1/{saving:.1f} of the work, but not be exact: {options}. --patch blends them."
+        return {**super().notes(), "cheaper": advice}
+
     def _description(self) -> dict[str, str]:
-        tiles = self.facts()["tile"]
-        return {
-            "algorithm": f"network of {len(tiles)} convolutions ({sum(map(bool, tiles))} by Winograd) "
-            f"and {len(self._graph.layers) - len(tiles)} other passes",
-            "blocks": self._describe_blocks(),
-            **super()._description(),
-        }
+        return {"algorithm": self.algorithm, "blocks": self._describe_blocks(), **super()._description()}
 
     def _describe_blocks(self) -> str:
         if self._lowered.obstacles:
@@ -265,8 +331,7 @@ class NetworkPlan(ArrayPlan):
     def _conv_plans(self) -> ConvPlans:
         extents = self._typical
         *_, graph, outputs = self._graph_for(self._middle(extents))
-        batch = _entries_together(self.activation_bytes(extents), max(self._batch, 1))
-        return ConvPlans(self._state.weights, self.dtype, self.machine, graph, batch, outputs)
+        return ConvPlans(self._state.weights, self.dtype, self.machine, graph, self.entries_together, outputs)
 
 
 def _entries_together(entry_bytes: int, batch: int) -> int:

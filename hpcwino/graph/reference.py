@@ -25,6 +25,7 @@ from hpcwino.graph.samplers import ABSENT, Border
 from hpcwino.planning.boxes import Array, Region, shape_of, view_of, volume
 
 GATHERED_VALUES = 2**20
+JUMPING_STEPS = ("less", "less_equal", "greater", "greater_equal", "round", "round_down", "round_up", "trunc")
 # Rough rates.
 FLOP_SECONDS = 3e-11
 VALUE_SECONDS = 2e-9  # for each tap that reads or writes it
@@ -47,8 +48,11 @@ def seconds(graph: Graph, region: Region) -> float:
     return total
 
 
-def evaluate(graph: Graph, x: Array, held: Region, region: Region) -> tuple[Array, float]:
-    """The region of the output and the size of its values, from `x`, the box `held` of the input."""
+def evaluate(graph: Graph, x: Array, held: Region, region: Region, nudge: float = 0.0) -> tuple[Array, float]:
+    """The region of the output and the size of its values, from `x`, the box `held` of the input.
+
+    Before each layer that jumps, the values move by `nudge` times their size, as rounding errors might have moved them.
+    """
     boxes = graph.boxes(region)
     last_reader = {source: layer for layer in graph.layers for source in layer.sources}
     arrays = {graph.input: view_of(x, held, boxes[graph.input]).astype(np.float64)}
@@ -58,10 +62,26 @@ def evaluate(graph: Graph, x: Array, held: Region, region: Region) -> tuple[Arra
             box = boxes[layer.result]
             needs = layer.needs(box)
             inputs = [view_of(arrays[each], boxes[each], part) for each, part in zip(layer.sources, needs, strict=True)]
-            arrays[layer.result] = _apply(layer, inputs, needs, box)
+            if nudge and jumps(layer):
+                inputs[0] = _nudged(layer, inputs[0], nudge)
+            result = _apply(layer, inputs, needs, box)
+            arrays[layer.result] = np.broadcast_to(result, (len(x), layer.result.channels, *shape_of(box)))
             sizes[layer.result] = _size(layer, arrays[layer.result], sizes.get(layer.source, 0.0))
             arrays = {each: array for each, array in arrays.items() if last_reader.get(each) is not layer}
     return arrays[graph.output], sizes.get(graph.output, 0.0)
+
+
+def jumps(layer: Layer) -> bool:
+    if isinstance(layer, Pointwise):
+        return any(step.name in JUMPING_STEPS for step in layer.steps)
+    return isinstance(layer, ChannelReduce) and layer.kind == "argmax"
+
+
+def _nudged(layer: Layer, x: Array, nudge: float) -> Array:
+    """Whole numbers, such as labels and the zeros of a ReLU, are exact."""
+    shift = nudge * np.abs(x).max(where=np.isfinite(x), initial=0)
+    tilt = np.linspace(-1, 1, x.shape[1]) if isinstance(layer, ChannelReduce) else 1
+    return np.where(x == np.rint(x), x, x + shift * _on_channels(tilt, x))
 
 
 def _size(layer: Layer, result: Array, source_size: float) -> float:

@@ -103,6 +103,8 @@ class Border(Sampler):
         if self.mode == "reflect":
             period = max(2 * size - 2, 1)
             places = np.minimum(places % period, -places % period)
+        elif self.mode == "symmetric":
+            places = np.minimum(places % (2 * size), (-1 - places) % (2 * size))
         elif self.mode == "wrap":
             places = places % size
         elif self.mode == "edge":
@@ -124,9 +126,14 @@ class Scaling(Sampler):
     def axis_map(self) -> AxisMap:
         return AxisMap(float(self.first), self.nominal_step)
 
-    def table(self, outputs: Array) -> TapTable:
+    def _positions(self, outputs: Array) -> tuple[Array, Array, int]:
+        """The input below each output, and how many parts beyond it the output lies; and the parts of one input."""
         unit = int(np.lcm(self.first.denominator, self.step.denominator))
         below, rest = np.divmod(outputs[:, None] * int(self.step * unit) + int(self.first * unit), unit)
+        return below, rest, unit
+
+    def table(self, outputs: Array) -> TapTable:
+        below, rest, unit = self._positions(outputs)
         if self.rounding != "linear":
             rounds_up = {
                 "floor": False,
@@ -139,3 +146,20 @@ class Scaling(Sampler):
         # On an input, two halves of it: a weight of zero would turn its infinity into NaN.
         share = np.where(rest > 0, rest / unit, 0.5)
         return TapTable(indices, np.hstack([1 - share, share]))
+
+
+@dataclass(frozen=True)
+class CubicScaling(Scaling):
+    """By Keys's kernel, whose slope at a distance of 1 is `slope`."""
+
+    slope: float
+    skips_outside: bool  # in place of repeating the edge
+
+    def table(self, outputs: Array) -> TapTable:
+        below, rest, unit = self._positions(outputs)
+        indices, far = below + np.arange(-1, 3), np.abs(rest / unit - np.arange(-1, 3))
+        inner = ((self.slope + 2) * far - self.slope - 3) * far**2 + 1
+        weights = np.where(far <= 1, inner, self.slope * (far - 1) * (far - 2) ** 2)
+        if self.skips_outside:
+            weights *= (indices >= 0) & (indices < self.size)
+        return TapTable(np.clip(indices, 0, self.size - 1), weights / weights.sum(1, keepdims=True))

@@ -1,11 +1,12 @@
 """The state of one walk over a model's nodes, at one input size."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from hpcwino.graph.layers import Layer, Pointwise, Tensor
+from hpcwino.graph.layers import Channels, Concat, Layer, Pointwise, Tensor
+from hpcwino.onnx.layouts import Image, runs_of
 from hpcwino.onnx.model import Model, Node
 from hpcwino.planning.boxes import Array, Shape
 from hpcwino.planning.steps import Step
@@ -37,11 +38,13 @@ class Builder:
     model: Model
     trial: "Builder | None"
     is_strict: bool  # whether to refuse constants of the exported size that may mean several things
+    batch: int  # that the shapes of its values have
     values: dict[str, Any] = field(default_factory=dict)  # by their names in the model
     arguments: dict[tuple[Node, int], Any] = field(default_factory=dict)  # by node and axis
     resized: list[tuple[Node, int]] = field(default_factory=list)  # those of them that were read as a shape
     layers: list[Layer] = field(default_factory=list)
     obstacles: list[str] = field(default_factory=list)  # why blocks cannot equal the whole image
+    picks: dict[tuple[Tensor, bytes], Tensor] = field(default_factory=dict)
 
     def add(self, layer: Layer) -> Tensor:
         space = layer.result.space
@@ -50,10 +53,43 @@ class Builder:
         self.layers.append(layer)
         return layer.result
 
-    def add_steps(self, name: object, source: Tensor, *steps: Step) -> Tensor:
-        channels = max([source.channels, *(step.value.channels for step in steps if isinstance(step.value, Tensor))])
-        result = Tensor(channels, source.space, source.maps, source.is_global)
-        return self.add(Pointwise(str(name), source, result, steps))
+    def add_steps(self, name: object, source: Tensor, *steps: Step, channels: int = 0) -> Tensor:
+        """A source of one channel spreads over any number of `channels`."""
+        return self.add(Pointwise(str(name), source, replace(source, channels=channels or source.channels), steps))
+
+    def joined(self, node: object, tensors: list[Tensor]) -> Tensor:
+        first, *others = tensors
+        for other in others:
+            require_same_space(node, first.space, other.space)
+        result = replace(first, channels=sum(each.channels for each in tensors))
+        return self.add(Concat(str(node), first, result, others)) if others else first
+
+    def picked(self, node: object, tensor: Tensor, channels: Array) -> Tensor:
+        """These channels of the tensor, in this order."""
+        if np.array_equal(channels, np.arange(tensor.channels)):
+            return tensor
+        if (key := (tensor, channels.tobytes())) not in self.picks:
+            if len(channels) > 1 and not np.ptp(channels):
+                result = self.add_steps(node, self.picked(node, tensor, channels[:1]), channels=len(channels))
+            else:
+                layers = (
+                    Channels(str(node), tensor, replace(tensor, channels=len(run)), run) for run in runs_of(channels)
+                )
+                parts = [tensor if each.result.channels == tensor.channels else self.add(each) for each in layers]
+                result = self.joined(node, parts)
+            self.picks[key] = result
+        return self.picks[key]
+
+    def compact(self, node: Node, x: Image) -> Image:
+        """The same value, on a tensor that holds each of its channels once and no other."""
+        if x.is_compact:
+            return x
+        return replace(x, tensor=self.picked(node, x.tensor, x.channels), channels=np.arange(len(x.channels)))
+
+    def channels_first(self, node: Node, x: Image) -> Tensor:
+        """For an operator that takes (batch, channel, *space)."""
+        require_channels_first(node, x)
+        return self.picked(node, x.tensor, x.channels)
 
     def is_as_in_trial(self, node: Node, axis: int, argument: Any) -> bool:
         self.arguments[node, axis] = argument
@@ -78,10 +114,14 @@ class Builder:
         then, derived = self.trial.values, {node.output for node in nodes}
         for node in self.model.nodes:
             if not derived.isdisjoint(node.inputs):
-                derived.add(node.output)
+                derived.update(node.outputs)
         size = then[nodes[0].output].space[axis]
-        images = {name: each for name, each in self.values.items() if isinstance(each, Tensor) and not each.is_global}
-        return [each for name, each in images.items() if name not in derived and then[name].space[axis] == size]
+        images = self.images().items()
+        return [each.tensor for name, each in images if name not in derived and then[name].space[axis] == size]
+
+    def images(self) -> dict[str, Image]:
+        """Those that have space."""
+        return {name: x for name, x in self.values.items() if isinstance(x, Image) and not x.tensor.is_global}
 
     def check_resized(self) -> None:
         """A constant stands for a shape only if some other image had that size, and the two still agree."""
@@ -94,17 +134,11 @@ class Builder:
                 raise SizeMismatchError(reason, [axis])
 
 
-def require_same_space(node: Node, one: Shape, other: Shape) -> None:
+def require_same_space(node: object, one: Shape, other: Shape) -> None:
     if axes := [axis for axis, size in enumerate(one) if size != other[axis]]:
         raise SizeMismatchError(f"{node} joins images of sizes {one} and {other}", axes)
 
 
-def per_channel(node: Node, constant: Array, tensor: Tensor) -> Array:
-    """A constant that broadcasts against the tensor, as one float64 for each channel."""
-    shape = (1,) * (len(tensor.shape) - constant.ndim) + constant.shape
-    if len(shape) > len(tensor.shape) or shape[1] != constant.size or shape[1] not in (1, tensor.channels):
-        raise node.refusal(
-            f"has a constant of shape {constant.shape}. Only one value, or one for each of "
-            f"the {tensor.channels} channels, suits images of any size."
-        )
-    return np.broadcast_to(constant.astype(np.float64).ravel(), tensor.channels)
+def require_channels_first(node: Node, x: Image) -> None:
+    if not x.has_channels("first"):
+        raise node.unsupported(f"takes (batch, channel, *space), but its input has been rearranged into {x}")

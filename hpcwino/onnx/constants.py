@@ -1,12 +1,10 @@
-"""The operators that exporters apply to shapes and weights, which are known before any data is.
+"""The arithmetic that exporters do on shapes and weights, which onnx's evaluator works out before any data is seen.
 
-They work in the graph's own types: 100 × 0.7 is 70 in float32, but just below it once 0.7 is widened.
+It works in the graph's own types: 100 × 0.7 is 70 in float32, but just below it once 0.7 is widened.
 """
 
 import dataclasses
-import functools
-from collections.abc import Callable
-from types import SimpleNamespace
+import weakref
 from typing import Any
 
 import numpy as np
@@ -14,6 +12,11 @@ import numpy as np
 from hpcwino.onnx.model import Model, Node
 from hpcwino.planning.boxes import Array
 
+# These look only at the shape or the type of their last input, which may therefore be an image.
+BLIND_TO_VALUES = ("Shape", "Size", "CastLike")
+NOT_CONSTANT = ("Random", "Bernoulli", "Multinomial", "If", "Loop", "Scan")
+MOST_VALUES = 2**28  # of a constant that is computed with; larger ones are images of the size of a trial
+_EVALUATORS: weakref.WeakKeyDictionary[Node, Any] = weakref.WeakKeyDictionary()
 TO_THE_END = 2**31 - 1  # as a slice's stop; exporters write the largest int32 or int64
 
 
@@ -33,101 +36,58 @@ def axes_of(node: Node, axes: Array | None) -> tuple[int, ...] | None:
     return None if given is None else tuple(map(int, np.ravel(given)))
 
 
-def _slice(node: Node, data: Array, *bounds: Array) -> Array:
-    parts = {axis % data.ndim: part for axis, part in slices_of(*bounds).items()}
-    return data[tuple(parts.get(axis, slice(None)) for axis in range(data.ndim))]
+def without_repeats(constant: Array) -> Array:
+    """With one value along each axis that a broadcast has made."""
+    return np.asarray(constant[tuple(slice(None) if stride else slice(1) for stride in constant.strides)])
 
 
-def _reshape(node: Node, data: Array, shape: Array) -> Array:
-    keeps_zero = node.attributes.get("allowzero", 0)
-    return data.reshape([size if size or keeps_zero else data.shape[axis] for axis, size in enumerate(shape)])
-
-
-def _constant(node: Node) -> Any:
-    ((name, value),) = node.attributes.items()
-    return np.array(value, np.float32) if name.startswith("value_float") else value
-
-
-def _reduction(function: Callable[..., Any]) -> Callable[..., Any]:
-    def reduce(node: Node, data: Array, axes: Array | None = None) -> Any:
-        chosen = axes_of(node, axes) or (() if node.attributes.get("noop_with_empty_axes") else None)
-        return function(data, axis=chosen, keepdims=bool(node.attributes.get("keepdims", 1))).astype(data.dtype)
-
-    return reduce
-
-
-def _divide(node: Node, left: Array, right: Array) -> Any:
-    return left / right if left.dtype.kind not in "iu" else (left - np.fmod(left, right)) // right
-
-
-def _shape(node: Node, data: Any) -> Array:
-    return np.array(data.shape[node.attributes.get("start", 0) : node.attributes.get("end")], np.int64)
-
-
-def _plainly(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda node, *values: function(*values)
-
-
-FOLDS: dict[str, Callable[..., Any]] = {
-    "Abs": _plainly(np.abs),
-    "Add": _plainly(np.add),
-    "Cast": lambda node, data: data.astype(node.attributes["to"]),
-    "CastLike": lambda node, data, like: data.astype(like.dtype),
-    "Ceil": _plainly(np.ceil),
-    "Concat": lambda node, *parts: np.concatenate(parts, node.attributes["axis"]),
-    "Constant": _constant,
-    "ConstantOfShape": lambda node, shape: np.broadcast_to(node.attributes.get("value", np.float32(0)).flat[0], shape),
-    "Div": _divide,
-    "Equal": _plainly(np.equal),
-    "Exp": _plainly(np.exp),
-    "Expand": lambda node, data, shape: np.broadcast_to(data, np.broadcast_shapes(data.shape, tuple(shape))),
-    "Floor": _plainly(np.floor),
-    "Gather": lambda node, data, indices: np.take(data, indices, node.attributes.get("axis", 0)),
-    "Identity": _plainly(np.asarray),
-    "MatMul": _plainly(np.matmul),
-    "Max": lambda node, *values: functools.reduce(np.maximum, values),
-    "Min": lambda node, *values: functools.reduce(np.minimum, values),
-    "Mod": lambda node, left, right: (np.fmod if node.attributes.get("fmod") else np.mod)(left, right),
-    "Mul": _plainly(np.multiply),
-    "Neg": _plainly(np.negative),
-    "Pow": lambda node, base, exponent: np.power(base, exponent).astype(base.dtype),
-    "Reciprocal": _plainly(np.reciprocal),
-    "ReduceL1": _reduction(lambda data, **axes: np.abs(data).sum(**axes)),
-    "ReduceL2": _reduction(lambda data, **axes: np.sqrt(np.square(data, dtype=np.float64).sum(**axes))),
-    "ReduceMax": _reduction(np.max),
-    "ReduceMean": _reduction(np.mean),
-    "ReduceMin": _reduction(np.min),
-    "ReduceProd": _reduction(np.prod),
-    "ReduceSum": _reduction(np.sum),
-    "Reshape": _reshape,
-    "Shape": _shape,
-    "Slice": _slice,
-    "Sqrt": _plainly(np.sqrt),
-    "Squeeze": lambda node, data, axes=None: np.squeeze(data, axes_of(node, axes)),
-    "Sub": _plainly(np.subtract),
-    "Transpose": lambda node, data: np.transpose(data, node.attributes.get("perm")),
-    "Unsqueeze": lambda node, data, axes=None: np.expand_dims(data, axes_of(node, axes) or ()),
-    "Where": _plainly(np.where),
-}
-# These look only at the shape or the type of their last input, which may therefore be an image.
-BLIND_TO_VALUES = ("Shape", "CastLike")
-
-
-def outline(value: Any, model: Model, batch: int) -> Any:
-    """Of an image, all that BLIND_TO_VALUES may see. Any other value stays as it is."""
-    if isinstance(value, np.ndarray) or not hasattr(value, "shape"):
-        return value
-    return SimpleNamespace(shape=(batch, *value.shape[1:]), dtype=model.dtype)
-
-
-def fold(node: Node, inputs: list[Any]) -> Array:
-    if node.operator not in FOLDS:
-        raise node.refusal("is not supported on constants.")
+def fold(node: Node, inputs: list[Any], opset: int) -> list[Array]:
+    """One array for each output."""
+    if node.operator.startswith(NOT_CONSTANT):
+        raise node.unsupported("is not supported")
     try:
+        if (result := _without_evaluator(node, *inputs)) is not None:
+            return [np.asarray(result)]
+        if any(each is not None and each.size > MOST_VALUES for each in inputs):
+            raise MemoryError("a constant as large as an image")
         with np.errstate(all="ignore"):
-            return np.asarray(FOLDS[node.operator](node, *inputs))
-    except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
-        raise node.refusal(f"has inputs or attributes that ONNX does not allow: {error!r}.") from error
+            results = evaluator_of(node, opset).run(None, dict(zip(node.inputs, inputs, strict=True)))
+    except Exception as error:  # the evaluator raises whatever NumPy does
+        raise node.refusal(f"cannot be worked out from its constant inputs: {error!r}.") from error
+    return [np.asarray(each) for each in results]
+
+
+def evaluator_of(node: Node, opset: int) -> Any:
+    from onnx import helper
+    from onnx.reference import ReferenceEvaluator
+
+    if node not in _EVALUATORS:
+        inputs, outputs = (
+            [helper.make_empty_tensor_value_info(name) for name in dict.fromkeys(names) if name]
+            for names in (node.inputs, node.outputs)
+        )
+        _EVALUATORS[node] = ReferenceEvaluator(helper.make_graph([node.proto], "node", inputs, outputs), {"": opset})
+    return _EVALUATORS[node]
+
+
+def _without_evaluator(node: Node, *inputs: Any) -> Any:
+    """What may be as large as an image stays a view. Most models need no more, and the evaluator loads slowly."""
+    match node.operator:
+        case "Constant":
+            return node.attributes.get("value")
+        case "Identity":
+            return inputs[0]
+        case "Shape":
+            return np.array(inputs[0].shape[node.attributes.get("start", 0) : node.attributes.get("end")], np.int64)
+        case "Size":
+            return np.prod(inputs[0].shape, dtype=np.int64)
+        case "CastLike":
+            return np.broadcast_to(without_repeats(inputs[0]).astype(inputs[1].dtype), inputs[0].shape)
+        case "ConstantOfShape":
+            return np.broadcast_to(node.attributes.get("value", np.float32(0)).flat[0], inputs[0])
+        case "Expand":
+            return np.broadcast_to(inputs[0], np.broadcast_shapes(inputs[0].shape, tuple(inputs[1])))
+    return None
 
 
 def with_weights_folded(model: Model) -> Model:
@@ -135,7 +95,8 @@ def with_weights_folded(model: Model) -> Model:
     constants: dict[str, Any] = {**model.constants, "": None}
     for node in model.nodes:
         if all(name in constants for name in node.inputs):
-            constants[node.output] = fold(node, [constants[name] for name in node.inputs])
+            results = fold(node, [constants[name] for name in node.inputs], model.opset)
+            constants.update(zip(filter(None, node.outputs), results, strict=False))
     nodes = tuple(node for node in model.nodes if node.output not in constants)
     read = {name for node in nodes for name in node.inputs if name in constants}
     return dataclasses.replace(model, nodes=nodes, constants={name: constants[name] for name in read})

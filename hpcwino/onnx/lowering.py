@@ -1,46 +1,28 @@
 """Walks a model's nodes at one input size, and gives its layers."""
 
 import contextlib
+import copy
+import dataclasses
 import functools
 import math
 import operator
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from hpcwino.graph.front_end import GEOMETRY, FrontEnd, Lowered
-from hpcwino.graph.layers import Graph, Tensor
-from hpcwino.onnx import spatial_nodes, value_nodes
+from hpcwino.graph.layers import Concat, Convolution, Graph, Tensor
 from hpcwino.onnx.batch import refuse_use_of_the_batch
 from hpcwino.onnx.builder import BakedSizeError, Builder, SizeMismatchError
-from hpcwino.onnx.constants import BLIND_TO_VALUES, FOLDS, fold, outline, with_weights_folded
-from hpcwino.onnx.model import Model, Node
+from hpcwino.onnx.constants import with_weights_folded
+from hpcwino.onnx.model import Model
+from hpcwino.onnx.operators import lower_nodes, refuse_unknown_operators
+from hpcwino.onnx.outputs import PLACES, Output, outputs_of, tensors_of
+from hpcwino.onnx.spatial_nodes import add_border
 from hpcwino.planning.boxes import Shape, round_up
 from hpcwino.planning.steps import Step
 from hpcwino.planning.windows import AxisMap
 
-LOWERINGS: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(["Relu", "LeakyRelu", "Elu", "Sigmoid", "Tanh", "Log"], value_nodes.activation),
-    **dict.fromkeys(["Add", "Sub", "Mul", "Div"], value_nodes.arithmetic),
-    **dict.fromkeys(["InstanceNormalization", "GroupNormalization"], value_nodes.normalise),
-    **dict.fromkeys(["GlobalAveragePool", "GlobalMaxPool", "ReduceMean", "ReduceMax"], value_nodes.global_pool),
-    **dict.fromkeys(["Identity", "Dropout", "Cast"], value_nodes.unchanged),
-    **dict.fromkeys(["MaxPool", "AveragePool"], spatial_nodes.pool),
-    "BatchNormalization": value_nodes.batch_norm,
-    "Clip": value_nodes.clip,
-    "Concat": spatial_nodes.concat,
-    "Conv": spatial_nodes.convolution,
-    "ConvTranspose": spatial_nodes.transposed,
-    "DepthToSpace": spatial_nodes.depth_to_space,
-    "Pad": spatial_nodes.pad,
-    "PRelu": value_nodes.prelu,
-    "Reshape": value_nodes.reshape,
-    "Resize": spatial_nodes.resize,
-    "Slice": spatial_nodes.crop,
-    "Softmax": value_nodes.softmax,
-}
-JOINS_IMAGES = ("Add", "Sub", "Mul", "Div", "Concat")
 MAX_PADDING = 512  # per axis; nine poolings by two
 TRIAL_SIZE = 4096  # for dynamic axes, where a graph is needed before any data is known
 PROBE_PADDING = 16  # a graph that runs at other sizes needs none at whole periods beyond its own
@@ -55,12 +37,56 @@ class FixedSize(NamedTuple):
     advice: str  # the reason, and how else to export the model
 
 
+class Margin(NamedTuple):
+    """Added to a space axis of the input, for what a network without padding consumes."""
+
+    before: int = 0
+    after: int = 0
+    mode: str = "reflect"
+
+    @property
+    def width(self) -> int:
+        return self.before + self.after
+
+
+def lowering_of(model: Model, geometry: int = GEOMETRY) -> "Lowering":
+    """The input's channels are where the graph holds together. ONNX does not say where."""
+    refuse_unknown_operators(model)
+    model, failures = with_weights_folded(model), list[ValueError]()
+    if not model.channels:
+        failures.append(ValueError("the model's number of input channels is dynamic. Export it with that axis fixed."))
+    for place in PLACES:
+        candidate = dataclasses.replace(model, channel_place=place)
+        if not candidate.channels or len(candidate.exported_space) > 3:
+            continue
+        is_likely = place == "first" or (place == "last" and not 0 < model.channels <= candidate.channels)
+        try:
+            if is_likely or _reaches_a_convolution(candidate):
+                return Lowering(candidate, geometry)
+        except ValueError as error:
+            if _reaches_a_convolution(candidate):
+                raise
+            failures.insert(0 if is_likely and not model.channels else len(failures), error)
+    raise failures[0]
+
+
+def _reaches_a_convolution(model: Model) -> bool:
+    """Its filters then confirm the place of the channels."""
+    builder = Builder(model, None, False, model.exported_batch or 1)
+    space = tuple(size or TRIAL_SIZE for size in model.exported_space)
+    with contextlib.suppress(ValueError):
+        lower_nodes(builder, Tensor(model.channels, space, (AxisMap(0, 1),) * len(space)))
+    return any(isinstance(layer, Convolution) for layer in builder.layers)
+
+
 class Lowering(FrontEnd):
     """Refuses, when it is made, a model that no size would make work."""
 
-    def __init__(self, model: Model, pre: tuple[Step, ...], post: tuple[Step, ...], geometry: int = GEOMETRY) -> None:
-        _refuse_unknown_operators(model)
-        self.model, self._pre, self._post, self.geometry = with_weights_folded(model), pre, post, geometry
+    def __init__(self, model: Model, geometry: int) -> None:
+        self.model, self.geometry = model, geometry
+        self._pre: tuple[Step, ...] = ()
+        self._post: tuple[Step, ...] = ()
+        self._margins = (Margin(),) * len(model.exported_space)
         self.held_bytes = MODEL_COPIES * len(model.content)
         self.fixed_sizes: dict[int, FixedSize] = {}
         self._trial_walk: Builder | None = None
@@ -68,9 +94,13 @@ class Lowering(FrontEnd):
         self._regular: Graph | None = None  # at a size that all strides divide
         self._trial, self._trial_walk = self._first_walk()
         self.obstacles = self._trial.obstacles
+        self.model_outputs: list[Output] = outputs_of(self._trial_walk)
+        self.output_channels = {each.name: each.channels for each in self.model_outputs if each.channels}
+        self.left_out = tuple(each.source for each in self.model_outputs if not each.channels)
         graph = self._trial.graph
         if geometry > 1:
-            refuse_use_of_the_batch(self.model, self._trial_walk.values)
+            if model.exported_batch is None:
+                refuse_use_of_the_batch(self._trial_walk)
             self.fixed_sizes = {axis: fixed for axis in range(len(graph.grid)) if (fixed := self._fixed_size(axis))}
             with contextlib.suppress(ValueError):
                 space = tuple(map(round_up, graph.input.space, graph.periods))
@@ -80,6 +110,29 @@ class Lowering(FrontEnd):
                 kept = self._trial.output_space[axis] - self._excess(graph.output, size, axis, is_padded=False)
                 self._shrinkage[axis] = round(size / step) - kept
 
+    def with_steps(self, pre: tuple[Step, ...], post: tuple[Step, ...]) -> "Lowering":
+        other = copy.copy(self)
+        other._pre, other._post = pre, post
+        return other
+
+    def with_boundary(self, modes: tuple[str, ...]) -> "Lowering":
+        """Pads the input by what the network consumes, so that the output has the input's size."""
+        other, margins = copy.copy(self), []
+        graph = self._regular or self._trial.graph
+        for size, outputs, (first, step), mode in zip(
+            graph.input.space, graph.output.space, graph.output.maps, modes, strict=True
+        ):
+            lost = max(round(size - outputs * step), 0)
+            before = min(max(math.floor(first + (1 - step) / 2 + 1e-9), 0), lost)
+            margins.append(Margin(before, lost - before, mode))
+        if not any(each.width for each in margins):
+            raise ValueError(
+                "--boundary is for a model without padding, but this one keeps the image's size. Leave it out."
+            )
+        other._margins = tuple(margins)
+        vars(other).pop("halo", None)
+        return other
+
     @functools.cached_property
     def halo(self) -> Shape:
         try:
@@ -88,20 +141,27 @@ class Lowering(FrontEnd):
             return self._trial.graph.halo
 
     def size_against(self, space: Shape) -> FixedSize | None:
-        return next((fixed for axis, fixed in self.fixed_sizes.items() if fixed.size != space[axis]), None)
+        nearest = self.nearest_space(space)
+        return next((fixed for axis, fixed in self.fixed_sizes.items() if nearest[axis] != space[axis]), None)
 
     def nearest_space(self, space: Shape) -> Shape:
         return tuple(
-            self.fixed_sizes[axis].size if axis in self.fixed_sizes else size for axis, size in enumerate(space)
+            self.fixed_sizes[axis].size - margin.width if axis in self.fixed_sizes else size
+            for axis, (size, margin) in enumerate(zip(space, self._margins, strict=True))
         )
+
+    def working_space(self, space: Shape) -> Shape:
+        """The first size from this one on at which the graph holds together without padding."""
+        space = self.nearest_space(space)
+        return tuple(map(operator.add, space, self._search(space, MAX_PADDING, may_be_empty=True)[0].padding))
 
     def lower(self, space: Shape) -> Lowered:
         """At this size if the graph allows it, else at the next one that it does."""
         if fixed := self.size_against(space):
             raise ValueError(
                 f"the model runs only at the size {self.nearest_space(space)}, not at {space}: its {fixed.advice}. "
-                "Or run it on patches of its own size: give --block and --halo (in Python, block= and halo=), so "
-                "that block + 2 × halo is that size."
+                "Or run it on patches of its own size: give that as --patch (in Python, patch=), or give --block and "
+                "--halo so that block + 2 × halo is that size."
             )
         try:
             return self._search(space, MAX_PADDING)[0]
@@ -138,7 +198,7 @@ class Lowering(FrontEnd):
         padding = [0] * len(space)
         complaints: list[SizeMismatchError] = []
         while max(padding) <= most_padding:
-            builder = Builder(self.model, self._trial_walk, self.geometry > 1)
+            builder = Builder(self.model, self._trial_walk, self.geometry > 1, self.model.exported_batch or 1)
             try:
                 lowered = self._walk(builder, space, tuple(padding))
             except SizeMismatchError as complaint:
@@ -164,18 +224,17 @@ class Lowering(FrontEnd):
         return math.ceil(lost - loses) if is_padded else int(lost - loses)
 
     def _walk(self, builder: Builder, space: Shape, padding: Shape) -> Lowered:
-        model, values = self.model, builder.values
-        image = first = Tensor(model.channels, space, (AxisMap(0, 1),) * len(space))
+        image = first = Tensor(self.model.channels, space, (AxisMap(0, 1),) * len(space))
         if self._pre:
             image = builder.add_steps("pre", image, *self._pre)
-        image = spatial_nodes.add_border(builder, "padding", image, [(0, extra) for extra in padding], "reflect")
-        values.update({**model.constants, model.input: image, "": None})
-        for node in model.nodes:
-            values[node.output] = _evaluate(builder, node, values)
-        if not isinstance(last := values.get(model.output), Tensor):
-            raise ValueError(f"the model's output {model.output!r} is not an image that depends on its input.")
-        if last.is_global:
-            raise ValueError("the model's output has no space left: it is not fully convolutional.")
+        sides = zip(self._margins, padding, strict=True)
+        borders = [each._replace(after=each.after + extra) if each.width else Margin(0, extra) for each, extra in sides]
+        for mode in dict.fromkeys(border.mode for border in borders):
+            widths = [border[:2] if border.mode == mode else (0, 0) for border in borders]
+            image = add_border(builder, "padding", image, widths, mode)
+        lower_nodes(builder, image)
+        parts = tensors_of(builder, self.model_outputs if builder.trial else outputs_of(builder))
+        last = parts[0]
         builder.check_resized()
         steps = [axis_map.step for axis_map in last.maps]
         # Pooling drops the odd values at the end, and a model of fixed size has no way to bring them back.
@@ -189,10 +248,19 @@ class Lowering(FrontEnd):
         # An image that must be padded anyway is padded to a size like those of training.
         if any(padding) and any(excess):
             raise SizeMismatchError(f"its output would have the size {last.space}", np.flatnonzero(excess).tolist())
+        ends = zip(last.space, excess, padding, steps, strict=True)
+        kept = [size - added - int(extra / step + 1e-9) for size, added, extra, step in ends]
+        for axis in (axis for axis, margin in enumerate(self._margins) if margin.width):
+            kept[axis] = math.ceil(space[axis] / steps[axis] - 1e-9)
+            if last.space[axis] < kept[axis]:
+                raise SizeMismatchError(f"its output would have the size {last.space}", [axis])
+        if len(parts) > 1:
+            joined = dataclasses.replace(last, channels=sum(part.channels for part in parts))
+            last = builder.add(Concat("outputs", last, joined, parts[1:]))
         last = builder.add_steps("post", last, *self._post)
-        sides = zip(last.space, excess, padding, steps, strict=True)
-        kept = tuple(size - added - int(extra / step + 1e-9) for size, added, extra, step in sides)
-        return Lowered(Graph(first, last, builder.layers).pruned(), kept, padding, builder.obstacles)
+        return Lowered(
+            Graph(first, last, builder.layers).pruned(), tuple(kept), padding, builder.obstacles, tuple(parts)
+        )
 
 
 def _no_size_works(space: Shape, complaint: SizeMismatchError) -> ValueError:
@@ -200,35 +268,3 @@ def _no_size_works(space: Shape, complaint: SizeMismatchError) -> ValueError:
         f"the model cannot run on images of size {space}, even with padding: {complaint}. "
         "Export it with dynamic sizes, or at a size that its pooling divides."
     )
-
-
-def _evaluate(builder: Builder, node: Node, values: dict[str, Any]) -> Any:
-    if missing := [name for name in node.inputs if name not in values]:
-        raise node.refusal(f"reads {missing[0]!r}, which is not the first output of an earlier node.")
-    inputs = [values[name] for name in node.inputs]
-    looked_at = inputs[:-1] if node.operator in BLIND_TO_VALUES else inputs
-    images = [place for place, value in enumerate(looked_at) if value is not None and not isinstance(value, np.ndarray)]
-    if not images:
-        return fold(node, [outline(value, builder.model, batch=1) for value in inputs])
-    if node.operator not in LOWERINGS:
-        raise node.refusal("is not supported on images.")
-    if any(images) and node.operator not in JOINS_IMAGES:
-        raise node.refusal("has weights or sizes that depend on the image's values.")
-    try:
-        return LOWERINGS[node.operator](builder, node, *inputs)
-    except (AttributeError, IndexError, KeyError, TypeError, ZeroDivisionError) as error:
-        raise node.refusal(f"has inputs or attributes that ONNX does not allow: {error!r}.") from error
-
-
-def _refuse_unknown_operators(model: Model) -> None:
-    unknown = {
-        node.operator: node
-        for node in reversed(model.nodes)
-        if node.operator not in LOWERINGS and node.operator not in FOLDS
-    }
-    if unknown:
-        names = ", ".join(f"{name} (node {node.name!r})" for name, node in sorted(unknown.items()))
-        raise ValueError(
-            f"the model has operators that are not supported: {names}. "
-            f"The supported ones are {', '.join(sorted(LOWERINGS))}."
-        )

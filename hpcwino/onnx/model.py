@@ -1,17 +1,19 @@
-"""Reads an ONNX file into plain values. The only importer of `onnx`."""
+"""Reads an ONNX file into plain values."""
 
 import collections
+import copy
 import os
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
+from hpcwino.onnx.opsets import STANDARD_DOMAINS, opset_of, upgraded
 from hpcwino.onnx.torch_pools import PoolKind, pool_kind
 from hpcwino.planning.boxes import Array
 
-OLDEST_OPSET = 11
-STANDARD_DOMAINS = ("", "ai.onnx")
+ChannelPlace = Literal["first", "last", "none"]  # among the axes after the batch
+OTHER_MODELS = "To run any other model, wrap ONNX Runtime in hpcwino.Function, as docs/networks.md shows."
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,53 +21,73 @@ class Node:
     operator: str
     name: str  # unique
     inputs: tuple[str, ...]  # "" where an optional one is left out
-    output: str
+    outputs: tuple[str, ...]
     attributes: dict[str, Any]
     pool_kind: PoolKind
+    proto: Any
 
     def __str__(self) -> str:
         return f"node {self.name!r} ({self.operator})"
 
+    @property
+    def output(self) -> str:
+        return self.outputs[0]
+
     def refusal(self, reason: str) -> ValueError:
         return ValueError(f"the model's {self} {reason}")
+
+    def unsupported(self, what: str) -> ValueError:
+        """For a node that is valid ONNX."""
+        return self.refusal(f"{what}. {OTHER_MODELS}")
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
     content: bytes  # one self-contained ONNX file
     opset: int
-    nodes: tuple[Node, ...]  # in order, and only those that the output depends on
+    nodes: tuple[Node, ...]  # in order, and only those that the outputs depend on
     constants: dict[str, Array]
     input: str
-    output: str
-    channels: int
+    outputs: tuple[str, ...]
     dtype: np.dtype[Any]
-    exported_batch: int | None
-    exported_space: tuple[int | None, ...]  # None for a dynamic size
+    exported_shape: tuple[int | None, ...]  # None for a dynamic size
+    channel_place: ChannelPlace = "first"  # the file does not say; see `lowering.lowering_of`
+
+    @property
+    def channels(self) -> int:
+        """0 if their number is dynamic."""
+        return {"first": self.exported_shape[1], "last": self.exported_shape[-1], "none": 1}[self.channel_place] or 0
+
+    @property
+    def exported_batch(self) -> int | None:
+        return self.exported_shape[0]
+
+    @property
+    def exported_space(self) -> tuple[int | None, ...]:
+        return self.exported_shape[1 + (self.channel_place == "first") : -1 if self.channel_place == "last" else None]
+
+    def readers(self, node: Node) -> list[Node]:
+        return [other for other in self.nodes if node.output in other.inputs]
 
 
 def read_model(source: str | os.PathLike[str] | bytes) -> Model:
     proto, content = _load(source)
+    proto = upgraded(proto)
     graph = proto.graph
-    opset = max((entry.version for entry in proto.opset_import if entry.domain in STANDARD_DOMAINS), default=0)
-    if opset < OLDEST_OPSET:
-        found = f"uses ONNX opset {opset}" if opset else "names no ONNX opset"
-        raise ValueError(f"the model {found}. Export it again with opset_version={OLDEST_OPSET} or later.")
     constants = {tensor.name: _plain(tensor) for tensor in graph.initializer}
     inputs = [value for value in graph.input if value.name not in constants]
-    for role, values in ("input", inputs), ("output", graph.output):
-        if len(values) != 1:
-            names = [value.name for value in values]
-            raise ValueError(f"the model must have one {role}, but it has {len(names)}: {names}.")
-    sizes = [axis.dim_value or None for axis in inputs[0].type.tensor_type.shape.dim]
-    if not 3 <= len(sizes) <= 5:
-        raise ValueError(f"the model's input has {len(sizes)} axes, not (batch, channel) and 1 to 3 of space.")
-    if sizes[1] is None:
-        raise ValueError("the model's number of input channels is dynamic. Export it with that axis fixed.")
-    output = graph.output[0].name
-    nodes = _nodes_behind(output, graph.node, proto.producer_name)
+    if len(inputs) != 1:
+        names = [value.name for value in inputs]
+        raise ValueError(f"the model must have one input, but it has {len(names)}: {names}. {OTHER_MODELS}")
+    if not graph.output:
+        raise ValueError("the model has no output.")
+    shape = tuple(axis.dim_value if axis.dim_value > 0 else None for axis in inputs[0].type.tensor_type.shape.dim)
+    if not 3 <= len(shape) <= 5:
+        raise ValueError(f"the model's input has {len(shape)} axes, not a batch, channels and 1 to 3 of space.")
+    outputs = tuple(value.name for value in graph.output)
+    nodes = _nodes_behind(outputs, graph.node, proto.producer_name)
     dtype = _dtype(inputs[0].type.tensor_type.elem_type)
-    return Model(content, opset, nodes, constants, inputs[0].name, output, sizes[1], dtype, sizes[0], tuple(sizes[2:]))
+    return Model(content, opset_of(proto), nodes, constants, inputs[0].name, outputs, dtype, shape)
 
 
 def read_content(path: str | os.PathLike[str]) -> bytes:
@@ -95,10 +117,10 @@ def _load(source: str | os.PathLike[str] | bytes) -> tuple[Any, bytes]:
     return proto, proto.SerializeToString(deterministic=True)
 
 
-def _nodes_behind(output: str, protos: Any, producer: str) -> tuple[Node, ...]:
+def _nodes_behind(outputs: tuple[str, ...], protos: Any, producer: str) -> tuple[Node, ...]:
     from onnx.helper import get_attribute_value
 
-    wanted, nodes = {output}, []
+    wanted, nodes = set(outputs), []
     uses = collections.Counter(proto.name for proto in protos)
     for proto in reversed(protos):
         if wanted.isdisjoint(proto.output):
@@ -109,7 +131,8 @@ def _nodes_behind(output: str, protos: Any, producer: str) -> tuple[Node, ...]:
             attributes["to"] = _dtype(attributes.get("to"))
         kind = pool_kind(operator, attributes, {note.key: note.value for note in proto.metadata_props}, producer)
         name = proto.name if proto.name and uses[proto.name] == 1 else f"{proto.name} -> {proto.output[0]}".lstrip()
-        nodes.append(Node(operator, name, tuple(proto.input), proto.output[0], attributes, kind))
+        # A copy, as a part of the file's message would keep all of it in memory.
+        nodes.append(Node(operator, name, tuple(proto.input), tuple(proto.output), attributes, kind, copy.copy(proto)))
         wanted.update(filter(None, proto.input))
     return tuple(reversed(nodes))
 

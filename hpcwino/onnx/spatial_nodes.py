@@ -4,15 +4,17 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from hpcwino.graph.layers import Concat, Convolution, Interleave, Phase, Resample, Tensor, Transposed
-from hpcwino.graph.samplers import Border, Pooling, Sampler, Scaling
-from hpcwino.onnx.builder import Builder, SizeMismatchError, require_same_space
-from hpcwino.onnx.constants import TO_THE_END, axes_of, slices_of
-from hpcwino.onnx.model import Node
+from hpcwino.graph.layers import Convolution, Resample, Tensor, Transposed
+from hpcwino.graph.samplers import Border, CubicScaling, Pooling, Sampler, Scaling
+from hpcwino.onnx.builder import Builder, SizeMismatchError, require_channels_first
+from hpcwino.onnx.constants import TO_THE_END, axes_of
+from hpcwino.onnx.layouts import BATCH, Digit, Image, space_axis_in
+from hpcwino.onnx.model import ChannelPlace, Node
+from hpcwino.onnx.reducing_nodes import reduced
 from hpcwino.planning.boxes import Array, ceil_div
 from hpcwino.planning.windows import AxisMap, Window
 
@@ -20,6 +22,15 @@ from hpcwino.planning.windows import AxisMap, Window
 LARGEST_DENOMINATOR = 10_000
 # Pooling by a wider window into no more bins than pyramid pooling has may stem from the image's shape.
 USUAL_WINDOW, PYRAMID_BINS = 4, 6
+FLATTENING = ("Flatten", "Reshape", "Squeeze")
+RESIZE_CHOICES = {
+    "mode": ("nearest", "linear", "cubic"),
+    "coordinate_transformation_mode": (
+        *("half_pixel", "pytorch_half_pixel", "tf_half_pixel_for_nn", "asymmetric", "align_corners"),
+    ),
+    "keep_aspect_ratio_policy": ("stretch",),
+    "antialias": (0,),
+}
 
 
 class WrapSlice(NamedTuple):
@@ -30,17 +41,22 @@ class WrapSlice(NamedTuple):
     part: range
 
 
-def convolution(builder: Builder, node: Node, x: Tensor, filters: Array, bias: Array | None = None) -> Tensor:
+def convolution(builder: Builder, node: Node, image: Image, filters: Array, bias: Array | None = None) -> Image:
     groups = node.attributes.get("group", 1)
+    require_channels_first(node, image)
+    # The filters can follow any order of the channels, which spares a copy of the image.
+    x = image.tensor if groups == 1 and image.is_compact else builder.channels_first(node, image)
     _check_filters(builder, node, x, filters, filters.shape[1] * groups)
+    if x is image.tensor and (np.diff(image.channels) < 0).any():
+        filters = filters[:, np.argsort(image.channels)]
     windows = _windows(node, x, filters.shape[2:])
     result = x.mapped(len(filters), (each.outputs for each in windows), (each.axis_map for each in windows))
-    return builder.add(
-        Convolution(str(node), x, result, filters, *_scale_and_bias(node, result, bias), windows, groups)
-    )
+    builder.add(Convolution(str(node), x, result, filters, *_scale_and_bias(node, result, bias), windows, groups))
+    return image.beside(result)
 
 
-def transposed(builder: Builder, node: Node, x: Tensor, filters: Array, bias: Array | None = None) -> Tensor:
+def transposed(builder: Builder, node: Node, image: Image, filters: Array, bias: Array | None = None) -> Image:
+    x = builder.channels_first(node, image)
     _check_filters(builder, node, x, filters, len(filters))
     groups, taps = node.attributes.get("group", 1), filters.shape[2:]
     windows = list(_windows(node, x, taps))
@@ -65,49 +81,62 @@ def transposed(builder: Builder, node: Node, x: Tensor, filters: Array, bias: Ar
         (AxisMap(-window.axis_map.first / window.stride, 1 / window.stride) for window in windows),
     )
     by_output = filters.reshape(groups, -1, *filters.shape[1:]).swapaxes(1, 2).reshape(result.channels, -1, *taps)
-    return builder.add(
+    builder.add(
         Transposed(str(node), x, result, by_output, *_scale_and_bias(node, result, bias), tuple(windows), groups)
     )
+    return image.beside(result)
 
 
-def pool(builder: Builder, node: Node, x: Tensor) -> Tensor:
+def pool(builder: Builder, node: Node, image: Image) -> Image:
+    x = builder.channels_first(node, image)
     windows = _windows(node, x, node.attributes["kernel_shape"])
+    # A window over the whole image, whose result becomes a vector, can only mean global pooling.
+    sizes = [builder.size_when_exported(node, axis, window.taps) for axis, window in enumerate(windows)]
+    covers_all = all(window[1:4] == (0, 0, size) for window, size in zip(windows, sizes, strict=True))
+    if covers_all and any(reader.operator in FLATTENING for reader in builder.model.readers(node)):
+        return reduced(builder, node, image, range(2, image.ndim), "maximum" if node.operator == "MaxPool" else "mean")
     for axis, window in enumerate(windows):
         _check_pooling(builder, node, axis, window)
     round_up, counts_padding = (bool(node.attributes.get(name)) for name in ("ceil_mode", "count_include_pad"))
     samplers = [Pooling(window.size, window, counts_padding) for window in windows]
     space = [_outputs_rounded_up(window) if round_up else window.outputs for window in windows]
-    return _resample(builder, node, x, samplers, space, takes_maximum=node.operator == "MaxPool")
+    return image.beside(_resample(builder, node, x, samplers, space, takes_maximum=node.operator == "MaxPool"))
 
 
 def resize(
     builder: Builder,
     node: Node,
-    x: Tensor,
+    image: Image,
     roi: Array | None = None,
     scales: Array | None = None,
     sizes: Array | None = None,
-) -> Tensor:
-    mode = node.attributes.get("mode", "nearest")
-    placing = node.attributes.get("coordinate_transformation_mode", "half_pixel")
-    policy = node.attributes.get("keep_aspect_ratio_policy", "stretch")
-    known = ("nearest", "linear", "half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners", "stretch")
-    for choice in (mode, placing, policy, *(["antialias"] if node.attributes.get("antialias") else [])):
-        if choice not in known:
-            raise node.refusal(f"uses {choice!r}. Only plain nearest and linear resizing are supported.")
-    if placing == "align_corners":
+) -> Image:
+    for name, known in RESIZE_CHOICES.items():
+        if (choice := node.attributes.get(name, known[0])) not in known:
+            raise node.unsupported(f"has {name}={choice!r}, which is not supported")
+    if node.attributes.get("coordinate_transformation_mode") == "align_corners":
         builder.obstacles.append(f"{node} uses align_corners, so its weights depend on the image's size")
-    rounding = "linear" if mode == "linear" else node.attributes.get("nearest_mode", "round_prefer_floor")
     values = scales if sizes is None or not sizes.size else sizes
     if values is None:
         raise node.refusal("has neither scales nor sizes.")
-    wanted = _by_axis(x, axes_of(node, None), values.tolist())
-    if wanted.get(1) not in (None, x.channels if values is sizes else 1):
-        raise node.refusal("resizes the channel axis.")
+    image = builder.compact(node, image)
+    x, axes, wanted = image.tensor, image.axes, {}
+    if x.is_global:
+        place: ChannelPlace = "first" if image.has_channels("first") else "last"
+        if not image.has_channels(place):
+            raise node.unsupported(f"resizes a vector, {image}")
+        axes = Image.plain(replace(x, is_global=False), image.batch, image.dtype, place).axes
+    for number, value in zip(axes_of(node, None) or range(image.ndim), values.tolist(), strict=True):
+        is_batch = axes[number] == (Digit(BATCH, image.batch),)
+        if (axis := space_axis_in(axes[number])) is not None:
+            wanted[axis] = value
+        # A batch of 1 stems from an export whose batch was declared dynamic later.
+        elif value != (image.shape[number] if values is sizes else 1) and not (is_batch and value == 1):
+            raise node.unsupported(f"resizes the {'channel' if image.axis_number(number) else 'batch'} axis")
     samplers: list[Sampler] = []
     space, maps = [], []
     for axis, size in enumerate(x.space):
-        value, like = wanted.get(axis + 2), []
+        value, like = wanted.get(axis), []
         if value is None or values is scales:
             scale = Fraction(value or 1).limit_denominator(LARGEST_DENOMINATOR)
         else:
@@ -115,43 +144,30 @@ def resize(
                 like = builder.images_sized_like([node], axis)
             scale = Fraction(like[-1].space[axis]) if like else _scale_to_size(builder, node, axis, size, value)
         space.append(math.floor(size * scale))
-        samplers.append(_scaling(size, scale, placing, rounding, stretches=values is sizes))
+        samplers.append(_scaling(node, size, scale, stretches=values is sizes))
     if x.is_global:
         # One value has no step to scale, so the result lies as an image of its size does.
         maps = [each.result.maps for each in builder.layers if each.result.space == tuple(space) != x.space]
     result = x.mapped(x.channels, space, (sampler.axis_map for sampler in samplers))
-    return builder.add(Resample(str(node), x, replace(result, maps=maps[-1]) if maps else result, tuple(samplers)))
+    result = builder.add(Resample(str(node), x, replace(result, maps=maps[-1]) if maps else result, tuple(samplers)))
+    return replace(image, tensor=result, axes=image.axes if result.is_global else axes)
 
 
-def pad(
-    builder: Builder,
-    node: Node,
-    x: Tensor,
-    pads: Array,
-    value: Array | None = None,
-    axes: Array | None = None,
-) -> Tensor:
-    pairs = _by_axis(x, axes_of(node, axes), list(zip(*pads.reshape(2, -1).tolist(), strict=True)))
-    if any(pairs.get(0, ())) or any(pairs.get(1, ())):
-        raise node.refusal("pads the batch or the channels.")
-    margins = [pairs.get(axis + 2, (0, 0)) for axis in range(len(x.space))]
-    fill = float(value.flat[0]) if value is not None and value.size else 0.0
-    return add_border(builder, node, x, margins, node.attributes.get("mode", "constant"), fill)
-
-
-def crop(builder: Builder, node: Node, x: Tensor, *bounds: Array) -> Tensor | WrapSlice:
-    margins = [(0, 0)] * len(x.space)
-    readers = [other for other in builder.model.nodes if node.output in other.inputs]
-    parts = {place % len(x.shape) - 2: part for place, part in slices_of(*bounds).items()}
-    parts.pop(-2, None)  # the batch has a check of its own
-    if range(x.channels)[parts.pop(-1, slice(None))] != range(x.channels) or any(p.step != 1 for p in parts.values()):
-        raise node.refusal("does more than crop the space axes.")
+def crop(builder: Builder, node: Node, image: Image, parts: dict[int, slice]) -> Image | WrapSlice:
+    """`parts` are by space axis."""
+    x = image.tensor
+    margins, readers = [(0, 0)] * len(x.space), builder.model.readers(node)
+    strides = [parts[axis].step if axis in parts else 1 for axis in range(len(x.space))]
+    if min(strides) < 1:
+        raise node.unsupported("reverses a space axis")
     for axis, part in parts.items():
-        joins = [each.operator == "Concat" and each.attributes["axis"] % len(x.shape) == axis + 2 for each in readers]
-        if len(parts) == 1 and joins and all(joins):
+        joins = [
+            each.operator == "Concat" and space_axis_in(image.axes[each.attributes["axis"]]) == axis for each in readers
+        ]
+        if len(parts) == 1 == part.step and joins and all(joins):
             return WrapSlice(x, axis, range(x.space[axis])[part])
         size = builder.size_when_exported(node, axis, part)
-        kept = range(size)[part]
+        kept = range(size)[part.start : part.stop]
         margins[axis] = (-kept.start, kept.stop - size)
         counts_from_both_ends = part.start >= 0 and not 0 <= part.stop < TO_THE_END
         is_frame = 0 < kept.start == size - kept.stop and 2 * len(kept) > size
@@ -159,39 +175,11 @@ def crop(builder: Builder, node: Node, x: Tensor, *bounds: Array) -> Tensor | Wr
             if size < part.stop < TO_THE_END:
                 builder.refuse_if_strict(f"{node} keeps at most {part.stop} values, and had only {size} at the export")
             builder.resized.append((node, axis))
-    return add_border(builder, node, x, margins)
-
-
-def concat(builder: Builder, node: Node, *parts: Tensor | WrapSlice) -> Tensor:
-    tensors = [part for part in parts if isinstance(part, Tensor)]
-    if len(tensors) == len(parts) and node.attributes["axis"] % len(tensors[0].shape) == 1:
-        first, *others = tensors
-        for other in others:
-            require_same_space(node, first.space, other.space)
-        is_global = all(each.is_global for each in tensors)
-        result = Tensor(sum(each.channels for each in tensors), first.space, first.maps, is_global)
-        return builder.add(Concat(str(node), first, result, others))
-    match parts:
-        case (WrapSlice(one, axis, tail), Tensor() as x, WrapSlice(other, _, head)) if (
-            one is x is other and tail.stop == x.space[axis] and head.start == 0
-        ):
-            margins = [(len(tail), len(head)) if each == axis else (0, 0) for each in range(len(x.space))]
-            return add_border(builder, node, x, margins, "wrap")
-    raise node.refusal("does more than join images along the channels.")
-
-
-def depth_to_space(builder: Builder, node: Node, x: Tensor) -> Tensor:
-    factor, axes = node.attributes["blocksize"], len(x.space)
-    count = factor**axes
-    channels = x.channels // count
-    if channels * count != x.channels:
-        raise node.refusal(f"needs a multiple of {count} channels, but gets {x.channels}.")
-    if node.attributes.get("mode", "DCR") == "CRD":
-        phases = [Phase(x, slice(phase, None, count)) for phase in range(count)]
-    else:
-        phases = [Phase(x, slice(phase * channels, (phase + 1) * channels)) for phase in range(count)]
-    result = x.mapped(channels, (size * factor for size in x.space), [AxisMap(0.5 / factor - 0.5, 1 / factor)] * axes)
-    return builder.add(Interleave(str(node), x, result, (factor,) * axes, phases))
+    if max(strides) == 1:
+        return replace(image, tensor=add_border(builder, node, x, margins))
+    windows = [Window(size, *pair, stride=stride) for size, pair, stride in zip(x.space, margins, strides, strict=True)]
+    samplers = [Pooling(window.size, window) for window in windows]
+    return replace(image, tensor=_resample(builder, node, x, samplers, [window.outputs for window in windows]))
 
 
 def add_border(
@@ -282,29 +270,33 @@ def _windows(node: Node, x: Tensor, taps: Sequence[int]) -> tuple[Window, ...]:
     return tuple(windows)
 
 
-def _by_axis(x: Tensor, axes: Sequence[int] | None, values: list[Any]) -> dict[int, Any]:
-    rank = len(x.shape)
-    return {axis % rank: value for axis, value in zip(axes or range(rank), values, strict=True)}
-
-
 def _scale_to_size(builder: Builder, node: Node, axis: int, size: int, target: int) -> Fraction:
     written_for = builder.size_when_exported(node, axis, target)
     scale = Fraction(target, written_for)
     if size != written_for:
-        builder.resized.append((node, axis))
+        # A decoder may pass a level that its encoder has skipped, where no other image has that size.
+        if not 1 < scale < builder.values[node.inputs[0]].tensor.maps[axis].step:
+            builder.resized.append((node, axis))
         if 1 not in (scale.numerator, scale.denominator) or size % scale.denominator:
             raise SizeMismatchError(f"{node} was exported to resize {written_for} values to {target}", [axis])
     return scale
 
 
-def _scaling(size: int, scale: Fraction, placing: str, rounding: str, stretches: bool) -> Sampler:
+def _scaling(node: Node, size: int, scale: Fraction, stretches: bool) -> Sampler:
     if scale == 1:
         return Border(size, 0, 0)
     outputs, factor = math.floor(size * scale), round(scale)
     nominal_step = 1 / (factor if stretches and abs(outputs - factor * size) < factor else float(scale))
-    first, step = Fraction(0), 1 / scale
+    given, first, step = node.attributes, Fraction(0), 1 / scale
+    placing, mode = given.get("coordinate_transformation_mode", "half_pixel"), given.get("mode", "nearest")
     if placing == "align_corners":
         step = Fraction(size - 1, max(outputs - 1, 1))
     elif placing == "half_pixel" or (placing == "pytorch_half_pixel" and outputs > 1):
         first = (step - 1) / 2
+    elif placing == "tf_half_pixel_for_nn":
+        first = step / 2
+    if mode == "cubic":
+        sharpness, excludes = given.get("cubic_coeff_a", -0.75), bool(given.get("exclude_outside"))
+        return CubicScaling(size, first, step, mode, nominal_step, sharpness, excludes)
+    rounding = given.get("nearest_mode", "round_prefer_floor") if mode == "nearest" else mode
     return Scaling(size, first, step, rounding, nominal_step)

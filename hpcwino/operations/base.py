@@ -75,7 +75,7 @@ class BaseOperation(OneToOne, abc.ABC, Generic[P]):
         if out is None:
             out = aligned_empty(shape, plan.dtype)
         else:
-            _check_out(out, shape, plan.dtype, x)
+            check_out(out, shape, plan.dtype, x)
         if not out.size:
             return out
         values = np.asarray(out)
@@ -121,7 +121,7 @@ class BaseOperation(OneToOne, abc.ABC, Generic[P]):
             target[...] = source
 
 
-def _check_out(out: Array, shape: Shape, dtype: np.dtype[Any], x: Array) -> None:
+def check_out(out: Array, shape: Shape, dtype: np.dtype[Any], x: Array) -> None:
     if not isinstance(out, np.ndarray):
         raise TypeError(f"out must be a NumPy array, not {type(out).__name__}.")
     if out.shape != shape:

@@ -13,7 +13,7 @@ from hpcwino import Network
 from hpcwino.graph.arena import ArenaLayout
 from hpcwino.graph.fusion import fuse
 from hpcwino.graph.layers import Concat
-from hpcwino.onnx.lowering import Lowering
+from hpcwino.onnx.lowering import lowering_of
 from hpcwino.onnx.model import read_model
 from hpcwino.planning.boxes import cut, whole
 
@@ -28,7 +28,7 @@ def peak_bytes(action):
 
 
 def fused_graph(path, space):
-    return fuse(Lowering(read_model(path), (), ()).lower(space).graph)
+    return fuse(lowering_of(read_model(path)).lower(space).graph)
 
 
 def test_pre_scales_raw_counts_before_the_padding(exported):

@@ -55,3 +55,19 @@ def test_more_threads_keep_the_grid_where_it_fits_and_else_get_a_smaller_one():
     network, shape = strided_unet((16, 32)), (1000, 1000, 1000)
     grids = [planned(network, shape, memory="400M", threads=count)["blocks"]["extents"] for count in (1, 12, 96)]
     assert grids[0] == grids[1] > grids[2]
+
+
+def test_wasteful_blocks_grow_into_the_memory_that_the_rank_has(monkeypatch):
+    works = []
+    for memory in 2**31, 2**34:
+        monkeypatch.setattr("hpcwino.driver.cluster.resources.default_memory", lambda ranks, size=memory: size)
+        works.append(work(planned(strided_unet(), (2000, 2000, 2000))))
+    assert works[1] < 0.85 * works[0]
+
+
+def test_dry_run_names_a_grid_of_patches_that_is_far_cheaper(capsys):
+    network, shape = strided_unet((8, 16, 32, 64, 128)), (2000, 2000, 2000)
+    exact = planned(network, shape, block=96)
+    assert "not be exact: --block 96,96,96 --halo 16,16,16" in capsys.readouterr().out
+    assert work(planned(network, shape, block=96, halo=16)) < work(exact) / 2
+    assert "cheaper" not in capsys.readouterr().out

@@ -38,7 +38,7 @@ def test_no_pass_keeps_an_interrupt_waiting_and_pieces_change_no_bit(monkeypatch
     monkeypatch.setattr(execution, "STEPS_AT_ONCE", 1000)
     monkeypatch.setattr(execution, "load_engine", lambda *which: CountingEngine(load(*which), sizes))
     np.testing.assert_array_equal(poisoned_call(Network(model.content(), threads=1), x), whole)
-    assert len(dict(sizes)) == 5
+    assert {"resample_by_tables", "channel_moments", "run_instructions", "softmax_channels"} < set(dict(sizes))
     assert max(size for _, size in sizes) <= 1000
 
 
@@ -57,7 +57,8 @@ def test_plan_for_the_a64fx_has_its_tiles_and_its_cache_lines():
     model.Softmax(model.Conv(model.Conv("x", filters, pads=[1] * 4), filters, pads=[1] * 4), axis=1)
     network = Network(model.content())
     plan = network.plan(shape, machine=a64fx)
-    assert plan.work(1, shape[2:]).q_groups == 2 * Conv(filters).plan(shape, machine=a64fx).work(1, shape[2:]).q_groups
+    alone = Conv(filters, algorithm=f"winograd:{plan.facts()['tile'][0][-1]}").plan(shape, machine=a64fx)
+    assert plan.work(1, shape[2:]).q_groups == 2 * alone.work(1, shape[2:]).q_groups
     assert [each.machine for each in plan._conv_plans.typical] == [a64fx] * 2
     assert network.plan((1, 32, 1, 1), machine=a64fx).activation_bytes((1, 1)) == 32 * a64fx.line
 

@@ -7,6 +7,8 @@ from support.onnx_models import ModelWriter, assert_close, noise, onnx_runtime, 
 
 from hpcwino import Network
 from hpcwino.engine import available_isas
+from hpcwino.onnx.evaluator import evaluate
+from hpcwino.onnx.model import read_model
 
 pytestmark = pytest.mark.usefixtures("canaries")
 
@@ -129,6 +131,7 @@ def check(content, x, rng):
     expected = onnx_runtime(content, x)
     network = Network(content, threads=2)
     assert_close(poisoned_call(network, x), expected)
+    assert_close(evaluate(read_model(content), x)[0], expected)
     assert_close(reference := reference_of(network, x), expected)
     assert_close(network(x.astype(np.float64)), reference, 1e-12)
     thin = rng.integers(x.ndim - 2)  # along this axis, the last block is one or two values thick

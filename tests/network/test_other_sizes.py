@@ -231,9 +231,8 @@ def test_slices_of_the_whole_batch_run():
     assert_close(Network(model.content())(x := noise((3, 2, 6, 7))), onnx_runtime(model.content(), x))
 
 
-@pytest.mark.parametrize(("there", "back"), [([0, 2, -1], [0, 4, 6, 8]), ([-1, 2, 48], [-1, 4, 8, 6])])
-def test_reshape_that_is_no_group_norm_is_refused(there, back):
-    grouped(model := ModelWriter(4, [8, 6]), there, back)
+def test_reshape_that_is_no_group_norm_is_refused():
+    grouped(model := ModelWriter(4, [8, 6]), [0, 2, -1], [0, 4, 6, 8])
     with pytest.raises(ValueError, match="reshapes an image"):
         Network(model.content())
 

@@ -61,11 +61,14 @@ def test_patch_grows_where_pooling_would_drop_its_last_value():
     assert_close(Network(model.content(), block=5, halo=0)(x), expected)
 
 
-def test_halo_that_would_leave_seams_is_refused(exported):
+def test_halo_that_leaves_seams_needs_a_block_and_is_said_not_to_be_exact(exported):
     path, model, shape = exported("dncnn")
     with pytest.raises(ValueError, match=r"seams: this model needs \[5, 5\]"):
-        Network(path, block=16, halo=4)
+        Network(path, halo=4)
     assert_close(Network(path, block=16, halo=5)(x := noise(shape)), in_pytorch(model, x))
+    network = Network(path, block=16, halo=2)
+    assert_close(network(x), by_hand(lambda patch: in_pytorch(model, patch), x, 16, 2))
+    assert "not exact" in str(network.plan(shape))
 
 
 @pytest.mark.parametrize("side", [64, 65, 98, 482])

@@ -7,23 +7,26 @@ from support.onnx_models import ModelWriter, noise
 from hpcwino import Network
 
 CASES = {
-    r"Erf \(node 'erf0'\), Gelu \(node 'gelu1'\)": lambda model: model.Gelu(model.Erf("x")),
-    r"'transpose0' \(Transpose\) is not supported on images": lambda model: model.Transpose("x", perm=[0, 1, 3, 2]),
-    "'cubic'": lambda model: model.Resize("x", None, [1.0, 1, 2, 2], mode="cubic"),
-    "'antialias'": lambda model: model.Resize("x", None, [1, 1, 0.5, 0.5], mode="linear", antialias=1),
+    r"Cos \(node 'cos1'\), Sin \(node 'sin0'\).*hpcwino\.Function": lambda model: model.Cos(model.Sin("x")),
+    r"'matmul0'.*as attention does.*hpcwino\.Function": lambda model: model.MatMul("x", "x"),
+    r"is \(1, 2 channels, x, y\), not a batch of images": lambda model: model.Transpose("x", perm=[0, 1, 3, 2]),
+    "axes differ": lambda model: model.Add("x", model.Transpose("x", perm=[0, 1, 3, 2])),
+    "has been rearranged": lambda model: model.MaxPool(model.Transpose("x", perm=[0, 2, 1, 3]), kernel_shape=[2, 2]),
+    "antialias=1": lambda model: model.Resize("x", None, [1, 1, 0.5, 0.5], mode="linear", antialias=1),
     "resizes the channel axis": lambda model: model.Resize("x", None, [1.0, 2, 2, 2]),
     "over the channels alone": lambda model: model.Softmax("x"),
     "join images along the channels": lambda model: model.Concat("x", "x", axis=3),
-    r"constant of shape \(8, 8\)": lambda model: model.Add("x", np.ones((8, 8))),
-    "pads the batch or the channels": lambda model: model.Pad("x", [0, 1, 0, 0, 0, 0, 0, 0]),
-    "more than crop": lambda model: model.Slice("x", [0], [8], [2], [2]),
-    "only as a part of GroupNorm": lambda model: model.Reshape("x", [0, -1]),
-    "only as global pooling": lambda model: model.ReduceMean("x", [1]),
+    r"constant of shape \(8, 8\)": lambda model: model.Add("x", noise((8, 8))),
+    "reverses a space axis": lambda model: model.Slice("x", [-1], [-9], [2], [-1]),
+    "not along space": lambda model: model.Tile("x", [1, 1, 2, 1]),
+    "cannot be told apart": lambda model: model.Reshape(model.Pad("x", [0, 0, 0, 0, 0, 0, 1, 0]), [0, 2, 8, 9]),
+    "some space axes": lambda model: model.ReduceMean("x", [2]),
+    "over the batch axis": lambda model: model.Sub("x", model.ReduceMean("x", [0])),
+    r"'randomnormal0' .* is not supported": lambda model: model.Add("x", model.RandomNormal(shape=[1])),
     "not fully convolutional": lambda model: model.GlobalAveragePool("x"),
     "depend on the image's values": lambda model: model.Conv("x", "x"),
     "do not suit its input": lambda model: model.Conv("x", np.ones((2, 3, 3, 3))),
     "training mode": lambda model: model.BatchNormalization("x", *np.ones((4, 2)), training_mode=1),
-    "not a float": lambda model: model.Cast("x", to=7),
     "ONNX does not allow": lambda model: model.MaxPool("x"),
 }
 
@@ -35,19 +38,19 @@ def test_node_is_refused(message):
         Network(model.content())
 
 
-def test_constant_of_the_images_size_is_refused_without_being_made():
+def test_constant_of_the_images_size_is_never_made():
     model = ModelWriter(2, [None] * 3)
-    model.Add("x", model.ConstantOfShape(model.Shape("x")))
-    with pytest.raises(ValueError, match="has a constant of shape"):
+    ones = model.Expand([1.0], model.Shape("x"))
+    model.Add("x", ones)
+    np.testing.assert_array_equal(Network(model.content())(x := noise((2, 3, 4, 5))), x + 1)
+    model.Add("x", model.CumSum(ones, 2))
+    with pytest.raises(ValueError, match="as large as an image"):
         Network(model.content())
 
 
-def test_models_of_the_wrong_kind_are_refused():
-    model = ModelWriter(2, [8, 8])
-    with pytest.raises(ValueError, match=r"one output, but it has 2: \['relu0', 'tanh1'\]"):
-        Network(model.content(model.Relu("x"), model.Tanh("x")))
-    model.opset = 9
-    with pytest.raises(ValueError, match="opset 9"):
+def test_model_with_dynamic_channels_is_refused():
+    (model := ModelWriter(None, [None, None])).Relu("x")
+    with pytest.raises(ValueError, match="channels is dynamic"):
         Network(model.content())
 
 
@@ -69,6 +72,14 @@ def test_bad_arguments_are_named(exported, tmp_path):
         Network(path, pre="scale:2")
     with pytest.raises(ValueError, match="block has 3 entries"):
         Network(path, block=(8, 8, 8))
+    for message, options in {
+        "goes with --patch": {"overlap": 0.5},
+        "from 0 to below 1": {"patch": 8, "overlap": 1},
+        "Give one of them": {"patch": 8, "block": 8, "halo": 8},
+        "keeps the image's size": {"boundary": "reflect"},
+    }.items():
+        with pytest.raises(ValueError, match=message):
+            Network(path, **options)
     with pytest.raises(ValueError, match=r"\(1, 3, 8, 8\), but the model takes \(batch, 1, \*space\)"):
         Network(path)(noise((1, 3, 8, 8)))
 

@@ -128,10 +128,10 @@ def test_verify_takes_few_samples_where_halos_are_dear(exported, monkeypatch):
 def test_bad_options_and_operators_are_refused_before_any_file(exported):
     write("in.h5", noise((2, 20, 20)))
     model = ModelWriter(1, [None, None])
-    model.Erf("x")
-    Path("erf.onnx").write_bytes(model.content())
+    model.Sin("x")
+    Path("sin.onnx").write_bytes(model.content())
     run, good = ("run", "in.h5", "out.h5"), exported("dncnn")[0]
-    assert "not supported: Erf" in refusal(*run, "--model", "erf.onnx")
+    assert "not supported on images: Sin" in refusal(*run, "--model", "sin.onnx")
     assert "absent.onnx" in refusal(*run, "--model", "absent.onnx")
     assert "--stride goes with --filters" in refusal(*run, "--model", good, "--stride", 2)
     assert "--pre goes with --model" in refusal(*run, "--kernel", "box:3", "--pre", "abs")

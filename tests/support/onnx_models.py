@@ -12,16 +12,17 @@ TOLERANCE = 1e-4  # of the output's range
 class ModelWriter:
     """`writer.Conv("x", weights, pads=[1, 1, 1, 1])` adds a node and gives the name of its output."""
 
-    def __init__(self, channels, space, opset=20):
+    def __init__(self, channels, space, opset=20, channels_last=False):
         """`space` has None for each dynamic size."""
-        self.shape, self.opset = [None, channels, *space], opset
+        self.shape, self.opset = [None, *space, channels] if channels_last else [None, channels, *space], opset
         self.nodes, self.constants = [], []
 
     def __getattr__(self, operator):
-        def add(*inputs, **attributes):
+        def add(*inputs, results=1, **attributes):
             name = f"{operator.lower()}{len(self.nodes)}"
-            self.nodes.append(helper.make_node(operator, list(map(self.name_of, inputs)), [name], name, **attributes))
-            return name
+            outputs = [name, *(f"{name}.{index}" for index in range(1, results))]
+            self.nodes.append(helper.make_node(operator, list(map(self.name_of, inputs)), outputs, name, **attributes))
+            return name if results == 1 else outputs
 
         return add
 
@@ -45,12 +46,16 @@ class ModelWriter:
 
 
 def onnx_runtime(model, x):
+    return onnx_runtime_outputs(model, x)[0]
+
+
+def onnx_runtime_outputs(model, x):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = onnxruntime.InferenceSession(model if isinstance(model, bytes) else str(model), options)
-    return session.run(None, {"x": np.ascontiguousarray(x, np.float32)})[0]
+    return session.run(None, {"x": np.ascontiguousarray(x, np.float32)})
 
 
 def noise(shape, seed=0):

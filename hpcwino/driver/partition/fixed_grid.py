@@ -28,14 +28,14 @@ def fitted_to(task: Task, extents: Shape) -> Task:
 
 
 def fixed_grid_extents(footprint: Footprint, operation: Operation, asked: int | None, available: int) -> Shape:
-    """Extents that depend on neither the ranks nor the threads, unless these would not fit.
+    """Extents that depend on neither the ranks nor the threads, unless these would not fit or would be wasteful.
 
     `asked` is the user's memory limit, and `available` the one that holds for this job.
     """
     actual = _FittedFootprint(**vars(footprint))
     threads, operation.threads = operation.threads, 1
     try:
-        extents = _for_any_threads(actual, asked)
+        extents = _for_any_threads(actual, asked, available)
     finally:
         operation.threads = threads
     return extents if actual.memory(extents) <= available else _good_block(actual, available, available)
@@ -47,14 +47,16 @@ class _FittedFootprint(Footprint):
         return Footprint.memory(replace(self, task=fitted_to(self.task, extents)), extents)
 
 
-def _for_any_threads(actual: Footprint, asked: int | None) -> Shape:
+def _for_any_threads(actual: Footprint, asked: int | None, available: int) -> Shape:
     # Room for any output format: the widest type, compressed.
     widest = replace(actual, out_dtype=compute_dtype("float64"), is_compressed=True)
     # A large model's weights must not crowd the blocks out.
     plan = actual.task.plan
     weights = plan.scratch_bytes(1, plan.alignment)
     if not asked:
-        return _good_block(widest, *[weights + int(USUAL_SHARE * DEFAULT_MEMORY)] * 2)
+        # Where halos are much of the work, blocks grow into all the memory that the rank has.
+        usual = weights + int(USUAL_SHARE * DEFAULT_MEMORY)
+        return _good_block(widest, usual, max(usual, available))
     extents = _good_block(widest, min(asked, weights + int(USUAL_SHARE * (asked - weights))), asked)
     return _unless_wasteful(extents, actual, asked)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hpcwino.engine.scratch import aligned_empty
-from hpcwino.operations.base import _check_out as check_out
+from hpcwino.operations.base import check_out
 from hpcwino.planning.axes import Axes
 from hpcwino.planning.boxes import Array, Shape, whole
 
