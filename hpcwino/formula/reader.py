@@ -185,7 +185,7 @@ class _Reader:
         for _ in range(3):
             level = tuple(inner for each in level for inner in (each if isinstance(each, tuple) else [each]))
             if len(level) > MAX_LISTED:
-                raise place.refusal(f"a tuple may hold {MAX_LISTED:,} numbers. Give a larger kernel by its name.")
+                raise place.refusal(f"the limit for a tuple is {MAX_LISTED:,} numbers. Name a larger kernel.")
         if not listed or any(isinstance(each, tuple) for each in level):
             raise place.refusal("a tuple cannot be empty, or nested more than four deep.")
         return listed

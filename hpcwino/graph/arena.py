@@ -89,7 +89,9 @@ class ArenaLayout:
 
 
 def _may_overwrite(layer: Layer, source: Tensor) -> bool:
-    """Whether each value of the source is read only for the result's value in the same place."""
+    """Only if each value of the source is read for the result's value in the same place alone."""
+    if source.is_shared:  # earlier layers read it again, for the next batch entries
+        return False
     if isinstance(layer, Fused):
         return not any(isinstance(member, Channels) and member.source is source for member in layer.members)
     return isinstance(layer, Pointwise | Softmax)

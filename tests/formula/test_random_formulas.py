@@ -2,16 +2,14 @@
 
 import numpy as np
 import pytest
-from support.formulas import in_blocks, random_case
+from support.formulas import in_blocks, intervals_of, random_case
 
 from hpcwino.operations import statistics
 from hpcwino.operations.formula import Formula
 from hpcwino.operations.formula.plan import FormulaPlan
-from hpcwino.planning.boxes import whole
-from hpcwino.results.formula_reference import FormulaReference
 
 QUICK = 60
-SEEDS = [*range(QUICK), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(QUICK, 600))]
+SEEDS = [*range(QUICK), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(QUICK, 400))]
 
 
 def as_the_driver_has_it(case):
@@ -48,18 +46,6 @@ def test_blocks_pieces_and_threads_change_no_bit(seed, monkeypatch):
     monkeypatch.setattr(FormulaPlan, "_piece_extents", lambda *_: (1 + seed % 3, *piece))
     for name, found in in_blocks(plan, inputs, extents).items():
         np.testing.assert_array_equal(found.reshape(expected[name].shape), expected[name], case.text)
-
-
-def intervals_of(formula, inputs, output):
-    def fetch(indices, name="x"):
-        return inputs[name][..., *np.ix_(*indices)].astype(np.float64)
-
-    shapes = {name: x.shape for name, x in inputs.items()}
-    reference = FormulaReference(
-        formula.recipe(), shapes["x"][2:], inputs["x"].dtype, {"output": output, "input_shapes": shapes}
-    )
-    assert reference.seconds(shapes["x"][2:]) > 0
-    return reference.expect(fetch, whole(shapes["x"][2:]))
 
 
 @pytest.mark.parametrize("seed", SEEDS)

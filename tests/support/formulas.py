@@ -7,6 +7,7 @@ import numpy as np
 from scipy import ndimage, special
 
 from hpcwino.planning.boxes import cut, view_of, whole
+from hpcwino.results.formula_reference import FormulaReference
 
 MODES = {"constant": "constant", "edge": "nearest", "reflect": "mirror", "symmetric": "reflect", "wrap": "wrap"}
 UNARY = {
@@ -160,3 +161,17 @@ def in_blocks(plan, inputs, extents):
         }
         plan.compute(held, region, {name: view_of(out, None, region) for name, out in outputs.items()})
     return outputs
+
+
+def intervals_of(formula, inputs, output):
+    """What `verify` allows, for a formula on its axes and inputs as (batch, channel, *space)."""
+
+    def fetch(indices, name="x"):
+        return inputs[name][..., *np.ix_(*indices)].astype(np.float64)
+
+    shapes = {name: x.shape for name, x in inputs.items()}
+    reference = FormulaReference(
+        formula.recipe(), shapes["x"][2:], inputs["x"].dtype, {"output": output, "input_shapes": shapes}
+    )
+    assert reference.seconds(shapes["x"][2:]) > 0
+    return reference.expect(fetch, whole(formula.plan_for(shapes, inputs["x"].dtype).output_shapes[output][2:]))

@@ -1,6 +1,7 @@
 """Formula: arithmetic before, between and after kernels and models, in one pass over the data."""
 
 import copy
+import functools
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Self
 
@@ -93,7 +94,7 @@ class Formula:
     def threads(self, threads: int | None) -> None:
         self._thread_limit.threads = arguments.thread_count(threads)
 
-    @property
+    @functools.cached_property
     def inputs(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys([SOURCE, *(value.name for value in self._of_kind(Input | Summary))]))
 
@@ -101,12 +102,12 @@ class Formula:
     def outputs(self) -> tuple[str, ...]:
         return tuple(self.expression.results)
 
-    @property
+    @functools.cached_property
     def sources(self) -> Mapping[str, str | Array]:
         names = {*self.inputs, *(statistic.of for statistic in self.statistics.values())}
         return {name: thing for name, thing in self._things.data.items() if name in names}
 
-    @property
+    @functools.cached_property
     def statistics(self) -> Mapping[str, Statistic]:
         return {each.name: Statistic(each.of, each.kind, each.letters, each.percent) for each in self._of_kind(Summary)}
 
@@ -123,7 +124,7 @@ class Formula:
         """Unless the axes say otherwise, an array is one kernel, not a bank."""
         return max(self._allowed_axes) if len(self._allowed_axes) < 3 else None
 
-    @property
+    @functools.cached_property
     def channels(self) -> int:
         """Those of the first operation that takes the source's own."""
         like_source: set[Value] = set()

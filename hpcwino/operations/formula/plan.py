@@ -30,6 +30,7 @@ from hpcwino.planning.recent import Recent
 # A piece takes half of the L3, within these limits. Below the first, Python's part of each layer would count.
 PIECE_BYTES = (4 * MIB, 16 * MIB)
 HALOS_IN_A_PIECE = 6  # a thinner piece would repeat too much of the earlier layers
+TILES_PER_THREAD = 2  # of an FFT, in a piece
 ACTIVATION_BYTES = 1 << 30  # for a model on an array in memory
 ARENA_MARGIN = 1.125  # pieces at the border lay out their tensors differently from the one that is measured
 
@@ -248,8 +249,8 @@ class FormulaPlan:
         least, most = PIECE_BYTES
         threads = self._thread_limit.threads or default_threads()
         positions = max(least, min(self.machine.l3 // 2, most), threads * self.machine.l2) / self._position_bytes
-        if not self._cuts_space:
-            positions = max(positions, math.prod(extents))
+        fewest = TILES_PER_THREAD * threads * math.prod(self.grain) if self._cuts_space else math.prod(extents)
+        positions = max(positions, fewest)
         multiples = list(map(round_up, (max(1, HALOS_IN_A_PIECE * halo) for halo in self._halos), self.grain))
         multiples[-1] = math.lcm(multiples[-1], 16) if self.grain[-1] == 1 else multiples[-1]
         batch, *piece = piece_extents((batch, *extents), positions, self._halos, multiples)
