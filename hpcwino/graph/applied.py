@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from hpcwino.algorithms.plan import INPUT, Counts, Spans, total
-from hpcwino.graph.circular import Cutout, once_around
+from hpcwino.graph.circular import Cutout, moved, once_around
 from hpcwino.graph.layers import Layer
 from hpcwino.planning.boxes import Array, Region, Shape, cut, hull, round_up, slices
 from hpcwino.planning.windows import AxisMap
@@ -60,10 +60,10 @@ class Applied(Layer):
         for lap in cut(box, space):
             laps = [part.start // size for part, size in zip(lap, space, strict=True)]
             offsets = [count * size for count, size in zip(laps, space, strict=True)]
-            for region in cut(_moved(lap, [-offset for offset in offsets]), self.plan.fixed_extents or space):
+            for region in cut(moved(lap, [-offset for offset in offsets]), self.plan.fixed_extents or space):
                 spans = self.plan.reads(region)[INPUT]
                 read = map(_unrolled, spans, region, self.plan.axis_maps, self.source.space, laps)
-                yield region, _moved(region, offsets), tuple(read)
+                yield region, moved(region, offsets), tuple(read)
 
 
 @dataclass
@@ -89,10 +89,6 @@ class AppliedAction:
         shapes = self.layer.plan.output_shapes
         ends = itertools.accumulate(shape[1] for shape in shapes.values())
         return {name: out[:, end - shapes[name][1] : end] for name, end in zip(shapes, ends, strict=True)}
-
-
-def _moved(box: Region, offsets: list[int]) -> Region:
-    return tuple(range(part.start + offset, part.stop + offset) for part, offset in zip(box, offsets, strict=True))
 
 
 def _unrolled(spans: tuple[range, ...], outputs: range, axis_map: AxisMap, size: int, laps: int) -> range:

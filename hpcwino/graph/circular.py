@@ -4,6 +4,7 @@ So a block at one end of the axis holds a little of the other end, and not all b
 """
 
 import itertools
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -14,6 +15,10 @@ from hpcwino.planning.boxes import Array, Region, Shape, shape_of
 def once_around(box: Region, space: Shape) -> Region:
     """A box that would hold an axis's values once or more holds them in their own order."""
     return tuple(part if len(part) < size else range(size) for part, size in zip(box, space, strict=True))
+
+
+def moved(box: Region, offsets: Sequence[int]) -> Region:
+    return tuple(range(part.start + offset, part.stop + offset) for part, offset in zip(box, offsets, strict=True))
 
 
 def spans_of(box: Region, space: Shape) -> Spans:

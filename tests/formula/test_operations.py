@@ -15,7 +15,7 @@ from support.onnx_models import ModelWriter, onnx_runtime
 from hpcwino import Conv, Function, Kernel, Network
 from hpcwino.graph.applied import AppliedAction
 from hpcwino.graph.execution import Executor
-from hpcwino.operations.formula import Formula
+from hpcwino.operations.formula import Formula, pieces
 from hpcwino.operations.formula import plan as formula_plan
 
 
@@ -37,8 +37,9 @@ def assert_verified(formula, x, axes="nyx", **others):
 
 @pytest.fixture
 def small_pieces(monkeypatch):
-    monkeypatch.setattr(formula_plan.FormulaPlan, "_position_bytes", 2**24 / 300)
-    monkeypatch.setattr(formula_plan, "HALOS_IN_A_PIECE", 1)
+    monkeypatch.setattr(pieces.Pieces, "_position_bytes", 2**24 / 300)
+    monkeypatch.setattr(pieces, "THICKNESS", [1])
+    monkeypatch.setattr(pieces, "SHORTEST_ROW", 16)
 
 
 @pytest.mark.parametrize(
@@ -140,6 +141,20 @@ def test_what_all_images_share_is_computed_once(monkeypatch):
 def test_the_values_between_stay_small_however_large_the_region():
     plan = Formula("x - gaussian(abs(x) * gaussian(x, 2), 2)", threads=2).plan((8, 30_000, 4000))
     assert plan.scratch_bytes(8, (30_000, 4000)) < 48 << 20
+
+
+@pytest.mark.parametrize("boundary", ["reflect", "wrap", "constant"])
+@pytest.mark.parametrize(
+    "options", ["stride=2", "padding='valid'", "padding=((5, 0), (0, 4)), stride=(3, 1)", "padding=9"]
+)
+def test_pieces_away_from_the_edges_share_their_preparation(boundary, options, monkeypatch):
+    x, row, made, make = noise(150, 160), noise(160, seed=1), [], Executor.__init__
+    text = f"a = gaussian(x * row, 1, {options}); a - box(abs(a), 3) * laplace(a)"
+    expected = Formula(text, boundary=boundary, row=row)(x)
+    monkeypatch.setattr(formula_plan.FormulaPlan, "_piece_extents", lambda *_: (1, 7, 8))
+    monkeypatch.setattr(Executor, "__init__", lambda *given: made.append(1) or make(*given))
+    assert_same_bits(Formula(text, boundary=boundary, row=row)(x), expected)
+    assert len(made) <= 36 or options == "padding=9"
 
 
 def model(channels=1, outputs=1):

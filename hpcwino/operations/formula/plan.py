@@ -1,11 +1,11 @@
-"""A formula at one size. It takes a region through all layers in pieces, whose values stay in cache between them."""
+"""A formula at one size. It takes a region through all layers, a piece at a time."""
 
 import copy
 import functools
 import itertools
 import math
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,24 +13,21 @@ import numpy as np
 
 from hpcwino.algorithms.plan import ConvPlan, Counts, Spans, Work, times, total
 from hpcwino.engine.cores import default_threads
-from hpcwino.engine.machine import MIB, Machine
+from hpcwino.engine.machine import Machine
 from hpcwino.engine.scratch import Buffer
 from hpcwino.engine.threads import ThreadLimit, threads_for
 from hpcwino.engine.transposing import copy_transposed
 from hpcwino.graph.applied import Applied
 from hpcwino.graph.arena import ArenaLayout
 from hpcwino.graph.blocks import largest_extents
-from hpcwino.graph.circular import Cutout, spans_of
+from hpcwino.graph.circular import Cutout, moved, spans_of
 from hpcwino.graph.execution import Executor
 from hpcwino.graph.fusion import fuse
 from hpcwino.graph.layers import ChannelPercentile, Graph, Pointwise, Tensor
-from hpcwino.planning.boxes import Array, Region, Shape, cut, piece_extents, round_up, shape_of, volume, whole
+from hpcwino.operations.formula.pieces import Pieces
+from hpcwino.planning.boxes import Array, Region, Shape, cut, shape_of, volume, whole
 from hpcwino.planning.recent import Recent
 
-# A piece takes half of the L3, within these limits. Below the first, Python's part of each layer would count.
-PIECE_BYTES = (4 * MIB, 16 * MIB)
-HALOS_IN_A_PIECE = 6  # a thinner piece would repeat too much of the earlier layers
-TILES_PER_THREAD = 2  # of an FFT, in a piece
 ACTIVATION_BYTES = 1 << 30  # for a model on an array in memory
 ARENA_MARGIN = 1.125  # pieces at the border lay out their tensors differently from the one that is measured
 
@@ -60,8 +57,8 @@ class FormulaPlan:
             name: (self._batch, *each.shape[1:]) for name, each in zip(outputs, graph.outputs, strict=True)
         }
         self.axis_maps = graph.output.maps
-        self._take(fuse(graph))
-        plans = self._plans
+        self._graph = fuse(graph)
+        self._plans = plans = _plans_of(self._graph)
         self.grid_changes_bits = any(plan.grid_changes_bits for plan in plans.values())
         fixed = [self._in_outputs(layer, plan.fixed_extents) for layer, plan in plans.items() if plan.fixed_extents]
         self.fixed_extents = fixed[0] if fixed else None
@@ -72,13 +69,10 @@ class FormulaPlan:
         # A model or a user's function pays too much for each cut.
         self._cuts_space = all(isinstance(plan, ConvPlan) for plan in plans.values())
         self._passes = sum(type(layer) is not Pointwise or bool(layer.steps) for layer in self._graph.layers)
-
-    def _take(self, graph: Graph) -> None:
-        self._graph = graph
-        self._plans: dict[Applied, Any] = {layer: layer.plan for layer in graph.layers if isinstance(layer, Applied)}
-        self._executors: Recent[tuple[Executor, dict[str, Region]]] = Recent(64)
+        self._halos = tuple(math.ceil(halo / each.step) for halo, each in zip(self.halo, self.axis_maps, strict=True))
+        self._pieces = Pieces(self._graph, self.grain, self._halos, machine, dtype.itemsize)
+        self._executors: Recent[Executor] = Recent(64)
         self._read: Recent[dict[str, Region]] = Recent(16)
-        self._measured: Recent[dict[Tensor, Region]] = Recent(64)
         self._fitted: Recent[FormulaPlan] = Recent(16)
 
     @functools.cached_property
@@ -92,18 +86,19 @@ class FormulaPlan:
 
     def for_blocks(self, extents: Shape) -> "FormulaPlan":
         def fit() -> "FormulaPlan":
-            boxes, plan = self._boxes(extents), copy.copy(self)
+            boxes, plan = self._pieces.boxes(extents), copy.copy(self)
             plans = {layer: own.for_blocks(shape_of(boxes[layer.result])) for layer, own in self._plans.items()}
             layers = [
                 replace(each, plan=plans[each]) if isinstance(each, Applied) else each for each in self._graph.layers
             ]
-            plan._take(replace(self._graph, layers=layers))
+            plan._graph, plan._executors, plan._fitted = replace(self._graph, layers=layers), Recent(8), Recent(1)
+            plan._plans = _plans_of(plan._graph)
             return plan
 
         return self._fitted.get(extents, fit) if self.grid_changes_bits else self
 
     def halo_share(self, extents: Shape) -> float | None:
-        boxes = self._boxes(extents)
+        boxes = self._pieces.boxes(extents)
         shares = (plan.halo_share(shape_of(boxes[layer.result])) for layer, plan in self._plans.items())
         return max((share for share in shares if share is not None), default=None)
 
@@ -112,7 +107,7 @@ class FormulaPlan:
 
     def scratch_bytes(self, batch: int, extents: Shape) -> int:
         batch, *piece = self._piece_extents(batch, extents, self._passes > 1)
-        boxes = self._boxes(tuple(piece))
+        boxes = self._pieces.boxes(tuple(piece))
         values = ArenaLayout(self._graph, boxes, self.machine.line // self.dtype.itemsize).arena_values * ARENA_MARGIN
         # A piece at a wrapped edge gets both ends in a copy, and a percentile sorts one.
         copies = [
@@ -128,7 +123,7 @@ class FormulaPlan:
 
     def work(self, batch: int, extents: Shape) -> Work:
         """Each value that a layer between the operations stores counts as one operation."""
-        boxes, share = self._boxes(extents), math.prod(extents) / math.prod(self._space)
+        boxes, share = self._pieces.boxes(extents), math.prod(extents) / math.prod(self._space)
         stored = sum(layer.result.channels for layer in self._graph.layers if layer not in self._plans)
         works = [Work(0, *[float(batch * stored * math.prod(extents))] * 2)]
         for layer, plan in self._plans.items():
@@ -194,9 +189,8 @@ class FormulaPlan:
         in_cache = self._passes > 1 or not all(self._is_plain(inputs[name]) for name in held)
         together, *extents = self._piece_extents(batch, shape_of(region), in_cache)
         # The batch comes last, so that each piece is prepared once.
-        for piece in self._pieces(region, extents):
-            executor, boxes = self._executors.get(piece, functools.partial(self._executor, piece))
-            cutouts = {name: Cutout(held[name], boxes[name], tensor.space) for name, tensor in self._inputs.items()}
+        for piece in self._pieces.of(region, extents):
+            executor, cutouts = self._prepared(piece, held)
             place = Cutout(region, piece, self._space)
             size = together * executor.layout.arena_values * self.dtype.itemsize
             arena = self._arena.buffer.shaped([size]).view(self.dtype)
@@ -212,10 +206,22 @@ class FormulaPlan:
                 counts.append(executor.run(sources, results, arena, self._thread_limit.threads, has_shared))
         return total(counts)
 
-    def _executor(self, piece: Region) -> tuple[Executor, dict[str, Region]]:
-        executor = Executor(self._graph, piece, self.machine, self.dtype)
-        held = self._held(piece)  # of an input that nothing reads
-        return executor, {name: executor.boxes.get(tensor) or held[name] for name, tensor in self._inputs.items()}
+    def _prepared(self, piece: Region, held: Mapping[str, Region]) -> tuple[Executor, dict[str, Cutout]]:
+        """What computes the piece, and what takes its inputs out of those at hand."""
+        other = self._pieces.stand_in(piece)
+        executor = self._executors.get(other, lambda: Executor(self._graph, other, self.machine, self.dtype))
+        moves = [
+            round((a.start - b.start) * each.step) for a, b, each in zip(piece, other, self.axis_maps, strict=True)
+        ]
+        cutouts = {}
+        for name, tensor in self._inputs.items():
+            box = tuple(span[:1] for span in held[name])  # for an input that nothing reads
+            if tensor in executor.boxes:
+                box = moved(
+                    executor.boxes[tensor], [move * (size > 1) for move, size in zip(moves, tensor.space, strict=True)]
+                )
+            cutouts[name] = Cutout(held[name], box, tensor.space)
+        return executor, cutouts
 
     def _is_plain(self, x: Array) -> bool:
         return x.dtype == self.dtype and x.flags.aligned and (x.strides[-1] == x.itemsize or x.shape[-1] == 1)
@@ -246,42 +252,7 @@ class FormulaPlan:
         """Of (batch, *space)."""
         if not in_cache:
             return (max(batch, 1), *extents)
-        least, most = PIECE_BYTES
-        threads = self._thread_limit.threads or default_threads()
-        positions = max(least, min(self.machine.l3 // 2, most), threads * self.machine.l2) / self._position_bytes
-        fewest = TILES_PER_THREAD * threads * math.prod(self.grain) if self._cuts_space else math.prod(extents)
-        positions = max(positions, fewest)
-        multiples = list(map(round_up, (max(1, HALOS_IN_A_PIECE * halo) for halo in self._halos), self.grain))
-        multiples[-1] = math.lcm(multiples[-1], 16) if self.grain[-1] == 1 else multiples[-1]
-        batch, *piece = piece_extents((batch, *extents), positions, self._halos, multiples)
-        return (batch, *map(min, piece, extents))
-
-    def _pieces(self, region: Region, extents: Sequence[int]) -> Iterator[Region]:
-        """Where an algorithm computes whole tiles, the cuts lie between them."""
-        along = (
-            [span] if side >= len(span) else [part for (part,) in cut((span,), (side,), from_corner=grain == 1)]
-            for span, side, grain in zip(region, extents, self.grain, strict=True)
-        )
-        return itertools.product(*along)
-
-    @functools.cached_property
-    def _halos(self) -> Shape:
-        """In outputs."""
-        return tuple(math.ceil(halo / each.step) for halo, each in zip(self.halo, self.axis_maps, strict=True))
-
-    @functools.cached_property
-    def _position_bytes(self) -> float:
-        """What passes through the cache for each position of the output."""
-        boxes = self._boxes(self._space)
-        ends = sum(_values(each, boxes) for each in (*self._graph.inputs, *self._graph.outputs) if each in boxes)
-        return (ArenaLayout(self._graph, boxes).arena_values + ends) * self.dtype.itemsize / math.prod(self._space)
-
-    def _boxes(self, extents: Shape) -> dict[Tensor, Region]:
-        """For a region in the middle."""
-        sides = list(zip(self._space, map(min, extents, self._space), self.grain, strict=True))
-        starts = [(size - side) // 2 // step * step for size, side, step in sides]
-        region = tuple(range(start, start + side) for start, (_, side, _) in zip(starts, sides, strict=True))
-        return self._measured.get(region, lambda: self._graph.boxes(region))
+        return self._pieces.extents(batch, extents, self._thread_limit.threads or default_threads(), self._cuts_space)
 
     def _in_outputs(self, layer: Applied, sides: Shape) -> Shape:
         steps = zip(sides, layer.result.maps, self.axis_maps, self._space, strict=True)
@@ -290,6 +261,10 @@ class FormulaPlan:
     def _coarsest(self, grids: Mapping[Applied, Shape]) -> Shape:
         ones = (1,) * len(self._space)
         return tuple(map(max, zip(ones, *itertools.starmap(self._in_outputs, grids.items()), strict=True)))
+
+
+def _plans_of(graph: Graph) -> dict[Applied, Any]:
+    return {layer: layer.plan for layer in graph.layers if isinstance(layer, Applied)}
 
 
 def _values(tensor: Tensor, boxes: Mapping[Tensor, Region]) -> int:
