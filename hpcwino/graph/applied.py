@@ -3,13 +3,14 @@
 import functools
 import itertools
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from hpcwino.algorithms.plan import INPUT, Counts, Spans, total
 from hpcwino.graph.circular import Cutout, moved, once_around
 from hpcwino.graph.layers import Layer
 from hpcwino.planning.boxes import Array, Region, Shape, cut, hull, round_up, slices
+from hpcwino.planning.recent import Recent
 from hpcwino.planning.windows import AxisMap
 
 
@@ -34,6 +35,7 @@ class Applied(Layer):
 
     plan: RegionPlan
     is_per_channel: bool  # the plan takes one channel, and the source's count as its batch
+    _needs: Recent[list[Region]] = field(default_factory=lambda: Recent(2), init=False)
 
     def computes(self, box: Region) -> Region:
         parts = []
@@ -44,7 +46,8 @@ class Applied(Layer):
         return once_around(tuple(parts), self.result.space)
 
     def needs(self, box: Region) -> list[Region]:
-        return [once_around(functools.reduce(hull, (read for _, _, read in self._parts(box))), self.source.space)]
+        reads = (read for _, _, read in self._parts(box))
+        return self._needs.get(box, lambda: [once_around(functools.reduce(hull, reads), self.source.space)])
 
     def action(self, box: Region) -> "AppliedAction":
         (held,) = self.needs(box)

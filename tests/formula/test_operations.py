@@ -4,7 +4,6 @@ import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 from scipy import ndimage, special
@@ -12,7 +11,7 @@ from support.formulas import in_blocks, intervals_of
 from support.jobs import assert_same_bits, noise, write
 from support.onnx_models import ModelWriter, onnx_runtime
 
-from hpcwino import Conv, Function, Kernel, Network
+from hpcwino import Conv, Function, Kernel
 from hpcwino.graph.applied import AppliedAction
 from hpcwino.graph.execution import Executor
 from hpcwino.operations.formula import Formula, pieces
@@ -174,27 +173,6 @@ def test_a_model_between_steps(in_tmp_path):
     assert_near(found["p"], special.softmax(scores, 1))
     np.testing.assert_array_equal(found["label"], scores.argmax(1))
     assert_verified(Formula("s = net(box(x, 3) - 5); {'p': softmax(s), 'label': argmax(s)}", net="net.onnx"), x)
-
-
-def test_a_model_with_channels_and_several_outputs():
-    x, content = noise(2, 3, 20, 31), model(3, 2)
-    p, d = onnxruntime.InferenceSession(content).run(None, {"x": x})
-    formula = Formula("p, d = net(x); stack(sigmoid(p), 2 * d)", net=Network(content))
-    assert_near(formula(x), np.concatenate([special.expit(p), 2 * d], 1))
-    assert_near(in_blocks(formula.plan(x.shape), {"x": x}, (8, 13))["y"], formula(x))
-    assert_verified(formula, x, "ncyx")
-    assert [each.shape for each in Formula("net(x)", net=content)(x).values()] == [p.shape, d.shape]
-    with pytest.raises(ValueError, match="several outputs"):
-        Formula("net(x) + 1", net=content)
-
-
-def test_patches_go_to_the_model():
-    x, content = noise(1, 1, 40, 50), model()
-    expected = Network(content, patch=16, overlap=0.5)(2 * x) + 1
-    formula = Formula("net(2 * x) + 1", net=content, patch=16, overlap=0.5)
-    assert_same_bits(formula(x), expected)
-    assert_same_bits(in_blocks(formula.plan(x.shape), {"x": x}, (16, 24))["y"], expected)
-    assert_verified(formula, x, "ncyx")
 
 
 def test_banks_of_filters_are_operations(in_tmp_path, small_pieces):

@@ -41,7 +41,8 @@ class Pieces:
     def extents(self, batch: int, extents: Shape, threads: int, cuts_space: bool) -> Shape:
         """Of (batch, *space)."""
         least, most = PIECE_BYTES
-        positions = max(least, min(self._machine.l3 // 2, most), threads * self._machine.l2) / self._position_bytes
+        budget = max(least, min(self._machine.l3 // 2, most), threads * self._machine.l2)
+        positions = budget / self._position_bytes
         fewest = TILES_PER_THREAD * threads * math.prod(self._grain) if cuts_space else math.prod(extents)
         positions = max(positions, fewest)
         for thickness in THICKNESS:
@@ -49,7 +50,7 @@ class Pieces:
             thinnest[-1] = round_up(thinnest[-1], SHORTEST_ROW) if self._grain[-1] == 1 else thinnest[-1]
             multiples = list(map(round_up, thinnest, self._grain))
             together, *piece = piece_extents((batch, *extents), positions, self._halos, multiples)
-            if math.prod(map(min, piece, extents)) <= 2 * positions:
+            if self._bytes(tuple(piece)) <= 2 * budget:
                 break
         return (together, *map(min, piece, extents))
 
@@ -94,10 +95,13 @@ class Pieces:
 
     @functools.cached_property
     def _position_bytes(self) -> float:
-        """What passes through the cache for each position of the output."""
-        graph, boxes = self._graph, self.boxes(self._space)
+        return self._bytes(self._space) / math.prod(self._space)
+
+    def _bytes(self, extents: Shape) -> int:
+        """What passes through the cache for one batch entry."""
+        graph, boxes = self._graph, self.boxes(extents)
         ends = sum(each.channels * volume(boxes[each]) for each in (*graph.inputs, *graph.outputs) if each in boxes)
-        return (ArenaLayout(graph, boxes).arena_values + ends) * self._itemsize / math.prod(self._space)
+        return (ArenaLayout(graph, boxes).arena_values + ends) * self._itemsize
 
 
 def _is_unanchored(layer: Layer) -> bool:
