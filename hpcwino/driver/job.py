@@ -21,7 +21,7 @@ from hpcwino.storage.in_memory import ArraySource
 from hpcwino.storage.layout import DatasetLayout
 from hpcwino.storage.protocols import Source, SourceMetadata
 from hpcwino.storage.sliced import with_axes
-from hpcwino.storage.sources import record_of, unsliced
+from hpcwino.storage.sources import dropped_by, record_of, unsliced
 from hpcwino.version import VERSION
 
 DEFAULT_NAME = "/data"
@@ -69,7 +69,10 @@ class Job:
     def metadata(self) -> list[SourceMetadata]:
         task, keeps_units = self.task, self.operation.keeps_units
         places = (unsliced(self.source, task.of_output(name, task.origins, None)) for name in task.output_axes)
-        return [SourceMetadata(source, origins, keeps_units, self.options.copy) for source, origins in places]
+        return [
+            SourceMetadata(source, origins, keeps_units, self.options.copy, dropped_by(self.source))
+            for source, origins in places
+        ]
 
     def arrays(self) -> dict[str, Array]:
         """What the result stores beside its record."""

@@ -4,6 +4,7 @@ import dis
 import functools
 import hashlib
 import importlib
+import os
 import sys
 import sysconfig
 import types
@@ -12,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from hpcwino.operations.base import BaseOperation
 from hpcwino.operations.protocol import UNKNOWN_CODE
 
 PLAIN = (str, int, float, complex, bool, range, slice, type(None), type(...))
@@ -36,7 +38,7 @@ def digest_of(function: object, version: str | None) -> str:
 
 @functools.cache
 def _is_library(module: str | None) -> bool:
-    """Such code counts by its name and its version."""
+    """Such code counts by its name, its version and the time of its installation."""
     top = (module or "").partition(".")[0]
     path = (
         getattr(sys.modules.get(module or ""), "__file__", None) or getattr(sys.modules.get(top), "__file__", "") or ""
@@ -100,6 +102,11 @@ class _Walk:
                 return _named(thing.__module__, thing.__qualname__)
             case type():
                 return thing.__bases__, *(item for item in vars(thing).items() if item[0] not in OF_CLASSES)
+            case BaseOperation() if hasattr(thing, "recipe"):  # whose plans and caches do not matter
+                recipe = thing.recipe()
+                if recipe.code == UNKNOWN_CODE:
+                    return self._unknown(recipe.kind)
+                return recipe.kind, recipe.options, recipe.arrays, recipe.code, dict(thing.sources)
             case types.MethodType():
                 return thing.__func__, thing.__self__
             case staticmethod() | classmethod():
@@ -162,4 +169,8 @@ class _Walk:
 
 
 def _named(module: str | None, name: str) -> tuple[Any, ...]:
-    return module, name, str(getattr(sys.modules.get((module or "").partition(".")[0]), "__version__", ""))
+    """A package that was installed anew may be another under the same version."""
+    package = sys.modules.get((module or "").partition(".")[0])
+    path = getattr(package, "__file__", None) or ""
+    installed = int(os.path.getmtime(path)) if os.path.exists(path) else None
+    return module, name, str(getattr(package, "__version__", "")), installed

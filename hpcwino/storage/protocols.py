@@ -11,7 +11,7 @@ import numpy as np
 from hpcwino.planning.boxes import Array, Box, Shape
 from hpcwino.storage.address import Address
 from hpcwino.storage.changes import Stamp, State, Watch
-from hpcwino.storage.layout import DatasetLayout, Origins
+from hpcwino.storage.layout import DatasetLayout, Origin, Origins
 from hpcwino.storage.output import Output
 from hpcwino.storage.shared_file import SharedFile
 from hpcwino.storage.workers import ALONE, Workers
@@ -102,6 +102,7 @@ class SourceMetadata(NamedTuple):
     origins: Origins  # per axis of the result; None for new channels
     keeps_units: bool
     copies: tuple[str, ...]
+    dropped: tuple[Origin, ...] = ()  # the axes of which a slice took one index
 
 
 class Checksums(NamedTuple):

@@ -7,11 +7,13 @@ import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from hpcwino.planning.boxes import Array, Box, Shape, overlap
+from hpcwino.planning.boxes import Array, Box, Shape, overlap, slices, whole
 from hpcwino.storage.address import Address
+from hpcwino.storage.boxes import copy_values
 from hpcwino.storage.changes import SourceChanged
 from hpcwino.storage.protocols import Reader, Source
 from hpcwino.storage.workers import ALONE, Workers
@@ -93,22 +95,55 @@ class SeriesReader(Reader):
         super().__init__()
         self._series, self._workers = series, workers
         # Where the cache is small, one member needs all of it.
-        whole_member = math.prod(series.members[0].shape) * series.dtype.itemsize * series.is_compressed
+        whole_member = (
+            max(math.prod(each.shape) for each in series.members) * series.dtype.itemsize * series.is_compressed
+        )
         self._most_open = min(max(cache_bytes // whole_member, 1), OPEN_MEMBERS) if whole_member else OPEN_MEMBERS
-        self._cache_bytes = cache_bytes // self._most_open
         self._open: dict[int, Reader] = {}  # the one used last comes last
+        # A closed member forgets its chunks, so a cache for more members than may be open holds them whole.
+        room = cache_bytes // whole_member if whole_member and not series.is_packed else 0
+        self._most_decoded = room if room > OPEN_MEMBERS else 0
+        self._cache_bytes = whole_member if self._most_decoded else cache_bytes // self._most_open
+        self._decoded: dict[int, Array] = {}  # in the same order
         self._changed: SourceChanged | None = None
         self._lock = threading.RLock()
 
     def read(self, box: Box, out: Array, counted: Box | None = None) -> int:
-        missing = 0
-        for number, held in self._series.parts(box[0]):
-            part = overlap(box[0], held)
+        series, missing = self._series, 0
+        parts = dict(series.parts(box[0]))
+        if (
+            keeps_whole := len(parts) <= self._most_decoded
+            and series.is_stacked
+            and np.can_cast(series.dtype, out.dtype)
+        ):
+            self._decode(list(parts), out.dtype)
+        for number, held in parts.items():
+            part, inner = overlap(box[0], held), self._in_member(box, held)
             target = out[part.start - box[0].start : part.stop - box[0].start]
-            own = self._in_member(counted, held) if counted and overlap(counted[0], held) else None
-            reader = self._reader(number)
-            missing += reader.read(self._in_member(box, held), target[0] if self._series.is_stacked else target, own)
+            target = target[0] if series.is_stacked else target
+            if keeps_whole:
+                copy_values(target, self._decoded[number][slices(inner)])
+            else:
+                own = self._in_member(counted, held) if counted and overlap(counted[0], held) else None
+                missing += self._reader(number).read(inner, target, own)
         return missing
+
+    def _decode(self, numbers: list[int], dtype: np.dtype[Any]) -> None:
+        def decode(number: int) -> Array:
+            with (member := self._series.members[number]).open(0, self._workers) as reader:
+                reader.read(whole(member.shape), values := np.empty(member.shape, dtype))
+                with self._lock:
+                    self._check([reader])
+            return values.astype(self._series.dtype, copy=False)
+
+        self._decoded |= {number: self._decoded.pop(number) for number in numbers if number in self._decoded}
+        lacking = [number for number in numbers if number not in self._decoded]
+        while len(self._decoded) + len(lacking) > self._most_decoded:
+            del self._decoded[next(iter(self._decoded))]
+        values = math.prod(self._series.members[numbers[0]].shape)
+        for start in range(0, len(lacking), OPEN_MEMBERS):
+            some = lacking[start : start + OPEN_MEMBERS]
+            self._decoded.update(zip(some, self._workers.map(decode, some, 2 * values * dtype.itemsize), strict=True))
 
     def _in_member(self, box: Box, held: range) -> Box:
         part = overlap(box[0], held)

@@ -9,7 +9,7 @@ from hpcwino.storage.files import PathLike
 from hpcwino.storage.formats import describe_source
 from hpcwino.storage.hdf5.metadata.joining import check_grids
 from hpcwino.storage.index import dropped_axes, picks_of
-from hpcwino.storage.layout import Origins
+from hpcwino.storage.layout import Origin, Origins
 from hpcwino.storage.patterns import gap_in, is_pattern, matches
 from hpcwino.storage.protocols import Nodata, Source
 from hpcwino.storage.series import Series
@@ -93,6 +93,14 @@ def unsliced(source: Source, origins: Origins = ()) -> tuple[Source, Origins]:
     if isinstance(source, Series) and source.is_stacked:  # its first axis becomes ACROSS_FILES
         return source, tuple(origin and origin._replace(axis=origin.axis - 1) for origin in origins)
     return source, origins
+
+
+def dropped_by(source: Source) -> tuple[Origin, ...]:
+    """The axes of its files of which a slice takes one index."""
+    if not isinstance(source, Sliced):
+        return ()
+    origins = tuple(Origin(axis, pick, 1, 1) for axis, pick in enumerate(source.picks) if isinstance(pick, int))
+    return tuple(filter(None, unsliced(source.base, origins)[1]))
 
 
 def warnings_of(source: Source) -> tuple[str, ...]:

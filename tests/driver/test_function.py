@@ -104,6 +104,7 @@ def with_module(value):
         lambda n: [np.sin, np.cos][n],
         lambda n: [np.sort, np.cumsum][n],
         lambda n: [ndimage.laplace, ndimage.sobel][n],
+        lambda n: hpcwino.Kernel([1, n]),
         with_global,
         with_module,
     ],

@@ -61,6 +61,17 @@ def test_few_files_are_open_and_a_change_to_a_closed_one_is_noticed():
         source.check_unchanged()
 
 
+def test_compressed_planes_are_decoded_once_for_all_blocks(monkeypatch):
+    for number, plane in enumerate(planes := np.uint16(100 * X + 500)):
+        write(f"s_{number}.h5", plane, chunks=plane.shape, compression="gzip")
+    kind, opened = type(open_source("s_0.h5")), []
+    monkeypatch.setattr(kind, "open", lambda *arguments, real=kind.open: opened.append(1) or real(*arguments))
+    monkeypatch.setattr("hpcwino.driver.schedule.choose_extents", lambda *_: (4, 3, 4))
+    succeed("run", "s_*.h5", *BOX, "--axes", "zyx")
+    assert len(opened) == len(planes)
+    np.testing.assert_allclose(read("out.h5"), ndimage.uniform_filter(np.float32(planes), 3), rtol=1e-6)
+
+
 def test_what_does_not_fit_is_named():
     assert "no file matches s_*.h5" in refusal("run", "s_*.h5", *BOX)
     write_planes([0, 1, 2, 4], "s_{:03}.h5")

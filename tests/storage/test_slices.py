@@ -79,7 +79,7 @@ def test_coordinates_follow(index):
     text = ",".join(str(s) if isinstance(s, int) else f"{s.start or ''}:{s.stop or ''}:{s.step or ''}" for s in index)
     hpcwino.run(f"in.nc:/sst[{text}]", "out.nc:/sst", hpcwino.Kernel([[1]]), quiet=True)
     with xr.open_dataset("out.nc") as result:
-        xr.testing.assert_equal(result.sst, given.isel(dict(zip(given.dims, index, strict=True)), drop=True))
+        xr.testing.assert_equal(result.sst, given.isel(dict(zip(given.dims, index, strict=True))))
 
 
 def test_a_step_scales_the_voxel_size():

@@ -1,9 +1,9 @@
 """What a block of given extents takes, in memory and in time."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -48,6 +48,13 @@ class Footprint:
 
     def input_extents(self, extents: Shape, name: str | None = None) -> Shape:
         """The most that a block reads along each axis of an input."""
+        return self._input_extents(extents, name or self.task.source_name)
+
+    @cached_property
+    def _input_extents(self) -> Callable[[Shape, str], Shape]:
+        return cache(self._find_input_extents)
+
+    def _find_input_extents(self, extents: Shape, name: str) -> Shape:
         task, grid = self.task, Grid(self.task.shape, extents)
         shapes = []
         for fraction in (0, 0.5, 1):
@@ -159,15 +166,24 @@ class Footprint:
         flops = BlockSums(grid, lambda shape: self.task.work(shape).executed_flops)
         return flops.before(grid.blocks) / math.prod(grid.shape)
 
-    def seconds_per_value(self, extents: Shape) -> float:
-        source, read, values = self.source, self.input_extents(extents), math.prod(extents)
+    def cpu_seconds_per_value(self, extents: Shape) -> float:
+        """Of the arithmetic and the copies, which no cache saves."""
+        copying = self.data_bytes(extents) / math.prod(extents) * COPIED_BYTE_SECONDS
+        return self.flops_per_value(extents) * FLOP_SECONDS + copying
+
+    def _reading_seconds(self, extents: Shape) -> float:
+        source, read = self.source, self.input_extents(extents)
         if source.is_compressed:
             reading = math.prod(self._decoded(extents)[0]) * source.dtype.itemsize * DECODED_BYTE_SECONDS
         else:
             stored = source.chunks or source.shape
             runs = math.prod(read) / run_values(tuple(map(min, read, stored)), stored)
             reading = math.prod(read) * source.dtype.itemsize * COPIED_BYTE_SECONDS + runs * READ_SECONDS
+        return reading
+
+    def seconds_per_value(self, extents: Shape) -> float:
+        reading = sum(each._reading_seconds(extents) for each in self._of_sources.values())
         # Where runs are short, the output is chunked instead, at the price of a copy.
         by_runs = WRITE_SECONDS / run_values(extents, self.task.shape)
         writing = min(by_runs, self.out_dtype.itemsize * COPIED_BYTE_SECONDS)
-        return self.flops_per_value(extents) * FLOP_SECONDS + reading / values + writing
+        return self.flops_per_value(extents) * FLOP_SECONDS + reading / math.prod(extents) + writing

@@ -17,6 +17,7 @@ HUGE_BYTES = 2**29
 OVERLAP_BYTES = 2**22  # below this, more blocks cost more than their overlap gains
 TINY_BYTES = 2**18
 OVERLAP_BLOCKS = 12  # per rank
+OVERLAP_GAIN = 0.25  # the share of its time that a rank saves by two blocks in place of one
 GROUPS_PER_THREAD = 4  # so that a block's last, ragged Q groups weigh little
 WASTE_PER_CUT = 1.03
 IMBALANCE = 1.04
@@ -84,7 +85,12 @@ def _gains(footprint: Footprint, extents: Shape, half: Shape, memory: int, ranks
         return True
     if footprint.flops_per_value(half) <= WASTE_PER_CUT * footprint.flops_per_value(extents):
         keeps_groups_full = not 0 < task.work(half).q_groups < GROUPS_PER_THREAD * threads
-        is_large = size > (GOOD_BYTES * threads if grid.blocks >= OVERLAP_BLOCKS * ranks else OVERLAP_BYTES)
+        # More blocks let reading, computing and writing overlap, but each reads its halos again.
+        worth = max(WASTE_PER_CUT, 1 + OVERLAP_GAIN * ranks / grid.blocks)
+        overlaps = grid.blocks < OVERLAP_BLOCKS * ranks and size > OVERLAP_BYTES
+        is_large = size > GOOD_BYTES * threads or (
+            overlaps and footprint.cpu_seconds_per_value(half) <= worth * footprint.cpu_seconds_per_value(extents)
+        )
         crowds_cache = footprint.memory(extents) > max(memory / 2, memory - footprint.cache_bytes(extents))
         if size > HUGE_BYTES or (keeps_groups_full and (is_large or (crowds_cache and size > TINY_BYTES))):
             return True

@@ -37,6 +37,7 @@ def carry_over(
         for result, change in zip(results, changes, strict=True):
             _copy_own_attributes(source, result, change)
             copier.describe(source, result, change)
+            copier.add_scalars(source, result, metadata[0].dropped)
         name = given if (given := metadata[0].source.address.name) and given in file else source.name
         parents = _pair_parents(follow(file, name)[:-1], name, results[0])
         for theirs, ours in parents:

@@ -74,6 +74,21 @@ class VariableCopier:
             if any(entries) and (all(entries) or attribute != "formula_terms"):
                 write_text(target, attribute, " ".join(filter(None, entries)), like=source)
 
+    def add_scalars(self, source: h5py.Dataset, target: h5py.Dataset, dropped: Sequence[Origin]) -> None:
+        """The coordinates of axes that a slice has dropped, as CF's scalar coordinates."""
+        for origin in dropped:
+            scale = scale_of(source, origin.axis)
+            if scale is None or is_bare(scale) or scale.ndim > 1 or not _is_readable(scale):
+                continue
+            if (values := self._whole(scale)) is None or origin.first >= len(values):
+                continue
+            if (key := (scale, origin, target.parent.name)) not in self._variables:
+                path, value = self._free_path(target.parent, variable_name(scale)), values[int(origin.first)]
+                self._variables[key] = self._file.create_dataset(path, (), values.dtype, value, track_order=True)
+                self._copy_attributes(scale, self._variables[key], Change(scale, values.shape, ()))
+            names = f"{attribute_text(target, 'coordinates')} {variable_name(self._variables[key])}"
+            write_text(target, "coordinates", names.strip(), like=source)
+
     def variable(
         self,
         source: h5py.Dataset,
