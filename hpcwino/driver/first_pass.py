@@ -74,10 +74,14 @@ def _of_input(job: Job, name: str, ranks: Ranks, keep_up: Callable[[], None]) ->
         idle.put(reader)
         return values
 
+    def check_unchanged() -> None:
+        for reader in readers:
+            reader.check_unchanged()
+
     chunks = source.chunks if source.is_compressed else None
     scan = Scan(read, source.shape, dtype, threads, room, chunks, ranks.rank, ranks.size, ranks.total)
     wanted = {key: each for key, each in job.operation.statistics.items() if each.of == name}
     with contextlib.ExitStack() as stack:
         found = statistics.compute(wanted, scan, job.task.source_axes.letters)
-        ranks.everywhere(lambda: [reader.check_unchanged() for reader in readers])
+        ranks.everywhere(check_unchanged)
     return found

@@ -42,13 +42,13 @@ def fingerprint(task: Task, sources: Sources, files: list[Stamp], name: str, opt
     given = {f"input:{key}": each.array for key, each in sources.items() if isinstance(each, ArraySource)}
     weights = {key: _array_digest(array) for key, array in {**(recipe.expanded or recipe.arrays), **given}.items()}
     types = [task.plan.dtype.name, (options.out_dtype or task.plan.dtype).name]
-    output = [name, options.compress, options.chunks, options.copy]
+    output: list[object] = [name, options.compress, options.chunks, options.copy]
     output += [] if options.keep_bits is None else [options.keep_bits]
     output += [[(span.start, span.stop) for span in task.window]] if task.window else []
     facts = task.plan.facts()
     nodata = [] if source.nodata is None else [source.nodata]
     parts = [
-        [key, each.address.name, selection_of(each).index, each.shape, each.files]
+        [key, each.address.name, selection_of(each).slices, each.shape, each.files]
         for key, each in sorted(sources.items())
         if len(sources) > 1 or isinstance(each, Series | Sliced)
     ]

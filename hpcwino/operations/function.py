@@ -141,7 +141,7 @@ class FunctionPlan(ArrayPlan):
         for entry, target in zip(x, out, strict=True):
             block = self._padded(entry, region)
             shape = (len(target), *block.shape[1:])
-            result = np.ma.asanyarray(self._function(block if self._channels else block[0]))
+            result: Any = np.ma.asanyarray(self._function(block if self._channels else block[0]))
             if result.shape != (wanted := shape if self._channels else shape[1:]):
                 raise ValueError(
                     f"the function returned the shape {result.shape}, but must return {wanted}: the whole block "

@@ -104,7 +104,7 @@ class SeriesReader(Reader):
         room = cache_bytes // whole_member if whole_member and not series.is_packed else 0
         self._most_decoded = room if room > OPEN_MEMBERS else 0
         self._cache_bytes = whole_member if self._most_decoded else cache_bytes // self._most_open
-        self._decoded: dict[int, Array] = {}  # in the same order
+        self._decoded: dict[int, Array | None] = {}  # in the same order; None for those with missing values
         self._changed: SourceChanged | None = None
         self._lock = threading.RLock()
 
@@ -121,20 +121,20 @@ class SeriesReader(Reader):
             part, inner = overlap(box[0], held), self._in_member(box, held)
             target = out[part.start - box[0].start : part.stop - box[0].start]
             target = target[0] if series.is_stacked else target
-            if keeps_whole:
-                copy_values(target, self._decoded[number][slices(inner)])
+            if keeps_whole and (values := self._decoded[number]) is not None:
+                copy_values(target, values[slices(inner)])
             else:
                 own = self._in_member(counted, held) if counted and overlap(counted[0], held) else None
                 missing += self._reader(number).read(inner, target, own)
         return missing
 
     def _decode(self, numbers: list[int], dtype: np.dtype[Any]) -> None:
-        def decode(number: int) -> Array:
+        def decode(number: int) -> Array | None:
             with (member := self._series.members[number]).open(0, self._workers) as reader:
-                reader.read(whole(member.shape), values := np.empty(member.shape, dtype))
+                missing = reader.read(box := whole(member.shape), values := np.empty(member.shape, dtype), box)
                 with self._lock:
                     self._check([reader])
-            return values.astype(self._series.dtype, copy=False)
+            return None if missing else values.astype(self._series.dtype, copy=False)
 
         self._decoded |= {number: self._decoded.pop(number) for number in numbers if number in self._decoded}
         lacking = [number for number in numbers if number not in self._decoded]

@@ -18,10 +18,10 @@ from hpcwino.storage.sliced import Sliced
 
 class Selection(NamedTuple):
     address: Address  # whose file may be a pattern
-    index: str | None = None  # without its brackets
+    slices: str | None = None  # without its brackets
 
     def __str__(self) -> str:
-        return f"{self.address}" if self.index is None else f"{self.address}[{self.index}]"
+        return f"{self.address}" if self.slices is None else f"{self.address}[{self.slices}]"
 
     def exists(self) -> bool:
         return self.address.file.exists() or (is_pattern(self.address.file) and bool(matches(self.address.file)))
@@ -83,7 +83,7 @@ def selection_of(source: Source) -> Selection:
         else:
             start, stop = pick.start or "0" * (pick.step < 0), pick.stop if 0 <= pick.stop < length else ""
             entries.append(f"{start}:{stop}" + f":{pick.step}" * (pick.step != 1))
-    return Selection(source.address, "][".join(filter(None, [selection_of(source.base).index, ", ".join(entries)])))
+    return Selection(source.address, "][".join(filter(None, [selection_of(source.base).slices, ", ".join(entries)])))
 
 
 def unsliced(source: Source, origins: Origins = ()) -> tuple[Source, Origins]:
@@ -110,7 +110,7 @@ def warnings_of(source: Source) -> tuple[str, ...]:
 
 def record_of(source: Source, folder: Path) -> dict[str, Any]:
     """As JSON values, for a result in this folder."""
-    file, index = os.path.abspath(source.address.file), selection_of(source).index
+    file, index = os.path.abspath(source.address.file), selection_of(source).slices
     return {
         "file": file,
         "relative_file": os.path.relpath(file, folder),

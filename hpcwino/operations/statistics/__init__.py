@@ -27,7 +27,7 @@ def compute(statistics: Mapping[str, Statistic], scan: Scan, letters: str) -> di
     groups: dict[tuple[tuple[int, ...], bool], dict[str, Statistic]] = defaultdict(dict)
     for name, statistic in statistics.items():
         groups[reduced_axes(statistic, letters), statistic.kind == "percentile"][name] = statistic
-    results = {}
+    results: dict[str, Array] = {}
     for (axes, are_percentiles), group in groups.items():
         if are_percentiles:
             arrays = find_percentiles(scan, axes, [each.percent or 0 for each in group.values()])

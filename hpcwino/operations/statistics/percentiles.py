@@ -22,7 +22,7 @@ def find_percentiles(scan: Scan, axes: tuple[int, ...], percents: Sequence[float
     found = np.zeros((len(percents), *samples.counts), scan.dtype)
     if size > max(room, PIECE_VALUES) or (size > LARGEST_UNIT and samples.blocks < scan.ranks):
         for number in range(samples.blocks):
-            found[:, *samples.position(number)] = _by_digits(scan, axes, samples.box(number), shares)[:, 0]
+            found.reshape(len(percents), -1)[:, number] = _by_digits(scan, axes, samples.box(number), shares)[:, 0]
         return found
 
     together = max(1, min(room, LARGEST_UNIT) // size)
@@ -37,7 +37,8 @@ def find_percentiles(scan: Scan, axes: tuple[int, ...], percents: Sequence[float
         rows = np.ascontiguousarray(rows)
         rows.sort()  # NaN comes last
         places, parts = _places(shares, size - np.isnan(rows).sum(1))
-        return _between(*rows[np.arange(len(rows)), places], parts)
+        low, high = rows[np.arange(len(rows)), places]
+        return _between(low, high, parts)
 
     def own_part() -> Array:
         for tile, result in scan.share(tiles.blocks, by_sorting, math.prod(cell)):
