@@ -3,7 +3,7 @@
 import contextlib
 import math
 import queue
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +12,7 @@ from hpcwino.driver.cluster.ranks import Ranks
 from hpcwino.driver.cluster.signals import StopRequest
 from hpcwino.driver.errors import Stopped
 from hpcwino.driver.job import STORED_INPUT, Job
+from hpcwino.driver.reporting.progress import Progress
 from hpcwino.operations import statistics
 from hpcwino.operations.statistics.scan import PIECE_VALUES, Scan
 from hpcwino.planning.boxes import Array, Box, shape_of
@@ -74,12 +75,19 @@ def _of_input(job: Job, name: str, ranks: Ranks, keep_up: Callable[[], None]) ->
         idle.put(reader)
         return values
 
+    def track(items: range) -> Iterator[int]:
+        shown = ranks.rank == 0 and not job.options.quiet
+        with contextlib.closing(Progress(f"statistics of {name}", len(items), shown=shown)) as progress:
+            for item in items:
+                yield item
+                progress.advance()
+
     def check_unchanged() -> None:
         for reader in readers:
             reader.check_unchanged()
 
     chunks = source.chunks if source.is_compressed else None
-    scan = Scan(read, source.shape, dtype, threads, room, chunks, ranks.rank, ranks.size, ranks.total)
+    scan = Scan(read, source.shape, dtype, threads, room, chunks, ranks.rank, ranks.size, ranks.total, track)
     wanted = {key: each for key, each in job.operation.statistics.items() if each.of == name}
     with contextlib.ExitStack() as stack:
         found = statistics.compute(wanted, scan, job.task.source_axes.letters)

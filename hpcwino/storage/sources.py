@@ -63,7 +63,7 @@ def _whole(address: Address, nodata: Nodata, axes: int | None) -> Source:
     if "[" not in address.file.name and (gap := gap_in(paths)):
         warnings.append(f"{gap.first} is missing from the series {address.file}.")
         if is_stacked and gap.is_small:  # all later planes would be out of place, and nothing would show it
-            raise FileNotFoundError(f"{warnings[0]} If that is meant, number the files, or links to them, anew.")
+            raise FileNotFoundError(f"{warnings[0]} If that is meant, use a pattern with [0-9], which is not checked.")
     members = [first, *(describe_source(Address(path, first.address.name), nodata) for path in paths[1:])]
     series = Series.of(first.address._replace(file=address.file), members, is_stacked, warnings)
     check_grids(series)

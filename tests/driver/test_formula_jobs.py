@@ -94,6 +94,17 @@ def test_a_restart_takes_the_stored_statistics(monkeypatch):
         assert_same_bits(read("out.h5", f"data/{name}"), expected)
 
 
+def test_a_signal_stops_the_first_pass_and_leaves_nothing(monkeypatch):
+    write("in.h5", X)
+    compute = first_pass.statistics.compute
+    monkeypatch.setattr(
+        first_pass.statistics, "compute", lambda *words: os.kill(os.getpid(), signal.SIGUSR1) or compute(*words)
+    )
+    with pytest.raises(hpcwino.Stopped):
+        hpcwino.run("in.h5", "out.h5", hpcwino.Formula("x - mean(x)"))
+    assert os.listdir() == ["in.h5"]
+
+
 def test_statistics_depend_on_neither_ranks_nor_memory():
     write("in.h5", x := noise(3, 600, 700) + 100)
     text = 'stack((x - mean(x)) / std(x), x - percentile(x, 30, axis="yx"), x - percentile(x, 50, axis="n"))'
@@ -138,23 +149,18 @@ def test_bad_input_is_named(words, message):
     assert message in refusal(*RUN, *words.split())
 
 
-def test_job_and_scale_take_formulas():
+STUDIED = ("in.h5:/x[::-1]", "out.h5", "--formula", GROUP, "--with")
+
+
+def test_job_checks_a_formula_and_quotes_it():
     write("in.h5", X)
-    words = ["in.h5:/x[::-1]", "out.h5", "--with", "v=in.h5:/x", "--formula", GROUP]
-    assert f"'{GROUP}'" in launch(0, "job", "--ranks", 2, "--", *words).out
-    assert "later.h5 does not exist" in launch(0, "job", "--ranks", 2, "--", *words[:3], "v=later.h5", *words[4:]).err
-    for extra in ([], ["--compute-only"]):
-        succeed(
-            "scale",
-            f"study{len(extra)}",
-            "--mode",
-            "weak",
-            "--ranks",
-            "1,2",
-            "--repeats",
-            1,
-            "--submit",
-            *extra,
-            "--",
-            *words,
-        )
+    outcome = launch(0, "job", "--ranks", 2, "--", *STUDIED, "v=later.h5")
+    assert f"'{GROUP}'" in outcome.out and "later.h5 does not exist" in outcome.err
+    assert "v has 5 values" in refusal("job", "--ranks", 2, "--", *STUDIED, "v=in.h5[1:]")
+
+
+@pytest.mark.parametrize("extra", ["--mode=weak", pytest.param("--compute-only", marks=pytest.mark.slow)])
+def test_a_formula_can_be_studied(extra):
+    write("in.h5", X)
+    succeed("scale", "study", "--ranks", "1,2", "--repeats", 1, "--submit", extra, "--", *STUDIED, "v=in.h5")
+    assert len(list(Path("study").glob("ranks-*/run-1.json"))) == 2

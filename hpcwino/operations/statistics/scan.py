@@ -32,6 +32,7 @@ class Scan:
     ranks: int = 1
     # A collective: every rank makes an array, and gets the sum of all.
     total: Callable[[Callable[[], Array]], Array] = lambda make: make()
+    track: Callable[[range], Iterable[int]] = iter  # shows how far this rank is with its items
 
     def cell(self, axes: tuple[int, ...], values: int, kept_values: int) -> Shape:
         """The sides of pieces with about so many values, and so many along the axes other than `axes`."""
@@ -48,7 +49,7 @@ class Scan:
         """This rank's items, in order, with their results. `work` holds so many values at a time."""
         own = range(count * self.rank // self.ranks, count * (self.rank + 1) // self.ranks)
         threads = min(self.threads, len(own), self.memory // (values * BYTES_PER_VALUE))
-        return zip(own, _in_threads(work, own, threads) if threads > 1 else map(work, own), strict=True)
+        return zip(self.track(own), _in_threads(work, own, threads) if threads > 1 else map(work, own), strict=True)
 
 
 def _in_threads(work: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
