@@ -122,7 +122,8 @@ def _recorded_chunks(record: Record) -> list[Shape | None]:
 
 
 def _block_warnings(task: Task, grid: Grid, ranks: int) -> Iterator[str]:
-    share = 0 if task.plan.fixed_extents else task.plan.halo_share(task.axes.of_space(grid.extents)) or 0
+    is_chosen = task.plan.fixed_extents or (task.window and max(task.axes.of_space(grid.counts)) == 1)  # by the user
+    share = 0 if is_chosen else task.plan.halo_share(task.axes.of_space(grid.extents)) or 0
     if share >= WASTEFUL_HALOS:
         yield f"the blocks that fit are mostly halo ({share:.0%} of the work). A larger --memory is faster."
     if task.plan.grid_changes_bits and grid.blocks < ranks:
