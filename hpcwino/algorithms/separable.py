@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from hpcwino.algorithms import direct
+from hpcwino.algorithms import box, direct, fft
 from hpcwino.algorithms.choice import Algorithm, cheapest
 from hpcwino.algorithms.direct import SweepPlan
 from hpcwino.algorithms.grain import GrainedPlan, coarsest_grain, covered_by, grain_of
@@ -54,7 +54,7 @@ def _sweeps(problem: Problem, weights: Weights) -> Offer | None:
 
 
 # For a kernel or, where they apply, for its lines.
-IN_ONE_PASS: tuple[Algorithm, ...] = (direct.offer,)
+IN_ONE_PASS: tuple[Algorithm, ...] = (direct.offer, fft.offer, box.offer)
 
 
 def _orders(problem: Problem) -> list[Order]:

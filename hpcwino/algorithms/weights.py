@@ -56,6 +56,7 @@ class Weights:
             self.bias = np.zeros(count, dtype) if bias is None else bias.astype(dtype) + 0
         self._forms: Recent[object] = Recent(16)
         self._transformed: Recent[Array] = Recent(4)
+        self.spectra: Recent[Sequence[Array]] = Recent(2)
 
     @classmethod
     def of_kernel(cls, factors: Sequence[Array], dtype: np.dtype[Any]) -> "Weights":
@@ -76,6 +77,13 @@ class Weights:
     def total(self) -> float:
         """The sum of a single kernel."""
         return math.prod(float(factor.sum(dtype=np.float64)) for factor in self.lines or [self.values])
+
+    def lines_along(self, taps: Sequence[int]) -> Sequence[Array]:
+        """Those of a separable kernel, or of one that has taps along a single axis. Else none."""
+        if self.lines or self.members or self.used is None or math.prod(taps) > max(taps):
+            return self.lines
+        along = int(np.argmax(taps))
+        return [self.values.ravel() if axis == along else np.ones(1) for axis in range(3)]
 
     def form(self, key: Hashable, make: Callable[[], T]) -> T:
         """What a plan derives from these weights, made once."""

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
-from hpcwino.engine.structs import DirectPlan, GradientPlan, Placement, WinogradPlan
+from hpcwino.engine.structs import BoxPlan, DirectPlan, FftPlan, FourierLevels, GradientPlan, Placement, WinogradPlan
 
 Array = NDArray[Any]
 Steps = Sequence[tuple[int, float]]  # each one's StepCode and constant
@@ -56,6 +56,11 @@ class Engine(Protocol):
         self, plan: DirectPlan, steps: Steps, offsets: Array, positions: Array | None, rounds: Array | None
     ) -> Program: ...
     def GradientProgram(self, plan: GradientPlan) -> GradientProgram: ...
+    def FftProgram(self, plan: FftPlan, steps: Steps) -> Program: ...
+    def BoxProgram(self, plan: BoxPlan, steps: Steps) -> Program: ...
+    def transform_filters(
+        self, levels: FourierLevels, twiddles: Array, values: Array, peaks: Array, threads: int
+    ) -> None: ...
     def place_filters(
         self,
         placement: Placement,

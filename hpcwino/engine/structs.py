@@ -127,3 +127,43 @@ class DirectPlan(TypedDict):
     kernel_sum: float
     fills: bool  # holes get a value too
     outside: PerAxis  # whether the padding is holes
+
+
+class FourierLevels(TypedDict):
+    length: int  # the real values of a tile
+    count: int
+    radices: Annotated[Sequence[int], 12]  # MAX_LEVELS
+
+
+class FftPlan(TypedDict):
+    """A tile is a brick, staged as for the direct sum. Its windows reach over whole tiles."""
+
+    staging: Staging
+    levels: FourierLevels
+    origin: PerAxis  # of the outputs to store
+    counts: PerAxis  # of tiles in one image
+    batch: int
+    groups: int
+    channels: int  # of each group
+    filters: int
+    planes: int  # a channel has one for each phase of the strides
+    probes: int  # the taps of each filter, in whole rounds
+    sweep_rounds: int
+    sweep_weights: int  # of each filter
+    tolerance: float  # the support that an output needs, over the size of what is rounded
+    transform_cost: float  # of a tile, and
+    scatter_cost: float  # of one value, where the direct sum of a tile's vector costs 1
+    renormalizes: bool
+    centre: int
+    fills: bool
+    outside: PerAxis
+
+
+class BoxPlan(TypedDict):
+    staging: Staging  # of one row of a brick; its windows have no zero taps
+    rows: int  # of a brick
+    counts: Annotated[Sequence[int], 4]  # bricks along the batch, z, y and x
+    renormalizes: bool
+    centre: PerAxis
+    fills: bool
+    outside: PerAxis

@@ -103,13 +103,13 @@ def thread_count(value: Any) -> int | None:
 
 
 def tile_side(algorithm: Any) -> int | None:
-    """M of "winograd:M"; None for "auto" and "direct"."""
+    """M of "winograd:M"; None for the other algorithms."""
     name, _, side = algorithm.partition(":") if isinstance(algorithm, str) else ("", "", "")
     if name == "winograd" and side.isdecimal():
         return int(side)
-    if not isinstance(algorithm, str) or algorithm not in ("auto", "direct"):
+    if not isinstance(algorithm, str) or algorithm not in ("auto", "direct", "fft"):
         raise ValueError(
-            f"algorithm must be 'auto', 'direct' or 'winograd:M', such as 'winograd:4', not {algorithm!r}."
+            f"algorithm must be 'auto', 'direct', 'fft' or 'winograd:M', such as 'winograd:4', not {algorithm!r}."
         )
     return None
 

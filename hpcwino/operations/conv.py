@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from hpcwino.algorithms import best_plan
+from hpcwino.algorithms import best_plan, direct, fft
 from hpcwino.algorithms.plan import ConvPlan, Problem
 from hpcwino.algorithms.weights import StoredFilters, Weights
 from hpcwino.algorithms.winograd import WinogradPlan
@@ -145,7 +145,10 @@ class Conv(BaseOperation[ConvPlan]):
         problem = Problem(self._thread_limit, layer, axes, dtype, machine, self._steps, blocking=options["blocking"])
         if options["algorithm"] != "auto":
             problem = problem._replace(tiles=(self._tile,) if self._tile else (), is_forced=bool(self._tile))
-        return best_plan(problem, self._weights.get(dtype, lambda: self._new_weights(dtype)))
+        weights = self._weights.get(dtype, lambda: self._new_weights(dtype))
+        if options["algorithm"] == "fft":
+            return best_plan(problem, weights, [fft.forced_offer, direct.offer])
+        return best_plan(problem, weights)
 
     def _new_weights(self, dtype: np.dtype[Any]) -> Weights:
         flipped_axes = tuple(range(2, self.filters.ndim)) if self._options["flip"] else ()

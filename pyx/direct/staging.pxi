@@ -173,13 +173,20 @@ cdef void stage_boundary(
     real *staged,
 ) noexcept nogil:
     """The columns outside the input, where they are not zero."""
-    cdef ptrdiff_t row, offset, i = 0 if span.left else span.right
+    cdef ptrdiff_t offsets[LINE]
+    cdef ptrdiff_t row, column, columns, i = 0 if span.left else span.right
+    cdef const real *source
+    cdef real *target
     while i < span.extent:
-        offset = source_index(axis, span.start + i * axis.stride) * stride
+        columns = min(<ptrdiff_t> LINE, (span.left if i < span.left else span.extent) - i)  # a cache line at a time
+        for column in range(columns):
+            offsets[column] = source_index(axis, span.start + (i + column) * axis.stride) * stride
         for row in range(count):
             if rows[row].source != NOWHERE:
-                staged[rows[row].target + i] = values[rows[row].source + offset]
-        i = span.right if i + 1 == span.left else i + 1
+                source, target = values + rows[row].source, staged + rows[row].target + i
+                for column in range(columns):
+                    target[column] = source[offsets[column]]
+        i = span.right if i + columns == span.left else i + columns
 
 
 cdef void stage_brick(

@@ -132,13 +132,17 @@ cdef inline void run_sweep_by(
             prefetch_tile(loads.vectors[0] + job.newest + source_ahead, step)
 
 
-cdef void run_sweep(const SweepJob *job, const RowCopy *copy, Offsets *bands) noexcept nogil:
-    """`bands` is scratch."""
-    cdef ptrdiff_t v, count = list_bands(copy[0], SWEEP_ROWS, bands)
-    cdef ptrdiff_t tiles = ceil_div(count * ceil_div(copy.width, LANES), SWEEP_VECTORS)
+cdef void sweep_bands(const SweepJob *job, const RowCopy *copy, Offsets *bands, ptrdiff_t count) noexcept nogil:
+    """Of `copy`, only the width and the rows' strides matter. `bands` needs room for SWEEP_VECTORS more."""
+    cdef ptrdiff_t v, tiles = ceil_div(count * ceil_div(copy.width, LANES), SWEEP_VECTORS)
     for v in range(SWEEP_VECTORS):
         bands[count + v] = bands[count - 1]
     if job.rounds.of[<int> APART]:
         run_sweep_by(False, job[0], copy, bands, tiles)
     else:
         run_sweep_by(True, job[0], copy, bands, tiles)
+
+
+cdef inline void run_sweep(const SweepJob *job, const RowCopy *copy, Offsets *bands) noexcept nogil:
+    """`bands` is scratch."""
+    sweep_bands(job, copy, bands, list_bands(copy[0], SWEEP_ROWS, bands))
