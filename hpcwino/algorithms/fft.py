@@ -23,7 +23,7 @@ from hpcwino.planning.wide_costs import fft_route_costs
 
 FEWEST_TAPS = 48  # for each phase of the strides; fewer never repay the transforms
 # The most that an error is taken to be, in unit roundoffs of the guard's measure. See benchmarks/fft_accuracy.py.
-PEAK_ERROR = 6.0
+PEAK_ERROR = 10.0
 WEIGHT_RANGE = 2.0**48  # filters whose largest weight is further from 1 could overflow or underflow in their spectra
 TILES_PER_CORE = 4  # in a piece, so that threads end together
 TERM_BYTES = 200  # of the tables for each weight, while they are made

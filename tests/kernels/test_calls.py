@@ -64,7 +64,7 @@ def test_the_filters_are_copied():
         ({"flip": "no"}, TypeError, "flip"),
         ({"post": "relu,exp"}, ValueError, "'exp'"),
         ({"post": "mul"}, ValueError, "needs a finite number"),
-        ({"algorithm": "fft"}, ValueError, "'fft'"),
+        ({"algorithm": "fourier"}, ValueError, "'fourier'"),
         ({"algorithm": "winograd:9"}, ValueError, "2, 3, 4, 5, 6, 7"),
         ({"blocking": (4, 4)}, ValueError, r"\(4, 4\)"),
         ({"blocking": (4, 0, 4)}, ValueError, "blocking.*0"),

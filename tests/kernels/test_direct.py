@@ -45,7 +45,8 @@ def test_wide_rows_in_place_give_the_bits_of_staged_ones(seed, isa):
 
 @pytest.mark.parametrize("kind", ["dense", "sparse", "separable"])
 @pytest.mark.parametrize("taps", [(5, 6), (34, 33), (4, 5, 6), (5, 1, 7), (1100,)])
-def test_kernels_over_wide_rows(taps, kind, rng, isa, routes):
+def test_kernels_over_wide_rows(taps, kind, rng, isa, routes, monkeypatch):
+    monkeypatch.setattr("hpcwino.algorithms.fft.FEWEST_TAPS", 10**6)
     kernel = rng.standard_normal(taps).astype(np.float32)
     if kind == "sparse":
         kernel *= rng.random(taps) < 0.5

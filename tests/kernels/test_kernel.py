@@ -95,7 +95,7 @@ def test_products_take_the_separable_route_and_near_products_do_not(dtype):
     kernel = named_kernel("gaussian:4", 2).astype(dtype)
     assert Kernel(kernel).plan((99, 99), dtype).facts()["algorithm"] == "separable"
     kernel[0, 0] *= 1.001
-    assert Kernel(kernel).plan((99, 99), dtype).facts()["algorithm"] == "direct"
+    assert Kernel(kernel).plan((99, 99), dtype).facts()["algorithm"] in ("direct", "fft")
 
 
 @pytest.mark.parametrize("kernel", [-3 * named_kernel("gaussian:2", 2), np.arange(12.0).reshape(3, 4)])

@@ -59,7 +59,7 @@ def test_pieces_change_no_bit(seed, pieces, isa):
         (Conv(np.ones((128, 128, 3, 3)), algorithm="direct", threads=1), (1, 128, 2000, 2000)),
         (Conv(np.ones((32, 32, 5, 5, 5)), threads=1), (32, 150, 150, 150)),
         (Kernel(np.tri(101), threads=1), (4000, 4000)),
-        (Kernel(np.ones(30001), threads=1), (10**7,)),
+        (Conv(np.ones((1, 1, 30001)), algorithm="direct", threads=1), (1, 10**7)),
         (Kernel("gaussian:300", threads=1), (4000, 4000)),
     ],
 )
