@@ -34,6 +34,9 @@ DOORS = {
     "imagecodecs": "storage.codecs",
     "isal": "storage.codecs",
     "torch": "torch",
+    "google_crc32c": "storage.codecs",
+    "tifffile": "storage.tiff",
+    "zarr": "storage.zarr.library",
 }
 SOURCES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
@@ -77,7 +80,7 @@ def test_each_library_has_one_door(library, door):
 
 def test_the_driver_knows_no_format_and_no_kind_of_operation():
     particular = (
-        "hpcwino.storage.hdf5",
+        *(f"hpcwino.storage.{name}" for name in ("hdf5", "zarr", "tiff", "npy")),
         "hpcwino.onnx",
         "hpcwino.graph",
         *(f"hpcwino.operations.{kind}" for kind in ("conv", "kernel", "network")),

@@ -30,7 +30,7 @@ COMMANDS = {
     "measure": "make one run of a scaling study, as its jobs do",
     "report": "tabulate and draw a scaling study",
 }
-FOR_RANK_0 = ("transform", "verify", "view", "info", "bench")  # under a launcher, the others do nothing
+FOR_RANK_0 = ("transform", "view", "info", "bench")  # under a launcher, the others do nothing
 LISTS = ("pre", "post", "nodata")
 TEXTS = ("--formula", "--region")  # their values may start with a minus sign
 FAILED, BAD_INPUT, INTERRUPTED, CUT_OFF = 1, 2, 130, 141

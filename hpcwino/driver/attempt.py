@@ -25,7 +25,6 @@ from hpcwino.driver.reporting.progress import Progress
 from hpcwino.storage.caches import forget, refresh
 from hpcwino.storage.changes import SourceChanged
 from hpcwino.storage.files import remove
-from hpcwino.storage.formats import target_for
 from hpcwino.storage.ledger import Checkpoint, Ledger, remaining
 from hpcwino.storage.output import Output
 from hpcwino.storage.shared_file import SharedFile
@@ -104,7 +103,7 @@ class Attempt:
         return saved, [checkpoints[number] for number in range(start, stop) if number not in lost]
 
     def _open(self, result: SharedFile) -> Output:
-        output = target_for(self.job.target.file).open(result, self._layouts)
+        output = self._workspace.format.open(result, self._layouts)
         forget(result.path)  # what was read ahead is for other nodes to write
         return output
 
@@ -112,7 +111,7 @@ class Attempt:
         job, workspace = self.job, self._workspace
 
         def create(path: Path) -> None:
-            target_for(job.target.file).create(path, self._layouts, job.metadata(), job.record(), job.arrays())
+            workspace.format.create(path, self._layouts, job.metadata(), job.record(), job.arrays())
 
         if saved:
             result, self._ledger = workspace.resume(saved, self._ranks.size)

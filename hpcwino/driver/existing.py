@@ -20,10 +20,14 @@ class Existing(NamedTuple):
 
 
 def check_not_input(outputs: Iterable[Path], inputs: Iterable[Path | str]) -> None:
-    existing = [path for path in outputs if path.exists()]
-    for name in inputs if existing else ():
-        for path in existing:
-            if os.path.exists(name) and path.samefile(name):
+    """A Zarr store is a folder, so one may also lie within the other."""
+    places = [(path, Path(os.path.realpath(path)), path.exists()) for path in outputs]
+    for name in filter(os.path.exists, inputs):
+        source = Path(os.path.realpath(name))
+        for path, real, exists in places:
+            if real.is_relative_to(source) and real != source:
+                raise FileExistsError(f"{path} lies within {name}, an input of this job. Write elsewhere.")
+            if exists and (path.samefile(name) or source.is_relative_to(real)):
                 raise FileExistsError(
                     f"{path} is an input of this job, and hpcwino never modifies a file. Write to a new one."
                 )
@@ -80,7 +84,7 @@ def _is_empty(path: Path) -> bool:
 
 def _record_if_readable(workspace: Workspace, path: Path) -> Record | None:
     try:
-        return target_for(workspace.target).read_record(path)
+        return workspace.format.read_record(path)
     except (OSError, KeyError, RuntimeError):  # the last two are how libraries report a damaged structure
         return None
     finally:

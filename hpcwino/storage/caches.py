@@ -27,7 +27,9 @@ def drop_pages(descriptor: int, start: int = 0, length: int = 0) -> None:
 
 
 def forget(path: Path | str) -> None:
-    """Drop a file from this node's page cache."""
+    """Drop a file, or all in a folder, from this node's page cache."""
+    for name in (os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names):
+        forget(name)
     with contextlib.suppress(OSError), open(path, "rb", opener=_open_without_waiting) as stream:
         drop_pages(stream.fileno())
 

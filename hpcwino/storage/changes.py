@@ -1,11 +1,15 @@
 """Notices that a file was touched while a job read it. One that is cut short meanwhile may read as zeros."""
 
 import ctypes
+import hashlib
 import os
+import stat
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
+
+from hpcwino.storage.files import LITTER
 
 AT_FDCWD, AT_STATX_FORCE_SYNC, STATX_BASIC_STATS, STATX_BYTES = -100, 0x2000, 0x7FF, 256
 _statx = getattr(ctypes.CDLL(None), "statx", None)
@@ -20,15 +24,35 @@ class Stamp(NamedTuple):
 
     path: str
     size: int
-    modified_ns: int
+    modified_ns: int  # of a folder, a digest of its files' names and times
 
     @classmethod
     def of(cls, path: str | Path) -> "Stamp":
+        if os.path.isdir(path):
+            return stamp_of_folder(path)[0]
         status = os.stat(path)
         return cls(os.path.realpath(path), status.st_size, status.st_mtime_ns)
 
     def holds(self) -> bool:
         return os.path.exists(self.path) and Stamp.of(self.path) == self
+
+
+def stamp_of_folder(folder: str | Path) -> tuple[Stamp, int]:
+    """Also returns the latest time among its files."""
+    size, newest, digest = 0, 0, hashlib.sha256()
+    for name, status in _files_below(os.fspath(folder), ""):
+        size, newest = size + status.st_size, max(newest, status.st_mtime_ns)
+        digest.update(os.fsencode(f"{name}\0{status.st_mtime_ns}\0"))
+    return Stamp(os.path.realpath(folder), size, int.from_bytes(digest.digest()[:7])), newest
+
+
+def _files_below(folder: str, prefix: str) -> Iterator[tuple[str, os.stat_result]]:
+    for name in sorted(os.listdir(folder)):
+        if not LITTER.fullmatch(name):
+            status = os.stat(path := os.path.join(folder, name))  # a broken link must not pass for an absent file
+            yield from (
+                _files_below(path, f"{prefix}{name}/") if stat.S_ISDIR(status.st_mode) else [(prefix + name, status)]
+            )
 
 
 class State(NamedTuple):

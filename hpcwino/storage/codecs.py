@@ -12,6 +12,7 @@ from hpcwino.planning.boxes import Array
 
 DEFLATE_LEVEL = 2  # of ISA-L's 0 to 3. On shuffled floats, better compressors gain a few percent and take far longer
 ZSTD_LEVEL = 1
+BLOSC_BLOCK_BYTES = 2**18
 # The start of an LZ4 frame of independent blocks, by the most that a block may hold.
 LZ4_FRAMES = {2**16: bytes.fromhex("04224d18604082"), 2**22: bytes.fromhex("04224d18607073")}
 BITSHUFFLE_HEADER = struct.Struct(">QI")  # the bytes of the chunk, and of each of its blocks
@@ -30,6 +31,12 @@ class Codec(NamedTuple):
 
 def crc32(data: Bytes, start: int = 0) -> int:
     return isal_zlib.crc32(data, start)
+
+
+def crc32c(data: bytes) -> int:
+    import google_crc32c  # it comes with zarr, which alone needs it
+
+    return int(google_crc32c.value(data))
 
 
 def as_bytes(array: Array) -> memoryview:
@@ -53,6 +60,16 @@ def shuffle_and_deflate(chunk: Array) -> Bytes:
 
 def shuffle_and_zstd(chunk: Array) -> Bytes:
     encoded: bytes = imagecodecs.zstd_encode(as_bytes(shuffled(chunk)), ZSTD_LEVEL)
+    return encoded
+
+
+def gzip(chunk: Array) -> Bytes:
+    return isal_zlib.compress(as_bytes(chunk), DEFLATE_LEVEL, wbits=16 + isal_zlib.MAX_WBITS)
+
+
+def blosc_zstd(chunk: Array) -> Bytes:
+    settings = {"compressor": "zstd", "shuffle": 1, "typesize": chunk.itemsize, "blocksize": BLOSC_BLOCK_BYTES}
+    encoded: bytes = imagecodecs.blosc_encode(as_bytes(chunk), ZSTD_LEVEL, numthreads=1, **settings)
     return encoded
 
 

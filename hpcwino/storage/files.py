@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from hpcwino.storage.caches import refresh
 # Nodes may cache and write back this much as one: it is the page of an A64FX, and so the unit of LLIO.
 UNIT = 2**16
 MAX_WRITE_BYTES = 2**30
+# What file managers leave in a folder that they have shown.
+LITTER = re.compile(r"\.DS_Store|\._.*|\.directory|Thumbs\.db|desktop\.ini")
 
 PathLike = str | os.PathLike[str]
 
@@ -83,3 +86,7 @@ def read_at(descriptor: int, out: memoryview, offset: int) -> int:
     while done < len(out) and (count := os.preadv(descriptor, [out[done : done + MAX_WRITE_BYTES]], offset + done)):
         done += count
     return done
+
+
+def truncated(path: PathLike) -> OSError:
+    return OSError(f"{path} is truncated: it is shorter than its header says. Copy it again.")

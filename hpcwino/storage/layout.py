@@ -76,7 +76,8 @@ class Origin(NamedTuple):
 
     def is_within(self, length: int) -> bool:
         """Whether each index falls on a value of the source."""
-        return self.first % 1 == 0 and self.step % 1 == 0 and self.first >= 0 and self.last < length
+        is_inside = not self.length or 0 <= min(self.first, self.last) <= max(self.first, self.last) < length
+        return self.first % 1 == 0 and self.step % 1 == 0 and is_inside
 
 
 Origins = tuple[Origin | None, ...]

@@ -11,6 +11,7 @@ import numpy as np
 from hpcwino.planning.boxes import Array, Box, Shape
 from hpcwino.storage.address import Address
 from hpcwino.storage.changes import Stamp, State, Watch
+from hpcwino.storage.description import Description
 from hpcwino.storage.layout import DatasetLayout, Origin, Origins
 from hpcwino.storage.output import Output
 from hpcwino.storage.shared_file import SharedFile
@@ -19,10 +20,23 @@ from hpcwino.storage.workers import ALONE, Workers
 Nodata = tuple[int | float, ...] | None  # the values that mean "missing"; None for the file's own
 Record = dict[str, Any]  # a job's provenance, as JSON values
 
+AXIS_NAMES = {
+    "x": ("x", "lon", "longitude"),
+    "y": ("y", "lat", "latitude"),
+    "z": ("z",),
+    "c": ("c", "channel", "channels"),
+}
+LETTERS = {name: letter for letter, names in AXIS_NAMES.items() for name in names}
+
 
 class Labels(NamedTuple):
     letters: str = ""  # x, y, z or c for each axis that is named as one, else n
     are_tags: bool = False  # `axistags` give every axis its role; the name of a dimension only suggests one
+
+    @classmethod
+    def of(cls, names: Sequence[str], are_tags: bool = False) -> Self:
+        letters = "".join(LETTERS.get(name.lower(), "n") for name in names)
+        return cls("" if any(letters.count(letter) > 1 for letter in AXIS_NAMES) else letters, are_tags)
 
 
 class Reader(abc.ABC):
@@ -86,6 +100,10 @@ class Source(abc.ABC):
         """The memory that reading a box of so many values takes, beyond its target and the cache."""
         return values * self.dtype.itemsize
 
+    def description(self) -> tuple[str, Description] | None:
+        """For a format other than HDF5: the array's path among the variables that describe it."""
+        return None
+
     def datasets_near(self, box: Box) -> int:
         """About how many must be opened for a box."""
         return self.datasets
@@ -116,6 +134,7 @@ class Checksums(NamedTuple):
 class Target(Protocol):
     """Writes results in one format, and reads what they record. Only rank 0 calls it."""
 
+    is_folder: bool
     max_chunk_bytes: int
 
     def check_names(self, source: Source, name: str, copies: Sequence[str]) -> tuple[list[Stamp], int]:

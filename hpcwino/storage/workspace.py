@@ -14,15 +14,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hpcwino.storage.caches import refresh, refresh_by_listing
-from hpcwino.storage.files import remove, sync
+from hpcwino.storage.files import LITTER, remove, sync
+from hpcwino.storage.formats import target_for
 from hpcwino.storage.lease import NAME as LEASE
 from hpcwino.storage.lease import Lease
 from hpcwino.storage.ledger import Checkpoint, Ledger, read_ledger
 from hpcwino.storage.shared_file import SharedFile
 
 ATTEMPT = re.compile(r"[0-9a-f]{16}")
-# What file managers leave in a folder that they have shown, and the files of format 1.
-LITTER = re.compile(r"\.DS_Store|\._.*|\.directory|Thumbs\.db|desktop\.ini|lock|ledger|draft|[0-9a-f]{16}\.spool")
+DISPOSABLE = re.compile(rf"{LITTER.pattern}|lock|ledger|draft|[0-9a-f]{{16}}\.spool")  # with the files of format 1
 SPOOLS_PER_FOLDER = 500  # Fugaku allows 1,000 files to be made in a folder at once
 
 
@@ -43,7 +43,8 @@ class Workspace:
 
     def __init__(self, target: Path) -> None:
         refresh(target)
-        if target.is_dir():
+        self.format = target_for(target)
+        if target.is_dir() and not self.format.is_folder:
             raise IsADirectoryError(f"{target} is a folder; the target must be a new file, such as out.h5:/data.")
         self.target = Path(os.path.realpath(target)) if target.is_symlink() else target
         self.partial = self.target.with_name(f"{self.target.name}.partial")
@@ -100,7 +101,7 @@ class Workspace:
         """Refuse a folder that only has our name. Others' files among ours are left alone."""
         if os.path.lexists(self.folder) and not self.has_attempts():
             names = os.listdir(self.folder) if self.folder.is_dir() else [self.folder.name]
-            if not all(name.startswith(".") or LITTER.fullmatch(name) or LEASE.fullmatch(name) for name in names):
+            if not all(name.startswith(".") or DISPOSABLE.fullmatch(name) or LEASE.fullmatch(name) for name in names):
                 raise self._in_the_way()
 
     def _in_the_way(self) -> OSError:
@@ -164,7 +165,7 @@ class Workspace:
         self.partial.unlink(missing_ok=True)
         for folder in self._names(ATTEMPT):
             shutil.rmtree(folder, ignore_errors=True)  # NFS keeps a deleted file in its folder while it is open
-        for path in self._names(LITTER):
+        for path in self._names(DISPOSABLE):
             with contextlib.suppress(OSError):
                 path.unlink()
 

@@ -90,7 +90,7 @@ def test_a_study_past_the_limits_is_refused(ranks, shape):
 
 
 @pytest.mark.parametrize(
-    ("side", "messages"), [(10**5, ["limited to", "limited to"]), (2000, ["never written", "not a whole"])]
+    ("side", "messages"), [(10**5, ["limited to", "truncated"]), (2000, ["never written", "truncated"])]
 )
 def test_empty_weights_are_refused_unread(side, messages):
     write("in.h5", noise(8, 8))

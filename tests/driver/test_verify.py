@@ -85,6 +85,7 @@ def test_the_array_has_boundaries_not_the_block(x, kernel, boundary, expected, b
 def corrupt(place, change):
     with h5py.File("out.h5", "r+") as file:
         file["data"][place] = change(file["data"][place])
+        file.pop("hpcwino/checksums", None)  # as if it had been computed wrongly
 
 
 @pytest.mark.parametrize("side", [-1, 0])

@@ -1,20 +1,42 @@
-"""The filters of a compressed result, and how HDF5 is made to find places for chunks that it never sees."""
+"""HDF5's filters as our codecs, and how HDF5 is made to find places for chunks that it never sees."""
 
 import io
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 
 from hpcwino.planning.boxes import Array
-from hpcwino.storage.codecs import shuffle_and_deflate, shuffle_and_zstd
+from hpcwino.storage.codecs import Codec, can_decode, shuffle_and_deflate, shuffle_and_zstd
 from hpcwino.storage.hdf5.files import reopen_file
 from hpcwino.storage.hdf5.lookup import load_plugins
 from hpcwino.storage.layout import DatasetLayout, first_chunks
 
 GZIP_LEVEL = 1  # for those who append to a result
 ENCODERS = {"gzip": shuffle_and_deflate, "zstd": shuffle_and_zstd}  # they give what the filters below would
+LEAST_CHUNK_BYTES = 2**14  # HDF5 spends less on each chunk than Python does
+FILTERS = {h5py.h5z.FILTER_SHUFFLE: "shuffle", h5py.h5z.FILTER_DEFLATE: "zlib", 32001: "blosc", 32015: "zstd"}
+BITSHUFFLE, BITSHUFFLE_COMPRESSORS = 32008, {2: "bitshuffle-lz4", 3: "bitshuffle-zstd"}  # by its fifth setting
+
+
+def codecs_of(dataset: h5py.Dataset) -> tuple[Codec, ...]:
+    """Those that undo its filters. None if it is better, or only possible, to let HDF5 read it."""
+    plist, size = dataset.id.get_create_plist(), dataset.dtype.itemsize
+    codecs = []
+    for code, _, settings, _ in map(plist.get_filter, range(plist.get_nfilters())):
+        if code == BITSHUFFLE and len(settings) > 4 and settings[2] == size:
+            codecs.append(Codec(BITSHUFFLE_COMPRESSORS.get(settings[4], ""), size))
+        else:
+            codecs.append(Codec(FILTERS.get(code, ""), size))
+    # A file may leave the chunks at its ends unfiltered and unmarked, which only a compressor would notice.
+    is_known = codecs and can_decode(codecs) and codecs[-1].name != "shuffle"
+    if not is_known or math.prod(dataset.chunks) * size < LEAST_CHUNK_BYTES or dataset.dtype.kind not in "biuf":
+        return ()
+    # Else its bits would have to be converted, as for integers of 12 bits.
+    return tuple(codecs) if dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype, logical=True) else ()
 
 
 def filter_options(compression: str | None) -> dict[str, Any]:

@@ -4,13 +4,15 @@ import errno
 import io
 import threading
 from collections.abc import Callable
+from pathlib import Path
 from typing import TypeVar
 
 import h5py
 import numpy as np
 
 from hpcwino.engine.scratch import PAGE
-from hpcwino.storage.files import PathLike
+from hpcwino.storage.files import PathLike, truncated
+from hpcwino.storage.foreign import HEAD_BYTES, refusal
 
 RECORD_GROUP = "/hpcwino"
 # HDF5 1.10's structures: older ones need a table of chunk addresses, and newer ones shut out its tools.
@@ -25,14 +27,16 @@ def library_versions() -> dict[str, str]:
     return {"h5py": h5py.__version__, "hdf5": h5py.version.hdf5_version}
 
 
+def is_hdf5(path: Path) -> bool:
+    return path.is_file() and bool(h5py.is_hdf5(path))
+
+
 def open_file(path: PathLike) -> h5py.File:
     """The file, for reading."""
     with open(path, "rb") as stream:
-        signature = stream.read(4)
-    if signature[:3] == b"CDF":
-        raise ValueError(f"{path} is NetCDF-3, which is not HDF5. Convert it with `nccopy -k nc4`.")
+        head = stream.read(HEAD_BYTES)
     if not h5py.is_hdf5(path):
-        raise ValueError(f"{path} is not an HDF5 file.")
+        raise ValueError(refusal(Path(path), head))
     try:
         return _open_with_or_without_lock(path)
     except OSError as error:
@@ -44,7 +48,7 @@ def explain_refusal(path: PathLike, error: Exception) -> OSError:
     if isinstance(error, BlockingIOError) or "already open for" in str(error):
         return OSError(f"{path} is held open by a writer. Let it finish; if it crashed, `h5clear -s` frees the file.")
     if "truncated file" in str(error):
-        return OSError(f"{path} is truncated: it is shorter than its header says. Copy it again.")
+        return truncated(path)
     return OSError(f"{path} cannot be opened: {error}")
 
 

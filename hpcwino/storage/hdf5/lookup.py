@@ -11,14 +11,21 @@ from hpcwino.storage.hdf5.files import RECORD_GROUP, attribute_words, lacks_lock
 from hpcwino.storage.hdf5.netcdf import COMPANIONS, NOT_A_COORDINATE, is_bare
 
 LISTED_CHOICES = 20
-NAMES_OF_KINDS = {"c": "complex", "V": "compound", "S": "string", "U": "string", "O": "variable-length"}
+NAMES_OF_KINDS = {
+    "c": "complex",
+    "V": "compound",
+    "S": "string",
+    "U": "string",
+    "O": "variable-length",
+    "T": "string",
+}
 
 
 def only_name(file: h5py.File) -> str:
     """The name of the only dataset that is not a coordinate."""
     choices = _choices(file)
     if len(choices) != 1:
-        raise ValueError(f"name a dataset, as in {file.filename}:/path. {_offer(choices)}")
+        raise ValueError(f"name a dataset, as in {file.filename}:/path. {offer(choices)}")
     return choices[0]
 
 
@@ -35,7 +42,7 @@ def stored_name(file: h5py.File, name: str) -> str:
 def find_dataset(file: h5py.File, name: str) -> h5py.Dataset:
     node = follow(file, name)[-1]
     if not isinstance(node, h5py.Dataset):
-        raise ValueError(f"{file.filename}:{name} is a group, not a dataset. {_offer(_choices(file))}")
+        raise ValueError(f"{file.filename}:{name} is a group, not a dataset. {offer(_choices(file))}")
     return node
 
 
@@ -45,7 +52,7 @@ def follow(file: h5py.File, name: str) -> list[h5py.HLObject]:
     for part in filter(None, name.split("/")):
         link = nodes[-1].get(part, getlink=True) if isinstance(nodes[-1], h5py.Group) else None
         if link is None:
-            raise ValueError(f"{file.filename} has no {name}. {_offer(_choices(file))}")
+            raise ValueError(f"{file.filename} has no {name}. {offer(_choices(file))}")
         try:
             nodes.append(nodes[-1][part])
         except (KeyError, RuntimeError, OSError) as error:
@@ -102,7 +109,7 @@ def _nexus_axes(group: h5py.Group) -> list[str]:
     return [*attribute_words(group, "axes"), *indexed]
 
 
-def _offer(choices: list[str]) -> str:
+def offer(choices: list[str]) -> str:
     if not choices:
         return "The file holds no dataset."
     choices = [name.replace(f"/{NOT_A_COORDINATE}", "/") for name in choices]
@@ -130,7 +137,7 @@ def check_meaning(dataset: h5py.Dataset, label: str) -> None:
     if kind == "char" or "MATLAB_object_decode" in dataset.attrs:
         raise TypeError(f"{label} holds MATLAB's {kind} data; expected real numbers.")
     if is_bare(dataset):
-        raise ValueError(f"{label} is a NetCDF dimension, which has no values. {_offer(_choices(dataset.file))}")
+        raise ValueError(f"{label} is a NetCDF dimension, which has no values. {offer(_choices(dataset.file))}")
 
 
 def filters_of(dataset: h5py.Dataset) -> list[tuple[int, str]]:

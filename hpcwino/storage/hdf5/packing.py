@@ -1,72 +1,12 @@
-"""Packed and missing values, as the attributes of NetCDF and the habits of NeXus declare them."""
-
-import math
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any
+"""What an HDF5 dataset says of its packed and missing values, also by the habits of NetCDF and NeXus."""
 
 import h5py
-import numpy as np
 
-from hpcwino.planning.boxes import Array
-from hpcwino.storage.boxes import copy_values
-from hpcwino.storage.hdf5.files import attribute_words
 from hpcwino.storage.hdf5.netcdf import default_fill
-from hpcwino.storage.protocols import Nodata
+from hpcwino.storage.packing import SCALING, Declarations, Packing, declared_by, packing_from
 
-SCALING = ("scale_factor", "add_offset")
 ATTRIBUTES = (*SCALING, "_FillValue", "missing_value", "_Unsigned")
 DETECTOR_GAP = 2**32 - 1
-OTHER_SIGNS: dict[tuple[str, ...], str] = {("i", "true"): "u", ("u", "false"): "i"}  # by `_Unsigned`
-
-Number = int | float
-Declarations = dict[str, list[Any]]
-
-
-@dataclass(frozen=True)
-class Packing:
-    scale: float = 1.0
-    offset: float = 0.0
-    meant: np.dtype[Any] | None = None  # the type with the other sign, which the values below have too
-    missing: tuple[Any, ...] = ()
-    implied: tuple[Any, ...] = ()  # missing by the format's convention
-    least: Any = None
-    most: Any = None
-
-    @property
-    def changes_values(self) -> bool:
-        return self.scale != 1 or self.offset != 0 or self.meant is not None
-
-    @property
-    def masks(self) -> bool:
-        return bool(self.missing or self.implied) or self.least is not None or self.most is not None
-
-    def unpack(self, stored: Array, out: Array) -> Array | None:
-        """Returns where values are missing, if any are. `stored` may be `out`."""
-        values = stored if self.meant is None else stored.view(self.meant)
-        mask = self._mask(values) if self.masks else None
-        with np.errstate(over="ignore", invalid="ignore"):
-            if self.scale != 1 or self.offset != 0:
-                values = np.multiply(values, self.scale, dtype=np.float64)
-                values += self.offset
-            if values is not out:
-                copy_values(out, values)
-        if mask is None or not mask.any():
-            return None
-        np.copyto(out, np.nan, where=mask)
-        return mask
-
-    def _mask(self, values: Array) -> Array:
-        tests = [(np.equal, marker) for marker in (*self.missing, *self.implied)]
-        results = (
-            test(values, limit)
-            for test, limit in (*tests, (np.less, self.least), (np.greater, self.most))
-            if limit is not None
-        )
-        mask: Array = next(results)
-        for result in results:
-            mask |= result
-        return mask
 
 
 def packing_of(dataset: h5py.Dataset) -> Packing:
@@ -76,11 +16,7 @@ def packing_of(dataset: h5py.Dataset) -> Packing:
 def declarations_of(way: list[h5py.HLObject]) -> Declarations:
     """All that a dataset says about its values, and the objects on the way to it."""
     dataset = way[-1]
-    found: Declarations = {name: _numbers(dataset, name) for name in ("_FillValue", "missing_value")}
-    found |= {name: _numbers(dataset, name, from_text=False) for name in ("valid_range", "valid_min", "valid_max")}
-    if any(name in dataset.attrs for name in SCALING):
-        found["scaling"] = [_number(dataset, "scale_factor", 1.0), _number(dataset, "add_offset", 0.0)]
-    found["_Unsigned"] = [word.lower() for word in attribute_words(dataset, "_Unsigned")]
+    found = declared_by(dataset.attrs, f"{dataset.file.filename}:{dataset.name}")
     found["default_fill"] = [] if (fill := default_fill(dataset)) is None else [fill]
     found["gap"] = [DETECTOR_GAP] if _is_nexus(way) else []
     return {name: values for name, values in found.items() if values}
@@ -91,67 +27,3 @@ def _is_nexus(way: list[h5py.HLObject]) -> bool:
     entry = [file["entry"]] if isinstance(file.get("entry", getlink=True), h5py.HardLink) else []
     is_marked = "NeXus_version" in file.attrs or any("NX_class" in node.attrs for node in (*way, *entry))
     return is_marked or file.filename.lower().endswith(".nxs")
-
-
-def packing_from(declared: Declarations, dtype: np.dtype[Any], nodata: Nodata) -> Packing:
-    """The rules are those of netCDF4-python, but a marker may be given in another precision or as text."""
-    scale, offset = declared.get("scaling", (1.0, 0.0))
-    kind = OTHER_SIGNS.get((dtype.kind, *declared.get("_Unsigned", ())))
-    meant = np.dtype(dtype.str.replace(dtype.kind, kind)) if kind else None
-
-    def markers(numbers: Iterable[Number]) -> tuple[Any, ...]:
-        values = (as_value(number, each) for number in numbers for each in (dtype, meant or dtype))
-        return tuple(dict.fromkeys(value.astype(meant or dtype) for value in values if value is not None))
-
-    def exact(name: str, size: int) -> list[Any]:
-        """An attribute, if the stored type holds it without rounding. NaN becomes None."""
-        numbers = declared.get(name, [])
-        values = [as_value(number, dtype) for number in numbers]
-        held = (
-            dtype.kind == "f" and math.isnan(number) if value is None else value.item() == number
-            for value, number in zip(values, numbers, strict=True)
-        )
-        if len(values) != size or not all(held):
-            return []
-        return [None if value is None else value.astype(meant or dtype) for value in values]
-
-    if nodata is not None:
-        return Packing(scale, offset, meant, markers(nodata))
-    missing = markers([*declared.get("_FillValue", ()), *declared.get("missing_value", ())])
-    implied = [] if exact("_FillValue", 1) else declared.get("default_fill", [])
-    gaps = declared.get("gap", []) if dtype.str[1:] == "u4" else []
-    least, most = exact("valid_range", 2) or [(exact(name, 1) or [None])[0] for name in ("valid_min", "valid_max")]
-    return Packing(scale, offset, meant, missing, markers([*implied, *gaps]), least, most)
-
-
-def as_value(number: Number, dtype: np.dtype[Any]) -> Any:
-    """The number in a type, rounded if that is a float. None for NaN, and if the type cannot hold it."""
-    try:
-        with np.errstate(all="ignore"):
-            value = np.array(number).astype(dtype)[()]
-    except OverflowError:
-        return None
-    return value if value.item() == number or (dtype.kind == "f" and np.isfinite(value)) else None
-
-
-def _numbers(dataset: h5py.Dataset, name: str, *, from_text: bool = True) -> list[Any]:
-    """Nothing, if the attribute holds no numbers."""
-    values = np.ravel(dataset.attrs.get(name, ()))
-    if values.dtype.kind in "biuf":
-        return list(values.tolist())
-    try:
-        return list(values.astype(np.float64).tolist()) if from_text else []
-    except (ValueError, TypeError):
-        return []
-
-
-def _number(dataset: h5py.Dataset, name: str, default: float) -> float:
-    if name not in dataset.attrs:
-        return default
-    numbers = _numbers(dataset, name)
-    if len(numbers) != 1 or not math.isfinite(numbers[0]):
-        raise ValueError(
-            f"the attribute {name} of {dataset.file.filename}:{dataset.name} is {dataset.attrs[name]}; "
-            "expected one finite number."
-        )
-    return float(numbers[0])

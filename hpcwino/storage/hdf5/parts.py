@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hpcwino.planning.boxes import Array, Box, Shape, overlap, pieces, shape_of, whole
-from hpcwino.storage.hdf5.packing import Packing
+from hpcwino.storage.codecs import Codec
 from hpcwino.storage.hdf5.selections import translate
+from hpcwino.storage.packing import Packing
 
 PAINTED_PLACES = 2**22
 
@@ -28,6 +29,7 @@ class Stored:
     chunks: Shape | None
     is_compressed: bool
     needs_plugins: bool
+    codecs: tuple[Codec, ...]  # none, if it is left to HDF5 to decode
     packing: Packing
     fill: Any = None  # as stored, if some of it was never written
 

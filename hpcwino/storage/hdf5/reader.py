@@ -10,14 +10,17 @@ import h5py
 import numpy as np
 
 from hpcwino.engine.scratch import Buffer
-from hpcwino.planning.boxes import Array, Box, overlap, pieces, shape_of, slices, volume, whole
+from hpcwino.planning.boxes import Array, Box, Shape, overlap, pieces, shape_of, slices, volume, whole
 from hpcwino.storage.boxes import run_starts, run_values
+from hpcwino.storage.chunks import CHUNK_COPIES, ChunkCache, box_text, chunk_box
+from hpcwino.storage.codecs import CorruptChunk, decode
 from hpcwino.storage.hdf5.files import even_without_locks, open_file
 from hpcwino.storage.hdf5.lookup import load_plugins
-from hpcwino.storage.hdf5.packing import Packing
 from hpcwino.storage.hdf5.parts import Gap, Mosaic, Part, Stored
 from hpcwino.storage.hdf5.selections import translate
+from hpcwino.storage.packing import Packing
 from hpcwino.storage.protocols import Reader, Source
+from hpcwino.storage.workers import Workers
 
 PIECE_VALUES = 2**20
 PIECE_CHUNKS = 512  # HDF5 takes a few KiB for each chunk of one read
@@ -74,9 +77,20 @@ class OpenDataset:
         try:
             self._dataset.read(in_memory, in_file, out)
         except OSError as error:
-            spans = ", ".join(f"{span.start}:{span.stop}" for span in box)
             label = f"{self._stored.path}:{self._stored.name}"
-            raise OSError(f"{label} cannot be read within [{spans}]; a chunk may be corrupt. {error}") from None
+            raise OSError(f"{label} cannot be read within {box_text(box)}; a chunk may be corrupt. {error}") from None
+
+    def chunk(self, corner: Shape) -> Array:
+        """On any thread. Only its stored bytes come through HDF5, whose lock would let one thread decode at a time."""
+        stored, chunks = self._stored, self._stored.chunks or ()
+        try:
+            skipped, data = self._dataset.read_direct_chunk(corner)
+            codecs = [codec for number, codec in enumerate(stored.codecs) if not skipped >> number & 1]
+            return decode(data, codecs, stored.chunk_bytes).view(stored.dtype).reshape(chunks)
+        except (CorruptChunk, OSError, RuntimeError, ValueError):  # HDF5 has the last word, also on unwritten chunks
+            box = chunk_box(corner, chunks, self._dataset.shape)
+            self.read(box, values := np.empty(shape_of(box), stored.dtype), slices(whole(shape_of(box))))
+            return values
 
     def expect(self, box: Box) -> None:
         offset, shape, size = self._dataset.get_offset(), self._dataset.shape, self._stored.dtype.itemsize
@@ -91,12 +105,15 @@ class OpenDataset:
 class Hdf5Reader(Reader):
     """It reads the sources of a virtual dataset itself, since HDF5 takes any trouble with one for fill values."""
 
-    def __init__(self, source: Source, mosaic: Mosaic, cache_bytes: int) -> None:
+    def __init__(self, source: Source, mosaic: Mosaic, cache_bytes: int, workers: Workers) -> None:
         super().__init__()  # files are watched while they are open
         self._source, self._mosaic = source, mosaic
         self._states = {state.path: state for state in source.states}
         self._cache_bytes = max(cache_bytes, source.chunk_bytes, LEAST_CACHE_BYTES)
         self._open: dict[Stored, OpenDataset] = {}  # the one used last comes last
+        # Chunks are cached either here or by HDF5, as there is room for only one of the two.
+        is_decoded_here = all(stored.codecs for stored in mosaic.stored if stored.is_compressed)
+        self._chunks = ChunkCache(self._cache_bytes, workers) if is_decoded_here else None
         self._bytes, self._mask = Buffer(np.uint8), Buffer(bool)
 
     def __exit__(self, *_: object) -> None:
@@ -124,6 +141,9 @@ class Hdf5Reader(Reader):
             out[slices(part.box, box)] = stored.value
             yield slices(part.box, box), math.isnan(stored.value)
             return
+        if self._chunks and stored.codecs:
+            yield from self._decode_part(self._chunks, stored, part, out, box)
+            return
         # HDF5 goes value by value between selections of different shapes.
         in_place = out.dtype == stored.dtype and out.flags.c_contiguous and _are_alike(part.box, part.origin)
         limit = math.inf if in_place and stored.packing == Packing() else PIECE_VALUES
@@ -144,15 +164,27 @@ class Hdf5Reader(Reader):
             missing = stored.packing.unpack(values, target)
             yield place, False if missing is None else missing
 
+    def _decode_part(
+        self, cache: ChunkCache, stored: Stored, part: Part, out: Array, box: Box
+    ) -> list[tuple[tuple[slice, ...], Array | bool]]:
+        def use(origin: Box, values: Array) -> tuple[tuple[slice, ...], Array | bool]:
+            place = slices(origin if part.origin == part.box else translate(origin, part.origin, part.box), box)
+            missing = stored.packing.unpack(values.reshape(out[place].shape), out[place])
+            return place, False if missing is None else missing
+
+        chunks, dataset = stored.chunks or (), self._dataset(stored, part.origin)
+        bytes_each = CHUNK_COPIES * stored.chunk_bytes + math.prod(chunks) * stored.packing.bytes_per_value
+        return cache.visit(stored, chunks, part.origin, dataset.chunk, use, bytes_each)
+
     def _dataset(self, stored: Stored, box: Box) -> OpenDataset:
         """Ready to read a box. Others are closed, to keep within the limits on files and on cached chunks."""
         if not (dataset := self._open.pop(stored, None)):
             for path in stored.files:
                 self._watch.add(self._states[path])
-            cache_bytes = self._cache_bytes if stored.is_compressed else LEAST_CACHE_BYTES
+            cache_bytes = self._cache_bytes if stored.is_compressed and not self._chunks else LEAST_CACHE_BYTES
             dataset = even_without_locks(lambda: OpenDataset(stored, cache_bytes))
         self._open[stored] = dataset
-        if self._source.datasets > 1 and stored.is_compressed:
+        if self._source.datasets > 1 and stored.is_compressed and not self._chunks:
             dataset.note(box)
         while len(self._open) > OPEN_DATASETS or sum(d.cached_bytes for d in self._open.values()) > self._cache_bytes:
             oldest = next(iter(self._open))

@@ -1,9 +1,10 @@
 """HDF5 as a Target: the checks before a result is made, its file, and its record of the job."""
 
+import contextlib
 import json
 import math
 import posixpath
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
@@ -13,19 +14,23 @@ import numpy as np
 
 from hpcwino.planning.boxes import Array, round_up
 from hpcwino.storage.changes import Stamp
+from hpcwino.storage.description import Description
 from hpcwino.storage.files import UNIT
 from hpcwino.storage.hdf5.compression import filter_options
-from hpcwino.storage.hdf5.files import LIBRARY_VERSIONS, RECORD_GROUP, open_file
+from hpcwino.storage.hdf5.files import LIBRARY_VERSIONS, RECORD_GROUP, create_file, open_file
+from hpcwino.storage.hdf5.interchange import description_of
 from hpcwino.storage.hdf5.lookup import links, members, stored_name
 from hpcwino.storage.hdf5.metadata import carry_over, opened
-from hpcwino.storage.hdf5.metadata.attributes import is_portable
+from hpcwino.storage.hdf5.metadata.attributes import RANGES, is_portable
 from hpcwino.storage.hdf5.metadata.variables import require_group
 from hpcwino.storage.hdf5.netcdf import is_netcdf, is_unlimited, max_shape, scales_of
 from hpcwino.storage.hdf5.output import Hdf5Output, data_offset, valid_range
+from hpcwino.storage.hdf5.source import Hdf5Source
 from hpcwino.storage.hdf5.virtual import stored_parts
 from hpcwino.storage.layout import CHECKSUM_TYPE, DatasetLayout, Origins
 from hpcwino.storage.marks import is_marked, mark_of
 from hpcwino.storage.protocols import Checksums, Record, Source, SourceMetadata
+from hpcwino.storage.series import Series
 from hpcwino.storage.shared_file import SharedFile
 
 CHECKSUMS = f"{RECORD_GROUP}/checksums"
@@ -34,6 +39,7 @@ HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5", ".nxs")
 
 
 class Hdf5Target:
+    is_folder = False
     max_chunk_bytes = 2**32 - 1
 
     def check_names(self, source: Source, name: str, copies: Sequence[str]) -> tuple[list[Stamp], int]:
@@ -45,7 +51,7 @@ class Hdf5Target:
             for copy in copies:
                 if _overlap(copy, name):
                     raise ValueError(f"--copy {copy} collides with the result's own name, {name}.")
-                if file is None:
+                if not isinstance(source.members[0] if isinstance(source, Series) else source, Hdf5Source):
                     raise ValueError(f"--copy has nothing to copy from {source.address}, which is not HDF5.")
                 for _, member in members(file, stored_name(file, copy)):
                     for part in stored_parts(member) if isinstance(member, h5py.Dataset) else ():
@@ -135,6 +141,26 @@ class Hdf5Target:
     def added_since(self, path: Path, record: Record) -> list[str]:
         with open_file(path) as file:
             return sorted(set(links(file)) - set(record["contents"]))
+
+
+@contextlib.contextmanager
+def described_result(
+    path: Path, layouts: Sequence[DatasetLayout], metadata: Sequence[SourceMetadata]
+) -> Iterator[Description]:
+    """For a result of another format: what an HDF5 one would carry over. That is built at `path`, for the while."""
+    with contextlib.ExitStack() as stack:
+        stack.callback(path.unlink, missing_ok=True)
+        file, (source_file, source) = (
+            stack.enter_context(create_file(path)),
+            stack.enter_context(opened(metadata[0].source)),
+        )
+        datasets = [file.create_dataset(each.name, each.shape, each.dtype, track_order=True) for each in layouts]
+        if source_file:
+            carry_over(source_file, source, datasets, metadata)
+        for dataset in datasets:
+            for name in RANGES:  # nothing would check them
+                dataset.attrs.pop(name, None)
+        yield description_of(file)
 
 
 def _create_dataset(

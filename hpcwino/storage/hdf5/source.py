@@ -13,10 +13,10 @@ from hpcwino.storage.changes import Stamp
 from hpcwino.storage.hdf5.files import even_without_locks, open_file
 from hpcwino.storage.hdf5.labels import labels_of
 from hpcwino.storage.hdf5.lookup import check_meaning, check_numbers, find_dataset, follow, only_name, stored_name
-from hpcwino.storage.hdf5.packing import Packing, as_value
 from hpcwino.storage.hdf5.parts import Gap, Mosaic, Part, Stored
 from hpcwino.storage.hdf5.reader import PIECE_VALUES, Hdf5Reader
 from hpcwino.storage.hdf5.tracing import Tracer
+from hpcwino.storage.packing import check_nodata
 from hpcwino.storage.protocols import Labels, Nodata, Source
 from hpcwino.storage.workers import ALONE, Workers
 
@@ -26,12 +26,12 @@ class Hdf5Source(Source):
     mosaic: Mosaic
 
     def open(self, cache_bytes: int = 0, workers: Workers = ALONE) -> Hdf5Reader:
-        return Hdf5Reader(self, self.mosaic, cache_bytes)
+        return Hdf5Reader(self, self.mosaic, cache_bytes, workers)
 
     def reading_bytes(self, values: int) -> int:
         piece = min(values, max(PIECE_VALUES, math.prod(self.chunks or ())))
         # A filter holds a chunk's stored and decoded forms, and may double its buffer as it grows.
-        return piece * self.piece_itemsize + values * self.masks + 3 * self.chunk_bytes
+        return piece * self.piece_itemsize + values * self.masks * (1 + self.is_compressed) + 3 * self.chunk_bytes
 
     def datasets_near(self, box: Box) -> int:
         return len(self.mosaic.near(box))
@@ -45,8 +45,8 @@ class Hdf5Source(Source):
 
     @cached_property
     def piece_itemsize(self) -> int:
-        """The bytes for each value on its way from the file: as stored and, if packed, a float64 and two masks."""
-        sizes = (stored.dtype.itemsize + 10 * (stored.packing != Packing()) for stored in self.mosaic.stored)
+        """The bytes for each value on its way from the file."""
+        sizes = (stored.dtype.itemsize + stored.packing.bytes_per_value for stored in self.mosaic.stored)
         return max(sizes, default=self.dtype.itemsize)
 
     @cached_property
@@ -90,10 +90,9 @@ def _describe(address: Address, nodata: Nodata) -> Source:
     check_numbers(dtype, mosaic.shape, str(address))
     stored, (box, last, _) = mosaic.stored, mosaic.parts[-1]
     lacks_records = isinstance(last, Stored) and (last.path, last.name) == address and shape_of(box) != mosaic.shape
-    types = {dtype, *(kind for each in stored for kind in (each.dtype, each.packing.meant or dtype))}
-    for number in nodata or ():
-        if all(as_value(number, each) is None for each in types):
-            raise ValueError(f"--nodata {number} cannot occur in {address}, whose stored values are {dtype.name}.")
+    check_nodata(
+        nodata, [dtype, *{kind for each in stored for kind in (each.dtype, each.packing.meant or dtype)}], str(address)
+    )
     return Hdf5Source(
         address,
         mosaic.shape,

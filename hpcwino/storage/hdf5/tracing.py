@@ -11,13 +11,15 @@ import numpy as np
 
 from hpcwino.planning.boxes import Box, Shape, ceil_div, whole
 from hpcwino.storage.changes import State
+from hpcwino.storage.hdf5.compression import codecs_of
 from hpcwino.storage.hdf5.files import open_file
 from hpcwino.storage.hdf5.lookup import check_numbers, filters_of, find_dataset, follow, is_plugin, load_filters
 from hpcwino.storage.hdf5.netcdf import full_shape, has_own_fill
-from hpcwino.storage.hdf5.packing import Declarations, Packing, declarations_of, packing_from
+from hpcwino.storage.hdf5.packing import declarations_of
 from hpcwino.storage.hdf5.parts import Gap, Mosaic, Part, Stored
 from hpcwino.storage.hdf5.selections import MAX_PARTS, translate
 from hpcwino.storage.hdf5.virtual import Virtual, raw_files
+from hpcwino.storage.packing import Declarations, Packing, packing_from
 from hpcwino.storage.protocols import Nodata
 
 
@@ -162,6 +164,7 @@ def _stored(dataset: h5py.Dataset, path: Path, name: str, files: tuple[str, ...]
         chunks=dataset.chunks,
         is_compressed=bool(codes),
         needs_plugins=any(map(is_plugin, codes)),
+        codecs=codecs_of(dataset),
         packing=packing,
         fill=None if _is_all_written(dataset) else _fill_of(dataset),
     )
