@@ -65,7 +65,8 @@ class FftPlan(GrainedPlan, ProgramPlan):
     def bind(self, weights: Weights) -> Self:
         bound = super().bind(weights)
         terms = self.layer.channels * self.layer.taps
-        bound._used = np.ones(terms, bool) if weights.used is None else weights.used.reshape(-1, terms).any(axis=0)
+        used = np.ones(terms, bool) if weights.used is None else weights.used
+        bound._used = np.logical_or.reduce(used.reshape(-1, terms))
         return bound
 
     def work(self, batch: int, extents: Shape) -> Work:

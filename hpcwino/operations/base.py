@@ -61,9 +61,11 @@ class BaseOperation(OneToOne, abc.ABC, Generic[P]):
     def plan_for(self, shapes: Mapping[str, Shape], dtype: DTypeLike, machine: Machine | None = None) -> Plan:
         return cast(Plan, self.plan(shapes[INPUT], dtype, machine))
 
-    def in_blocks(self, block: Any = None, halo: Any = None) -> Self:
-        if block or halo:
-            raise ValueError("--block and --halo go with a network. Other results are the same in any blocks.")
+    def in_blocks(self, block: Any = None, halo: Any = None, **patches: Any) -> Self:
+        if block or halo or patches:
+            raise ValueError(
+                "--block, --halo, --patch and --overlap go with a network. Other results are the same in any blocks."
+            )
         return self
 
     def __call__(self, x: ArrayLike, out: Array | None = None) -> Array:

@@ -64,7 +64,7 @@ def choose_tile(layer: ConvShape, machine: Machine, thin_axes: Sequence[int] = (
     fits &= spectra <= min(MOST_SPECTRA, max(USUAL_SPECTRA, 4 * spectra.min()))
     if not fits.any():
         return None
-    tiles = math.prod(counts) * layer.batch * layer.groups
+    tiles: Any = math.prod(counts) * layer.batch * layer.groups
     each = fft_tile_cycles(layer, machine, planes, lengths, sides[0] * sides[1])
     # Threads wait for the last tile.
     best: Any = np.unravel_index(np.where(fits, (tiles + 0.5) * each, np.inf).argmin(), fits.shape)
