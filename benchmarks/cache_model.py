@@ -1,11 +1,12 @@
 """Modelled, not measured: the traffic of twelve A64FX cores, with and without placement and sectors.
 
 The accesses are those of float32 F(6×6, 3×3), in the order of the planner's steps and the kernel's panels.
-The cores take turns a step at a time. Prefetches, latencies and the transforms' small buffers are left out.
+The members of a team take turns a stage at a time. Prefetches, latencies and the transforms' small buffers are left out.
 """
 
 import argparse
 import functools
+import itertools
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -17,15 +18,16 @@ from hpcwino.engine import sectors
 from hpcwino.engine.constants import RUN
 from hpcwino.engine.machine import MACHINES
 from hpcwino.planning.boxes import ceil_div
-from hpcwino.planning.groups import Blocking, choose_groups, q_group_parts, share_tiles
+from hpcwino.planning.groups import Blocking, given_groups
 from hpcwino.planning.placement import Placement, placement_on
+from hpcwino.planning.teams import TileWork, filter_groups, plan_teams
 
 A64FX = MACHINES["a64fx"]
 CORES, L1_WAYS, L2_WAYS = sectors.CORES_PER_L2, 4, 14
 ITEMSIZE, POINTS, OUTPUTS = 4, 64, 36
 TILE_BYTES = POINTS * ITEMSIZE
 FILTERS, TILES, SUMS = range(3)
-UNTAGGED = (0, 0, 0)
+UNTAGGED, TAGS = (0, 0, 0), (2, 1, 3)  # as in pyx/winograd/sectors.pxi
 
 
 class Problem(NamedTuple):
@@ -37,7 +39,7 @@ class Problem(NamedTuple):
         return f"K = {self.tiles}, {self.channels}→{self.filters}"
 
 
-PROBLEMS = (Problem(100, 1000, 1000), Problem(2304, 256, 256), Problem(4608, 64, 64))
+PROBLEMS = (Problem(100, 1000, 1000), Problem(2304, 256, 256), Problem(2304, 128, 128), Problem(4608, 64, 64))
 
 
 class Mode(NamedTuple):
@@ -46,12 +48,12 @@ class Mode(NamedTuple):
     l2: tuple[int, ...] = (L2_WAYS,)
 
 
-def pragma(l2: int, l1: int) -> Mode:
+def pragma(l2: int, l1: int = L1_WAYS) -> Mode:
     return Mode((1, 1, 1), (L1_WAYS - l1, l1), (L2_WAYS - l2, l2))
 
 
 def tags(l2: int, l1: tuple[int, ...]) -> Mode:
-    return Mode((1, 2, 3), l1, (L2_WAYS - l2, l2))
+    return Mode(TAGS, l1, (L2_WAYS - l2, l2))
 
 
 PRAGMA_WAYS = map(int, re.findall(r"L[12]=(\d+)", (ROOT / "pyx/core/simd/sectors.h").read_text()))
@@ -61,7 +63,7 @@ MODES = {"off": Mode(), "pragma": pragma(*PRAGMA_WAYS), "tags": tags(sectors.L2.
 class Turn(NamedTuple):
     runs: Any  # rows of (operand, offset, bytes, writes)
     bases: tuple[int, int, int]
-    tagged: bool = False
+    operands: tuple[int | None, ...] = (FILTERS, TILES, SUMS)  # whose tag each base has
 
 
 def area(number: int) -> int:
@@ -80,7 +82,7 @@ def rows(runs: list[tuple[int, int, int, int]], strides: tuple[int, ...], repeat
 
 
 @functools.cache
-def step_runs(placement: Placement, vectors: int, filters: int, channels: int) -> Any:
+def step_runs(placement: Placement, vectors: int, filters: int, channels: int, points: int) -> Any:
     runs = []
     vector, panel_bytes = 0, A64FX.panel_filters * ITEMSIZE
     while vector < vectors:
@@ -96,7 +98,7 @@ def step_runs(placement: Placement, vectors: int, filters: int, channels: int) -
             ]
         vector += width
     blocks = (placement.filter_block, placement.tile_block, placement.sum_block)
-    return rows(runs, tuple(block * ITEMSIZE // POINTS for block in blocks), POINTS)
+    return rows(runs, tuple(block * ITEMSIZE // POINTS for block in blocks), points)
 
 
 @functools.cache
@@ -110,50 +112,63 @@ def transform_runs(tiles: int, members: int, block: int, restores: bool) -> Any:
     return rows([(0, 0, image, int(restores)), *runs], (image, row), members)
 
 
+def teamwork_of(problem: Problem, blocking: Blocking) -> tuple[Placement, int]:
+    """The planner's placement and size of team. The square rule is the patent's, for each core by itself."""
+    sizes = POINTS, problem.channels, problem.filters
+    if blocking != "auto":
+        return placement_on(A64FX, ITEMSIZE, *sizes, given_groups(blocking, A64FX.sector // ITEMSIZE, *sizes)), 1
+    cycles = POINTS * problem.channels * problem.filters / 2 + 750 * problem.channels + 500 * problem.filters
+    work = TileWork(ITEMSIZE, POINTS, OUTPUTS, OUTPUTS, problem.channels, problem.filters, cycles)
+    teamwork = plan_teams(work, filter_groups(work, A64FX), A64FX, problem.tiles, 1, CORES)
+    return placement_on(A64FX, ITEMSIZE, *sizes, teamwork.groups), teamwork.size
+
+
 def placed_turns(problem: Problem, blocking: Blocking, core: int) -> Iterator[Turn]:
-    sizes = (ITEMSIZE, POINTS, problem.channels, problem.filters)
-    groups = choose_groups(blocking, A64FX, *sizes)
-    if blocking == "auto":
-        p_groups = ceil_div(problem.filters, groups.filters)
-        groups = groups._replace(tiles=share_tiles(problem.tiles, groups.tiles, A64FX.lanes(ITEMSIZE), p_groups, CORES))
-    placement = placement_on(A64FX, *sizes, groups)
-    q_groups = ceil_div(problem.tiles, groups.tiles)
-    parts = q_group_parts(q_groups, placement.p_groups, CORES)
-    own_sums = area(4 + 2 * core)
+    placement, size = teamwork_of(problem, blocking)
+    groups, (team, seat) = placement.groups, divmod(core, size)
+    q_groups, team_tiles, team_sums = ceil_div(problem.tiles, groups.tiles), area(3 + 2 * team), area(4 + 2 * team)
+    image, row = groups.tiles * OUTPUTS * ITEMSIZE, ceil_div(groups.tiles, placement.lanes) * A64FX.vector_bytes
+    channels = [min(groups.channels, problem.channels - c) for c in range(0, problem.channels, groups.channels)]
     steps = list(placement.accumulations(groups.tiles))
-    for task in range(core * parts * q_groups // CORES, (core + 1) * parts * q_groups // CORES):
-        part, q = divmod(task, q_groups)
-        # A shared Q group is transformed once, into the scratch of the core of its number.
-        own_tiles = area(3 + 2 * (core if parts == 1 else q))
+
+    def own(count: int) -> range:
+        return range(seat * count // size, (seat + 1) * count // size)
+
+    for q in range(team * size * q_groups // CORES, (team + 1) * size * q_groups // CORES):
         tiles = min(groups.tiles, problem.tiles - q * groups.tiles)
-        image = groups.tiles * OUTPUTS * ITEMSIZE
-        channels = [min(groups.channels, problem.channels - c) for c in range(0, problem.channels, groups.channels)]
-        for c, count in enumerate(channels if part == 0 else ()):
-            source = INPUT_AREA + (q * problem.channels + c * groups.channels) * image
-            target = own_tiles + c * placement.tile_block * ITEMSIZE
-            yield Turn(transform_runs(tiles, count, placement.tile_block, False), (source, target, 0))
-        for p in range(part * placement.p_groups // parts, (part + 1) * placement.p_groups // parts):
-            filters = min(groups.filters, problem.filters - p * groups.filters)
-            for c, step in enumerate(steps[p * len(channels) : (p + 1) * len(channels)]):
-                bases = (FILTER_AREA + step.filter_offset * ITEMSIZE, own_tiles + step.tile_offset * ITEMSIZE)
-                runs = step_runs(placement, ceil_div(tiles, placement.lanes), filters, channels[c])
-                yield from summing_turns(runs, bases, own_sums, placement, c)
-            target = OUTPUT_AREA + (q * problem.filters + p * groups.filters) * image
-            yield Turn(transform_runs(tiles, filters, placement.sum_block, True), (target, own_sums, 0))
+        for c, part in enumerate(map(own, channels)):
+            source = INPUT_AREA + (q * problem.channels + c * groups.channels + part.start) * image
+            target = team_tiles + c * placement.tile_block * ITEMSIZE + part.start * row
+            runs = transform_runs(tiles, len(part), placement.tile_block, False)
+            yield Turn(runs, (source, target, 0), (None, TILES, None))
+        for p, c in itertools.product(range(placement.p_groups), range(len(channels))):
+            filters, step = min(groups.filters, problem.filters - p * groups.filters), steps[p * len(channels) + c]
+            blocks = placement.filter_block, placement.tile_block, placement.sum_block
+            starts = FILTER_AREA + step.filter_offset * ITEMSIZE, team_tiles + step.tile_offset * ITEMSIZE, team_sums
+            *bases, sums = (
+                at + own(POINTS).start * n * ITEMSIZE // POINTS for at, n in zip(starts, blocks, strict=True)
+            )
+            runs = step_runs(placement, ceil_div(tiles, placement.lanes), filters, channels[c], len(own(POINTS)))
+            yield from summing_turns(runs, bases, sums, placement, c)
+            if c == len(channels) - 1:
+                part = own(filters)
+                target = OUTPUT_AREA + (q * problem.filters + p * groups.filters + part.start) * image
+                runs = transform_runs(tiles, len(part), placement.sum_block, True)
+                yield Turn(runs, (target, team_sums + part.start * row, 0), (None, SUMS, None))
 
 
-def summing_turns(runs: Any, bases: tuple[int, int], sums: int, placement: Placement, c: int) -> Iterator[Turn]:
+def summing_turns(runs: Any, bases: list[int], sums: int, placement: Placement, c: int) -> Iterator[Turn]:
     """Later runs of channels are summed in a second block of O', which is added to the first at their end."""
     first = c * placement.groups.channels
     stop = min(first + placement.groups.channels, placement.channels)
     ends_run = stop == placement.channels or stop // RUN > first // RUN
     is_whole = first % RUN == 0 and (stop % RUN == 0 or stop == placement.channels)
     if stop <= RUN or is_whole:
-        yield Turn(runs, (*bases, sums), True)
+        yield Turn(runs, (*bases, sums))
         return
-    yield Turn(runs, (*bases, sums + placement.sum_block * ITEMSIZE), True)
+    yield Turn(runs, (*bases, sums + placement.sum_block * ITEMSIZE))
     if ends_run:
-        yield Turn(runs[runs[:, 0] == SUMS], (*bases, sums), True)
+        yield Turn(runs[runs[:, 0] == SUMS], (*bases, sums))
 
 
 def plain_turns(problem: Problem, core: int) -> Iterator[Turn]:
@@ -163,10 +178,12 @@ def plain_turns(problem: Problem, core: int) -> Iterator[Turn]:
     product = np.vstack([product, [(SUMS, 0, image, 1)]])
     transform = np.array([(0, 0, problem.channels * image, 0), (1, 0, row, 1)], np.int64)
     for tile in range(core, problem.tiles, CORES):
-        yield Turn(transform, (INPUT_AREA + tile * problem.channels * image, area(3 + core), 0))
+        yield Turn(
+            transform, (INPUT_AREA + tile * problem.channels * image, area(3 + 2 * core), 0), (None, TILES, None)
+        )
         for j in range(problem.filters):
             output = OUTPUT_AREA + (tile * problem.filters + j) * image
-            yield Turn(product, (FILTER_AREA + j * row, area(3 + core), output), True)
+            yield Turn(product, (FILTER_AREA + j * row, area(3 + 2 * core), output))
 
 
 @functools.cache
@@ -175,14 +192,16 @@ def model() -> Any:
 
 
 def traffic(streams: list[list[Turn]], mode: Mode, lag: int) -> tuple[float, float]:
-    """Gigabytes between memory and L2, and between L2 and L1. Each core starts `lag` turns after the last."""
+    """Gigabytes between memory and L2, and between L2 and L1. Each team starts `lag` turns after the last."""
     l2 = model().Cache(L2_WAYS, mode.l2)
     l1s = [model().Cache(L1_WAYS, mode.l1, l2) for _ in streams]
-    for time in range(max(map(len, streams)) + lag * CORES):
-        for core, (l1, stream) in enumerate(zip(l1s, streams, strict=True)):
-            if 0 <= time - core * lag < len(stream):
-                turn = stream[time - core * lag]
-                l1.access(turn.runs, turn.bases, mode.tags if turn.tagged else UNTAGGED)
+    # A team's first turn writes its I'.
+    starts = [lag * (stream[0].bases[1] // area(1) - 3) // 2 if stream else 0 for stream in streams]
+    for time in range(max(map(len, streams)) + max(starts)):
+        for start, l1, stream in zip(starts, l1s, streams, strict=True):
+            if 0 <= time - start < len(stream):
+                turn = stream[time - start]
+                l1.access(turn.runs, turn.bases, [0 if each is None else mode.tags[each] for each in turn.operands])
     gigabytes = [(cache.fills + cache.write_backs) * A64FX.line / 1e9 for cache in (l2, *l1s)]
     return gigabytes[0], sum(gigabytes[1:])
 
@@ -195,7 +214,7 @@ def streams_of(problem: Problem, order: Blocking) -> list[list[Turn]]:
 
 def drift(streams: list[list[Turn]]) -> int:
     """The lag that spreads the cores evenly over one pass through their filters."""
-    passage = len({turn.bases[0] for turn in streams[-1] if turn.tagged})
+    passage = len({turn.bases[0] for turn in streams[-1] if turn.operands[0] == FILTERS})
     return max(1, passage // CORES)
 
 
@@ -210,9 +229,11 @@ def compare(problem: Problem) -> None:
 
 def search(problems: list[Problem]) -> None:
     """L1's ways hardly change L2's traffic, nor the reverse, so one sweep serves both."""
-    l1_choices = [(1, 1, 1, 1), (2, 2, 2, 2), (4, 1, 1, 1), (4, 1, 2, 1), (4, 2, 2, 2), (4, 4, 4, 4)]
-    candidates = {f"pragma L2={l2} L1={l2 % 3 + 1}": pragma(l2, l2 % 3 + 1) for l2 in (6, 8, 10, 11, 12, 13)}
-    candidates |= {f"tags L2={l2} L1={l1}": tags(l2, l1) for l2, l1 in zip(range(2, 13, 2), l1_choices, strict=True)}
+    l1_choices = [(4, 1, 1, 1), (4, 2, 2, 2), (4, 3, 1, 1), (4, 4, 1, 1), (4, 4, 2, 2), (4, 4, 4, 4)]
+    candidates = {f"pragma L2={l2} L1={l2 % 4 + 1}": pragma(l2, l2 % 4 + 1) for l2 in (8, 10, 11, 12, 13, 14)}
+    candidates |= {
+        f"tags L2={l2} L1={l1}": tags(l2, l1) for l2, l1 in zip((6, 8, 9, 10, 11, 12), l1_choices, strict=True)
+    }
     all_streams = [streams_of(problem, "auto") for problem in problems]
     baselines = [traffic(streams, Mode(), drift(streams)) for streams in all_streams]
     print("Traffic against sectors off, cores drifted, as memory / L1, for", "; ".join(map(str, problems)))

@@ -26,8 +26,8 @@ class SizeRegister(NamedTuple):
 
 
 # benchmarks/cache_model.py chose the ways of the tags mode.
-L1 = SizeRegister(1, 4, (4, 1, 1, 1))  # all else, f', I', O'
-L2 = SizeRegister(2, 8, (4, 10))  # I' and all else, f' and O'
+L1 = SizeRegister(1, 4, (4, 4, 2, 2))  # all else, I', f', O'
+L2 = SizeRegister(2, 8, (3, 11))  # f' and all else, I' and O'
 
 
 class Sectors(NamedTuple):

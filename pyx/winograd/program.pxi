@@ -1,15 +1,6 @@
 # Runs the loop nest on all teams.
 
 
-cdef void assist(TileWorker *worker, ptrdiff_t seat, real *tiles, const real *filters, real *sums) noexcept nogil:
-    if uses_pragmas:  # each core's L1 has sectors of its own
-        begin_sectors(filters, tiles, sums)
-        serve(worker.team, seat, worker)
-        end_sectors()
-    else:
-        serve(worker.team, seat, worker)
-
-
 cdef void convolve_q_groups(void *shared, int thread) noexcept nogil:
     cdef WinogradJob *job = <WinogradJob *> shared
     cdef ptrdiff_t seat
@@ -20,14 +11,12 @@ cdef void convolve_q_groups(void *shared, int thread) noexcept nogil:
     worker.job, worker.plan = job, job.plan
     start_arena(&arena, <char *> team)
     carve_tile_scratch(job.plan, &arena, &worker, seat)
-    cdef real *tiles = in_sector(worker.tiles, tile_sector)
-    cdef real *filters = in_sector(job.transformed, filter_sector)
-    cdef real *sums = in_sector(worker.sums, sum_sector)
+    worker.tiles, worker.sums = in_sector(worker.tiles, tile_sector), in_sector(worker.sums, sum_sector)
     if seat == 0:
-        loop_nest(&worker, tiles, filters, sums)
+        loop_nest(&worker, worker.tiles, in_sector(job.transformed, filter_sector), worker.sums)
         dismiss(team)
     else:
-        assist(&worker, seat, tiles, filters, sums)
+        serve(team, seat, &worker)
     fetch_add(&job.redone, worker.redone)
     fetch_add(&job.spoiled, worker.spoiled)
 

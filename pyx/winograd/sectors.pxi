@@ -15,10 +15,13 @@ has_sector_pragmas = HAS_SECTOR_PRAGMAS
 
 
 def set_sector_mode(str mode):
-    """engine.sectors checks that the machine can give the mode, and sizes the sectors."""
+    """engine.sectors checks that the machine can give the mode, and sizes the sectors.
+
+    L2 heeds only a tag's lowest bit. So I' and O' share a sector there, and f' and the arrays pass through the other.
+    """
     global uses_pragmas, filter_sector, tile_sector, sum_sector
     uses_pragmas = mode == "pragma"
-    filter_sector, tile_sector, sum_sector = {"off": (0, 0, 0), "pragma": (1, 1, 1), "tags": (1, 2, 3)}[mode]
+    filter_sector, tile_sector, sum_sector = {"off": (0, 0, 0), "pragma": (1, 1, 1), "tags": (2, 1, 3)}[mode]
 
 
 def sector_tags():

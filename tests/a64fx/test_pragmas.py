@@ -31,17 +31,14 @@ def test_pragmas_are_balanced_and_name_declared_pointers(precision):
     assert pragmas and [pragma[1] for pragma in pragmas] == ORDER * (len(pragmas) // 4)
     for first in range(0, len(pragmas), 4):
         ways, assign, end, _ = pragmas[first : first + 4]
-        l2, l1 = map(int, re.fullmatch(r"L2=(\d+) L1=(\d)", ways[2]).groups())
-        assert 0 < l2 <= 14 and 0 < l1 <= 4
+        assert 0 < int(re.fullmatch(r"L2=(\d+)", ways[2])[1]) <= 14
         signature = re.findall(r"^static [^;{}\n]*\) \{$", text[: assign.start()], re.M)[-1]
         names = [name.strip() for name in assign[2].split(",")]
         assert names == ["__pyx_v_filters", "__pyx_v_tiles", "__pyx_v_sums"]
         assert all(re.search(rf"real (const )?\*{name}\b", signature) for name in names), signature
         inside = text[assign.end() : end.start()]
         assert inside.count("{") == inside.count("}") and not re.search(r"\b(goto|return)\b", inside)
-        is_leader = "for (" in inside and "channel_groups" in inside and all(name in inside for name in names)
-        assert is_leader or "_serve(" in inside
-    assert "channel_groups" in text[pragmas[1].end() : pragmas[2].start()]
+        assert "for (" in inside and "channel_groups" in inside and all(name in inside for name in names)
 
 
 def test_other_compilers_see_no_pragma():

@@ -49,3 +49,9 @@ def test_the_queue_follows_the_size(tmp_path):
 def test_bad_settings_are_named(tmp_path, text, message):
     with pytest.raises(ValueError, match=message):
         site_of(tmp_path, text)
+
+
+def test_a_machine_puts_one_rank_on_each_shared_cache(tmp_path):
+    assert site_of(tmp_path, 'machine = "xeon-8480"', scheduler="slurm").threads == 56
+    assert site_of(tmp_path, 'machine = "a64fx"', scheduler="slurm").a64fx
+    assert site_of(tmp_path, 'machine = "epyc-9654"\nthreads = 4', scheduler="pbs").threads == 4

@@ -40,4 +40,4 @@ def pytest_collection_modifyitems(config, items):
 def forced_tags(pytestconfig):
     if pytestconfig.option.force_tags:
         sectors.set_engines("tags")
-        assert [engine.sector_tags() for engine in sectors.engines()] == [(1, 2, 3)] * 2
+        assert [engine.sector_tags() for engine in sectors.engines()] == [(2, 1, 3)] * 2

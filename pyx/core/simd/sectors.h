@@ -3,9 +3,9 @@
 #ifdef __FUJITSU /* trad mode */
 #define HAS_SECTOR_PRAGMAS 1
 #define PRAGMA(...) _Pragma(#__VA_ARGS__)
-/* benchmarks/cache_model.py chose the ways. */
+/* benchmarks/cache_model.py chose the ways. Dividing L1 only added to its traffic. */
 #define begin_sectors(...) \
-    PRAGMA(statement scache_isolate_way L2=12 L1=2) PRAGMA(statement scache_isolate_assign __VA_ARGS__)
+    PRAGMA(statement scache_isolate_way L2=11) PRAGMA(statement scache_isolate_assign __VA_ARGS__)
 #define end_sectors() PRAGMA(statement end_scache_isolate_assign) PRAGMA(statement end_scache_isolate_way)
 #else
 #define HAS_SECTOR_PRAGMAS 0
