@@ -6,7 +6,7 @@ from hpcwino.operations.accumulate import accumulate
 from hpcwino.operations.conv import Conv
 from hpcwino.operations.formula import Formula
 from hpcwino.operations.function import Function
-from hpcwino.operations.kernel import Kernel
+from hpcwino.operations.kernel import Kernel, KernelBank
 from hpcwino.operations.logs import log, log1p, log2, log10
 from hpcwino.operations.network import Network
 from hpcwino.version import VERSION as __version__
@@ -16,6 +16,7 @@ __all__ = [
     "Formula",
     "Function",
     "Kernel",
+    "KernelBank",
     "Network",
     "RunFailed",
     "Stopped",

@@ -142,6 +142,7 @@ def _loads(work: TileWork, groups: Groups, machine: Machine, teams: int, size: i
     inputs = work.itemsize * groups.tiles * work.inputs * work.channels
     outputs = work.itemsize * groups.tiles * work.outputs * work.filters
     pixel_sums = 2 * machine.panel_vectors * (ceil_div(work.channels, work.chunk_channels) if size > 1 else 2)
-    held = transformed + sums + (size * TABLE_VECTORS + pixel_sums) * work.points * machine.vector_bytes
+    held: float = transformed + sums + (size * TABLE_VECTORS + pixel_sums) * work.points * machine.vector_bytes
+    held *= 1 + 0.3 * (teams > 1)  # they drift, and one's reading then meets another's writing
     in_pair = teams * (held + outputs * part) + min(1, teams * part) * filters
     return in_pair, in_pair + teams * inputs, teams * (held + inputs + outputs) + filters
