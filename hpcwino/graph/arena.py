@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hpcwino.graph.layers import Channels, Concat, Fused, Graph, Layer, Pointwise, Softmax, Tensor
+from hpcwino.graph.layers import Channels, Concat, Fused, Graph, Layer, Pointwise, Softmax, Standardise, Tensor
 from hpcwino.planning.boxes import Array, Region, shape_of, volume
 
 
@@ -94,4 +94,4 @@ def _may_overwrite(layer: Layer, source: Tensor) -> bool:
         return False
     if isinstance(layer, Fused):
         return not any(isinstance(member, Channels) and member.source is source for member in layer.members)
-    return isinstance(layer, Pointwise | Softmax)
+    return isinstance(layer, Pointwise | Softmax | Standardise)

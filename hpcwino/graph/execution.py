@@ -32,6 +32,7 @@ from hpcwino.graph.layers import (
     Pointwise,
     Resample,
     Softmax,
+    Standardise,
     Tensor,
 )
 from hpcwino.graph.samplers import ABSENT, TapTable
@@ -100,6 +101,7 @@ class Executor:
             Pointwise: self._pointwise,
             Resample: self._resample,
             Softmax: self._softmax,
+            Standardise: self._standardise,
         }
         parts = [(piece, layer.needs(piece), kinds[type(layer)](layer, piece)) for piece in _pieces(layer, box)]
         held = layer.needs(box)
@@ -150,8 +152,11 @@ class Executor:
 
     def _normalise(self, layer: Normalise, box: Region) -> Action:
         """Two more steps, whose operands are statistics of the whole source."""
-        mean, spread = (Tensor(layer.source.channels, (1,) * len(box), layer.source.maps, True) for _ in range(2))
-        steps = (Step("sub", mean), Step("div", spread), *layer.steps)
+        mean, factor = (Tensor(layer.source.channels, (1,) * len(box), layer.source.maps, True) for _ in range(2))
+        gain, later = 1.0, layer.steps
+        while later and later[0].name == "mul" and not isinstance(later[0].value, Tensor):
+            gain, later = gain * later[0].value, later[1:]
+        steps = (Step("sub", mean), Step("mul", factor), *later)
         combine = self._in_pieces(Pointwise(layer.name, layer.source, layer.result, steps), box)
 
         def normalise(inputs: list[Array], out: Array, threads: int | None) -> Counts | None:
@@ -159,9 +164,11 @@ class Executor:
             moments = self._moments(x, threads).reshape(len(x), layer.groups, -1, 3)
             with np.errstate(all="ignore"):
                 variance = moments[..., Moment.VARIANCE].mean(2) + moments[..., Moment.MEAN].var(2)
-                by_group = moments[..., Moment.MEAN].mean(2), np.sqrt(variance + layer.epsilon)
-            by_channel = (np.repeat(each.astype(self._dtype), moments.shape[2], 1) for each in by_group)
-            operands = (each.reshape(len(x), *mean.shape[1:]) for each in by_channel)
+                by_group = moments[..., Moment.MEAN].mean(2), 1 / np.sqrt(variance + layer.epsilon)
+                means, factors = (np.repeat(each, moments.shape[2], 1) for each in by_group)
+                operands = [
+                    each.astype(self._dtype).reshape(len(x), *mean.shape[1:]) for each in (means, factors * gain)
+                ]
             return combine([view_of(x, None, box), *operands, *others], out, threads)
 
         return normalise
@@ -185,6 +192,12 @@ class Executor:
 
     def _softmax(self, layer: Softmax, box: Region) -> Action:
         return lambda inputs, out, threads: self._engine.softmax_channels(inputs[0], out, _threads(threads, out))
+
+    def _standardise(self, layer: Standardise, box: Region) -> Action:
+        constants = layer.scale.astype(self._dtype), layer.bias.astype(self._dtype), layer.epsilon
+        return lambda inputs, out, threads: self._engine.standardise_channels(
+            inputs[0], *constants, out, _threads(threads, out)
+        )
 
     def _concat(self, layer: Concat, box: Region) -> Action:
         def copy_the_rest(inputs: list[Array], out: Array, threads: int | None) -> None:

@@ -5,12 +5,13 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from hpcwino.engine.constants import MAX_STEPS, REGISTERS
 from hpcwino.graph.applied import Applied
+from hpcwino.graph.layer_norms import with_layer_norms
 from hpcwino.graph.layers import (
     Channels,
     Convolution,
@@ -18,9 +19,11 @@ from hpcwino.graph.layers import (
     Graph,
     Interleave,
     Layer,
+    Normalise,
     Phase,
     Pointwise,
     Resample,
+    Standardise,
     Tensor,
     Transposed,
 )
@@ -29,9 +32,13 @@ from hpcwino.planning.boxes import Array
 from hpcwino.planning.steps import Step
 from hpcwino.planning.windows import Window
 
+# So few fill no register tile, so the phases of a transposed convolution are better off as one convolution.
+FEW_FILTERS = 16
+
 
 def fuse(graph: Graph) -> Graph:
     """An equal graph without Transposed layers, whose convolutions never see padding alone."""
+    graph = with_layer_norms(graph)
     readers = collections.Counter(source for layer in graph.layers for source in layer.sources)
     makers: dict[Tensor, Layer] = {}
     for layer in graph.layers:
@@ -41,13 +48,15 @@ def fuse(graph: Graph) -> Graph:
         elif type(layer) is Pointwise and readers[layer.source] == 1 and _are_alike(layer.source, layer.result):
             if isinstance(maker, Pointwise):
                 layer = replace(maker, result=layer.result, steps=maker.steps + layer.steps)
-            elif isinstance(maker, Convolution):
+            elif isinstance(maker, Convolution | Standardise):
                 makers[layer.source], left = _absorb_steps(maker, layer.steps)
                 layer = replace(layer, steps=left) if left else replace(makers[layer.source], result=layer.result)
             elif maker and not layer.steps and not isinstance(maker, Applied):  # which may compute a larger box
                 layer = replace(maker, result=layer.result)
         makers[layer.result] = layer
-    plain = (part for layer in makers.values() for part in _split_phases(layer))
+    # A tap of zero carries NaN and infinity further, which cannot show where statistics spread them everywhere.
+    may_add_taps = any(isinstance(layer, Normalise) for layer in makers.values())
+    plain = (part for layer in makers.values() for part in _split_phases(layer, may_add_taps))
     return _join_passes(replace(graph, layers=[part for layer in plain for part in _split_padding(layer)]).pruned())
 
 
@@ -86,16 +95,17 @@ def _join_passes(graph: Graph) -> Graph:
     return replace(graph, layers=layers)
 
 
-def _absorb_steps(layer: Convolution, steps: tuple[Step, ...]) -> tuple[Convolution, tuple[Step, ...]]:
-    """Moves the leading steps into the filters, the bias and the post steps; also gives those left."""
+def _absorb_steps(layer: Convolution | Standardise, steps: tuple[Step, ...]) -> tuple[Layer, tuple[Step, ...]]:
+    """Moves the leading steps into the scale, the bias and the post steps; also gives those left."""
     for index, step in enumerate(steps):
         operand = step.value
         is_linear = step.name in ("add", "mul") and not isinstance(operand, Tensor) and np.isfinite(operand).all()
-        if is_linear and not layer.post and step.name == "add":
+        is_linear = is_linear and not (isinstance(layer, Convolution) and layer.post)
+        if is_linear and step.name == "add":
             layer = replace(layer, bias=layer.bias + operand)
-        elif is_linear and not layer.post:
+        elif is_linear:
             layer = replace(layer, scale=layer.scale * operand, bias=layer.bias * operand)
-        elif np.isscalar(operand) and len(layer.post) < MAX_STEPS:
+        elif isinstance(layer, Convolution) and np.isscalar(operand) and len(layer.post) < MAX_STEPS:
             layer = replace(layer, post=(*layer.post, step))
         else:
             return layer, steps[index:]
@@ -119,7 +129,7 @@ def _absorb_padding(layer: Convolution, padding: Resample) -> Convolution:
 class _AxisPhase(NamedTuple):
     """Every stride-th output of a transposed convolution is a plain convolution with some of its taps."""
 
-    taps: list[int]
+    taps: list[int | None]  # None for a zero
     window: Window
 
 
@@ -129,10 +139,22 @@ def _axis_phase(window: Window, phase: int, outputs: int) -> _AxisPhase:
     count = max(len(range(phase, outputs, window.stride)), 1)
     dilation = window.dilation // math.gcd(window.dilation, window.stride)
     plain = Window(window.size, -offsets[taps[0]][0] if taps else 0, taps=max(len(taps), 1), dilation=dilation)
-    return _AxisPhase(taps, plain._replace(after=count - plain.outputs))
+    return _AxisPhase([*taps] or [None], plain._replace(after=count - plain.outputs))
 
 
-def _split_phases(layer: Layer) -> Iterator[Layer]:
+def _in_one_window(phases: list[_AxisPhase]) -> list[_AxisPhase]:
+    """With zeros for the inputs that only other phases read."""
+    before, after = (
+        max(each.window.before for each in phases),
+        max(each.window.after + each.window.before - each.window.taps for each in phases),
+    )
+    taps = max(before - each.window.before + each.window.taps for each in phases)
+    window = phases[0].window._replace(before=before, taps=taps, after=after - before + taps)
+    starts = ([None] * (before - each.window.before) + each.taps for each in phases)
+    return [_AxisPhase(start + [None] * (taps - len(start)), window) for start in starts]
+
+
+def _split_phases(layer: Layer, may_add_taps: bool) -> Iterator[Layer]:
     """A transposed convolution as stride-1 ones, one for all phases that read the same inputs."""
     if not isinstance(layer, Transposed):
         yield layer
@@ -141,6 +163,9 @@ def _split_phases(layer: Layer) -> Iterator[Layer]:
         [_axis_phase(window, phase, outputs) for phase in range(window.stride)]
         for window, outputs in zip(layer.windows, layer.result.space, strict=True)
     ]
+    is_narrow = len(layer.filters) <= FEW_FILTERS and layer.groups == 1
+    if may_add_taps and is_narrow and all(window.dilation == 1 for window in layer.windows):
+        by_axis = list(map(_in_one_window, by_axis))
     alike: dict[tuple[Window, ...], dict[int, tuple[_AxisPhase, ...]]] = collections.defaultdict(dict)
     for number, axes in enumerate(itertools.product(*by_axis)):
         alike[tuple(axis.window for axis in axes)][number] = axes
@@ -161,10 +186,10 @@ def _split_phases(layer: Layer) -> Iterator[Layer]:
 
 
 def _taps_of(filters: Array, axes: tuple[_AxisPhase, ...]) -> Array:
-    if all(axis.taps for axis in axes):
-        index: Any = (..., *np.ix_(*(axis.taps for axis in axes)))
-        return np.asarray(filters[index])
-    return np.zeros((*filters.shape[:2], *(axis.window.taps for axis in axes)), filters.dtype)
+    for number, axis in enumerate(axes, 2):
+        is_zero = np.array([tap is None for tap in axis.taps]).reshape(-1, *[1] * (filters.ndim - number - 1))
+        filters = np.where(is_zero, 0, filters.take([tap or 0 for tap in axis.taps], number))
+    return filters
 
 
 def _split_padding(layer: Layer) -> Iterator[Layer]:

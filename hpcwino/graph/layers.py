@@ -190,6 +190,15 @@ class Softmax(Layer):
 
 
 @dataclass(eq=False)
+class Standardise(Layer):
+    """Brings the channels of each position to mean 0 and variance 1, before a scale and a bias for each channel."""
+
+    scale: Array
+    bias: Array
+    epsilon: float
+
+
+@dataclass(eq=False)
 class Concat(Layer):
     """Along the channels."""
 

@@ -44,6 +44,7 @@ class Builder:
     resized: list[tuple[Node, int]] = field(default_factory=list)  # those of them that were read as a shape
     layers: list[Layer] = field(default_factory=list)
     obstacles: list[str] = field(default_factory=list)  # why blocks cannot equal the whole image
+    joins: dict[tuple[Tensor, ...], Tensor] = field(default_factory=dict)
     picks: dict[tuple[Tensor, bytes], Tensor] = field(default_factory=dict)
 
     def add(self, layer: Layer) -> Tensor:
@@ -58,11 +59,15 @@ class Builder:
         return self.add(Pointwise(str(name), source, replace(source, channels=channels or source.channels), steps))
 
     def joined(self, node: object, tensors: list[Tensor]) -> Tensor:
-        first, *others = tensors
-        for other in others:
-            require_same_space(node, first.space, other.space)
-        result = replace(first, channels=sum(each.channels for each in tensors))
-        return self.add(Concat(str(node), first, result, others)) if others else first
+        """Where a dense block has joined the first few before, that tensor grows, and nothing is copied."""
+        for other in tensors:
+            require_same_space(node, tensors[0].space, other.space)
+        known = max(count for count in range(1, len(tensors) + 1) if count == 1 or tuple(tensors[:count]) in self.joins)
+        first = self.joins.get(tuple(tensors[:known]), tensors[0])
+        if known < len(tensors):
+            result = replace(first, channels=sum(each.channels for each in tensors))
+            first = self.joins[tuple(tensors)] = self.add(Concat(str(node), first, result, tensors[known:]))
+        return first
 
     def picked(self, node: object, tensor: Tensor, channels: Array) -> Tensor:
         """These channels of the tensor, in this order."""

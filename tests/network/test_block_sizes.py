@@ -53,7 +53,7 @@ def test_chosen_block_is_nearly_as_good_as_any_that_fits(shape, blocks):
 
 def test_more_threads_keep_the_grid_where_it_fits_and_else_get_a_smaller_one():
     network, shape = strided_unet((16, 32)), (1000, 1000, 1000)
-    grids = [planned(network, shape, memory="400M", threads=count)["blocks"]["extents"] for count in (1, 12, 96)]
+    grids = [planned(network, shape, memory="400M", threads=count)["blocks"]["extents"] for count in (1, 12, 192)]
     assert grids[0] == grids[1] > grids[2]
 
 

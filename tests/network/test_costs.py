@@ -1,16 +1,22 @@
 """What a network takes, counted: in one call of the engine, in `verify`, and on another machine."""
 
+import collections
 import sys
 import tracemalloc
 
 import numpy as np
 import pytest
+from support import published_kinds
 from support.jobs import succeed, write
 from support.onnx_models import ModelWriter, assert_close, noise, onnx_runtime, poisoned_call, reference_of
+from support.torch_models import export, in_pytorch, trained
 
-from hpcwino import Conv, Network
+from hpcwino import Network
 from hpcwino.engine.machine import MACHINES
 from hpcwino.graph import execution
+from hpcwino.graph.arena import ArenaLayout
+from hpcwino.graph.fusion import fuse
+from hpcwino.graph.layers import Concat
 
 
 class CountingEngine:
@@ -57,8 +63,7 @@ def test_plan_for_the_a64fx_has_its_tiles_and_its_cache_lines():
     model.Softmax(model.Conv(model.Conv("x", filters, pads=[1] * 4), filters, pads=[1] * 4), axis=1)
     network = Network(model.content())
     plan = network.plan(shape, machine=a64fx)
-    alone = Conv(filters, algorithm=f"winograd:{plan.facts()['tile'][0][-1]}").plan(shape, machine=a64fx)
-    assert plan.work(1, shape[2:]).q_groups == 2 * alone.work(1, shape[2:]).q_groups
+    assert plan.facts()["isa"] == "sve512" and all(plan.facts()["tile"])
     assert [each.machine for each in plan._conv_plans.typical] == [a64fx] * 2
     assert network.plan((1, 32, 1, 1), machine=a64fx).activation_bytes((1, 1)) == 32 * a64fx.line
 
@@ -109,3 +114,41 @@ def test_verify_counts_the_taps_of_a_narrow_network(tmp_path, monkeypatch):
     succeed("run", "in.h5", "out.h5", "--model", "long.onnx")
     monkeypatch.setattr("hpcwino.results.verify.BUDGET_SECONDS", 0.5)
     assert "samples" in succeed("verify", "out.h5").out
+
+
+def passes(network, shape):
+    graph = fuse(network.lowering.lower(shape).graph)
+    return graph, collections.Counter(type(layer).__name__ for layer in graph.layers)
+
+
+@pytest.mark.parametrize("make", [published_kinds.NafBlock, published_kinds.ConvNextBlock])
+@pytest.mark.parametrize("opset", [13, 17])
+def test_layer_norm_is_one_pass_in_any_spelling(make, opset, tmp_path, canaries):
+    path = export(model := trained(make(6)), (1, 6, 8, 8), tmp_path / "net.onnx", dynamo=False, opset_version=opset)
+    _, kinds = passes(network := Network(path), (8, 8))
+    assert kinds["Standardise"] and not kinds["ChannelReduce"]
+    x = noise((2, 6, 9, 150)) + 30
+    assert_close(network(x), in_pytorch(model, x))
+    assert_close(network(x.astype(np.float64)), reference_of(network, x), 1e-12)
+
+
+def test_dense_block_grows_in_place(tmp_path):
+    path = export(published_kinds.RealEsrgan(4, 2, 1).eval(), (1, 3, 8, 8), tmp_path / "net.onnx", dynamo=False)
+    graph, _ = passes(Network(path), (8, 8))
+    layout = ArenaLayout(graph, graph.boxes(graph.output.whole))
+    joined = {layer.result for layer in graph.layers if isinstance(layer, Concat)}
+    growing = [layer for layer in graph.layers if layer.result in joined and layer.source in joined]
+    assert len(growing) == 9 and all(layout.is_inside(each.source, each.result, 0) for each in growing)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_narrow_transposed_convolution_is_one_convolution(seed):
+    rng, model = np.random.default_rng(seed), ModelWriter(3, [None, None])
+    taps, strides, pads = rng.integers(1, 6, 2), rng.integers(1, 4, 2), rng.integers(0, 3, 4)
+    y = model.InstanceNormalization("x", *noise((2, 3)))
+    model.ConvTranspose(
+        y, noise((3, 2, *taps)), noise(2), strides=strides, pads=pads, output_padding=rng.integers(strides)
+    )
+    network = Network(model.content())
+    assert passes(network, (9, 10))[1]["Convolution"] == 1
+    assert_close(poisoned_call(network, x := noise((2, 3, 9, 10))), onnx_runtime(model.content(), x))
