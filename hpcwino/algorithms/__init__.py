@@ -6,12 +6,12 @@ caches or regions.
 
 from collections.abc import Sequence
 
-from hpcwino.algorithms import box, direct, fft, one_by_one, separable, winograd
+from hpcwino.algorithms import box, direct, fft, parts, separable, winograd
 from hpcwino.algorithms.choice import Algorithm, cheapest
 from hpcwino.algorithms.plan import ConvPlan, Problem
 from hpcwino.algorithms.weights import Weights
 
-ALGORITHMS: list[Algorithm] = [winograd.offer, direct.offer, fft.offer, box.offer, separable.offer, one_by_one.offer]
+ALGORITHMS: list[Algorithm] = [winograd.offer, direct.offer, fft.offer, box.offer, separable.offer, parts.offer]
 
 
 def best_plan(problem: Problem, weights: Weights, algorithms: Sequence[Algorithm] = ALGORITHMS) -> ConvPlan:

@@ -54,8 +54,8 @@ class GrainedPlan(ConvPlan):
         return super()._most_needed(self._most_covered(extents))
 
     def _part_for(self, other: ConvPlan, x: Array, region: Region) -> Array:
-        """What another plan with the same windows reads, of what this one reads."""
-        return ConvPlan.needed(other, x, region, self.covered(region))
+        """What another plan within the same windows reads, of what this one reads."""
+        return self._held(x, other.needs(region), self.covered(region))
 
 
 def grain_of(plan: ConvPlan) -> Shape:

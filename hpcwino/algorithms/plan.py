@@ -188,7 +188,10 @@ class ConvPlan(ArrayPlan):
 
     def needed(self, x: Array, region: Region, within: Region | None = None) -> Array:
         """What the region reads of `x`, which is the whole input, or else what the region `within` reads."""
-        for number, parts in enumerate(self.needs(region), 2):
+        return self._held(x, self.needs(region), within)
+
+    def _held(self, x: Array, spans: Spans, within: Region | None) -> Array:
+        for number, parts in enumerate(spans, 2):
             if len(parts[0]) < x.shape[number]:
                 axis = self._axes[number - 2]
                 origin = 0 if within is None else axis.needs(within[number - 2])[0].start

@@ -32,7 +32,7 @@ ORDERS: tuple[Order, ...] = (((0,), (1,), (2,)), ((0,), (1, 2)), ((2,), (1,), (0
 def offer(problem: Problem, weights: Weights) -> Offer | None:
     if not weights.lines:
         return None
-    sweeps = _sweeps(problem, weights)
+    sweeps = offer_sweeps(problem, weights)
     if sweeps and weights.values.size <= SHORT_LINES:
         return sweeps
     return cheapest([sweeps, *(_passes(problem, weights, order) for order in _orders(problem))])
@@ -44,7 +44,7 @@ def is_better_turned(problem: Problem) -> bool:
     return len(axes) == 1 and _engine_axes(problem, axes) != (0, 1, 2)
 
 
-def _sweeps(problem: Problem, weights: Weights) -> Offer | None:
+def offer_sweeps(problem: Problem, weights: Weights) -> Offer | None:
     layer = problem.layer
     used = {axis: line != 0 for axis, line in enumerate(weights.lines) if len(line) > 1}
     if len(used) < 2 or layer.taps > MOST_SWEPT_TAPS or any(axis.stride > 1 for axis in layer.axes):
@@ -125,7 +125,7 @@ class Pass:
         self._weights.error_share = share
         self._weights.unanchored = tuple(self._order.index(axis) for axis in later)
         answers = [algorithm(self.problem, self._weights) for algorithm in IN_ONE_PASS]
-        answers.append(None if is_one_line else _sweeps(self.problem, self._weights))
+        answers.append(None if is_one_line else offer_sweeps(self.problem, self._weights))
         self.offers = [answer for answer in answers if isinstance(answer, Offer)]
 
     @functools.cached_property

@@ -1,12 +1,13 @@
 """Conv: a bank of filters over the channels of 1-D, 2-D or 3-D data."""
 
+import functools
 import os
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from hpcwino.algorithms import best_plan, direct, fft
+from hpcwino.algorithms import ALGORITHMS, best_plan, direct, fft, parts
 from hpcwino.algorithms.plan import ConvPlan, Problem
 from hpcwino.algorithms.weights import StoredFilters, Weights
 from hpcwino.algorithms.winograd import WinogradPlan
@@ -14,6 +15,7 @@ from hpcwino.engine.machine import Machine
 from hpcwino.operations import arguments
 from hpcwino.operations.base import BaseOperation, checked_dtype, with_batch
 from hpcwino.operations.protocol import Recipe
+from hpcwino.operations.splitting import splits_of
 from hpcwino.planning.boxes import Array, Shape
 from hpcwino.planning.recent import Recent
 from hpcwino.planning.steps import parse_steps
@@ -148,7 +150,10 @@ class Conv(BaseOperation[ConvPlan]):
         weights = self._weights.get(dtype, lambda: self._new_weights(dtype))
         if options["algorithm"] == "fft":
             return best_plan(problem, weights, [fft.forced_offer, direct.offer])
-        return best_plan(problem, weights)
+        splits = splits_of(problem, weights) if options["algorithm"] == "auto" else ()
+        return best_plan(
+            problem, weights, [*ALGORITHMS, *(functools.partial(parts.offer_for, each) for each in splits)]
+        )
 
     def _new_weights(self, dtype: np.dtype[Any]) -> Weights:
         flipped_axes = tuple(range(2, self.filters.ndim)) if self._options["flip"] else ()

@@ -25,6 +25,7 @@ BOX_LEVEL = 4.0
 BOX_STORING = 10.0  # with the sums along y
 BETWEEN_PASSES = 14.0  # to write it to memory and read it again
 HOLES_IN_PASSES = 150.0  # NumPy's part in renormalizing
+LOOKING = 0.8  # for each value, not vector: NumPy's search for one that is not finite
 # Cycles for each call.
 FFT_CALLS = 500.0  # of a plane or a filter in a tile
 FFT_ROW = 40.0  # and of each of its rows, whose first lines come unannounced
@@ -52,6 +53,12 @@ def pass_cycles(layers: Sequence[ConvShape], machine: Machine, has_holes: bool) 
     """What passes over these layers take beside their arithmetic."""
     between = sum(output_vectors(layer, machine) for layer in layers[:-1]) * BETWEEN_PASSES + len(layers) * PASS_CALL
     return 2 * between + output_vectors(layers[0], machine) * HOLES_IN_PASSES if has_holes else between
+
+
+def parts_cycles(layer: ConvShape, machine: Machine, parts: int, looks_for_nan: bool) -> float:
+    """What a bank in so many parts takes beside them."""
+    inputs = layer.batch * layer.groups * layer.channels * math.prod(axis.size for axis in layer.axes)
+    return parts * PASS_CALL + looks_for_nan * inputs * LOOKING
 
 
 def fft_tile_cycles(layer: ConvShape, machine: Machine, planes: int, lengths: Any, rows: Any) -> Any:
