@@ -26,7 +26,6 @@ HANDOVER = 1500  # of one stage to a team and back
 TABLES = 100  # per point: those of one more member for a panel, and the guard's verdict, which few members share
 REREADING = {2: 1 / 200, 3: 1 / 50}  # per byte of I', for each P group, by the level of its cache
 CROSSING = 1 / 16  # per byte that one core writes and another reads
-CYCLE = 0.4e-9  # seconds
 BURSTS = 3  # most misses fall in the transforms, so memory sets the pace from this fraction of its bandwidth on
 
 
@@ -65,8 +64,9 @@ def filter_groups(work: TileWork, machine: Machine) -> Groups:
     widest = choices[0]._replace(tiles=machine.panel_vectors * lanes)
     if len(choices) == 1 or _loads(work, widest, machine, 1, cores)[-1] < LOSSES[1][0] * machine.shared_cache:
         return choices[0]
-    whole = machine._replace(caches=1, owned=1.0)
-    return min(choices, key=lambda groups: plan_teams(work, groups, whole, 1 << 20, 1, cores).cycles)
+    # Planes of a power of two crowd some of the cache's sets, so the choice must also be good for a smaller one.
+    caches = [machine._replace(caches=1, owned=owned) for owned in (1.0, 0.92)]
+    return min(choices, key=lambda groups: sum(plan_teams(work, groups, c, 1 << 20, 1, cores).cycles for c in caches))
 
 
 @functools.lru_cache(256)
@@ -121,7 +121,8 @@ def _teamwork(
         stages = 2 * panels + p_groups * (1 + ceil_div(work.channels, groups.channels))
         cycles = (cycles * idle + CROSSING * (transformed + sums * p_groups)) / size
         cycles += stages * HANDOVER + panels * work.points * TABLES
-    waiting = BURSTS * traffic / size / (machine.bandwidth * CYCLE)
+    # In a cycle, the machine at its peak does two multiply-adds of these vectors.
+    waiting = BURSTS * traffic / size / machine.bandwidth * machine.peak / machine.vector_bytes
     cycles = (cycles**4 + waiting**4) ** 0.25
     rounds = max(ceil_div(q_groups, count) * (q_groups < 8 * count), repeats * tiles / groups.tiles / count)
     total = (traffic - arrays) * q_groups + arrays * repeats * tiles / groups.tiles
@@ -143,6 +144,6 @@ def _loads(work: TileWork, groups: Groups, machine: Machine, teams: int, size: i
     outputs = work.itemsize * groups.tiles * work.outputs * work.filters
     pixel_sums = 2 * machine.panel_vectors * (ceil_div(work.channels, work.chunk_channels) if size > 1 else 2)
     held: float = transformed + sums + (size * TABLE_VECTORS + pixel_sums) * work.points * machine.vector_bytes
-    held *= 1 + 0.3 * (teams > 1)  # they drift, and one's reading then meets another's writing
+    held *= 1 + 0.8 * (teams > 1)  # they drift, and one's reading then meets another's writing
     in_pair = teams * (held + outputs * part) + min(1, teams * part) * filters
     return in_pair, in_pair + teams * inputs, teams * (held + inputs + outputs) + filters

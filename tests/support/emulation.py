@@ -9,6 +9,7 @@ from hpcwino.engine import available_isas, current_isa, sectors
 
 # Of a case, against an ordinary one.
 COSTS = {"test_guard.py": 8, "test_hard_data.py": 16, "test_direct.py": 8, "test_transposing.py": 4}
+COSTS |= {"test_fft.py": 8, "test_teams.py": 16}
 
 
 def pytest_addoption(parser):
