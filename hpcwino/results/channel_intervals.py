@@ -39,7 +39,8 @@ def over_channels(kind: str, number: Any, x: Interval, dtype: np.dtype[Any]) -> 
         exact, low, high = (function(each, axis=1, keepdims=True) for each in (centre, x.low, x.high))
     error = np.where(np.isinf(widest), np.inf, 0)
     if kind == "percentile":
-        error += 8 * eps * np.nan_to_num(np.abs(centre) + radius, nan=0, posinf=np.inf).max(1, keepdims=True)
+        size = np.nan_to_num(np.abs(centre) + radius, nan=0, posinf=np.inf).max(1, keepdims=True)
+        error += 8 * eps * size + (size > 0) * float(np.finfo(dtype).smallest_subnormal)
     return Interval(exact, low, high, np.isnan(exact)).widened(error)
 
 

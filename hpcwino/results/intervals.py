@@ -83,6 +83,8 @@ def through_step(
         turns: list[list[Any]] = [[0.0] for _ in intervals]
         if name in ("equal", "not_equal"):
             turns = [[intervals[1].low], [intervals[0].low]]
+        elif name == "pow":
+            turns[0] = [-1.0, 0.0, 1.0]
         elif kind.domain_start is not None:
             turns[0] = [kind.domain_start]
         exact = function(*(each.exact for each in intervals))

@@ -206,8 +206,8 @@ def test_python_functions_and_other_formulas_are_operations():
 def test_names_in_files_and_statistics_of_them(in_tmp_path):
     x, dark, k = noise(3, 8, 9), noise(5, 8, 9, seed=1), noise(3, 3, seed=2)
     write("dark.h5", dark)
-    np.save("k.npy", k)
-    formula = Formula("convolve(x - percentile(dark, 50, axis='n'), k)", dark="dark.h5:/x[1:]", k="k.npy")
+    np.save("k.npy", [-k, k[::-1]])
+    formula = Formula("convolve(x - percentile(dark, 50, axis='n'), k)", dark="dark.h5:/x[1:]", k="k.npy[1, ::-1]")
     assert_near(formula(x), ndimage.convolve(x - np.median(dark[1:], 0), k[None]))
 
 

@@ -56,6 +56,37 @@ def test_the_reference_holds_the_result(seed):
     assert interval.holds(found.reshape(interval.exact.shape)).all(), case.text
 
 
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_reference_raises_no_false_alarm_on_hard_data(seed):
+    """Counts with ties and zeros, spikes, holes and infinities, through the steps that have poles and jumps."""
+    case, random = random_case(seed, np.float32 if seed % 7 else np.float64), np.random.default_rng(seed)
+    for array in case.x, case.names["v"]:
+        array[...] = random.poisson(random.choice([0.05, 2]), array.shape) * random.choice([1, -1, 1e-20, 1e19])
+        array.flat[random.integers(array.size, size=3)] = random.choice([np.nan, np.inf, -np.inf, 3e38, 1e-42], 3)
+    *statements, _ = case.text.splitlines()
+    ending = random.choice(
+        [
+            "log(a)",
+            "sqrt(a) / x",
+            "a ** x",
+            "x ** a",
+            "exp(a) ** -5",
+            "floor(a) == x",
+            "argmax(stack(a, x, v))",
+            "softmax(stack(a, x, v))",
+            "percentile(stack(a, x, v), 60, 'c')",
+            "std(stack(a, x, v), 'c')",
+            "gaussian(log(a), 1, stride=2, missing='interpolate', boundary='missing')",
+            "box(a > 0, 3, missing='renormalize', post='log')",
+        ]
+    )
+    case = case._replace(text="\n".join([*statements, f"a = a{len(statements) - 1} + 0 * v", ending]))
+    found = Formula(case.text, axes=case.axes, **case.names)(case.x)
+    interval = intervals_of(*as_the_driver_has_it(case), "y")
+    is_wrong = ~interval.holds(found := found.reshape(interval.exact.shape))
+    assert not is_wrong.any(), (case.text, found[is_wrong][:3], *(each[is_wrong][:3] for each in interval))
+
+
 def test_the_reference_notices_small_errors():
     caught = []
     for seed in range(20):

@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from hpcwino.algorithms.plan import OUTPUT
 from hpcwino.engine.cores import default_threads
 from hpcwino.engine.machine import Machine, this_machine
 from hpcwino.engine.threads import ThreadLimit
 from hpcwino.formula.reader import read
 from hpcwino.formula.text import Text
 from hpcwino.formula.values import SOURCE, Called, Filtered, Input, Stepped, Summary, Value
-from hpcwino.operations import arguments, statistics
+from hpcwino.operations import arguments
 from hpcwino.operations.base import checked_dtype
-from hpcwino.operations.formula import arrays
 from hpcwino.operations.formula.kernels import kernel_of, space_axes_of
 from hpcwino.operations.formula.recipes import recipe_of, restored_names
-from hpcwino.operations.formula.things import Things, load_names
+from hpcwino.operations.formula.things import Things, described, load_names, loaded
 from hpcwino.operations.kernel import MISSING
 from hpcwino.operations.protocol import ANY_CHANNELS, Recipe, Statistic
 from hpcwino.planning.axes import SPACE_LETTERS, Axes, count_space_axes
@@ -28,6 +28,7 @@ from hpcwino.planning.precision import compute_dtype
 from hpcwino.planning.recent import Recent
 
 if TYPE_CHECKING:
+    from hpcwino.operations.formula.arrays import ArrayCall
     from hpcwino.operations.formula.binding import Binding
     from hpcwino.operations.formula.plan import FormulaPlan
 
@@ -62,6 +63,7 @@ class Formula:
         self.expression = read(parsed, self._things.names)
         self._things.keep(self.expression.used, self.expression.weights)
         self._bindings: Recent[Binding] = Recent(4)
+        self._calls: Recent[ArrayCall] = Recent(4)
         self._letters: dict[str, str] | None = None
         self._allowed_axes = {count_space_axes(self._axes)} if self._axes else self._find_allowed_axes()
         letters = "".join(each for each in SPACE_LETTERS if each in self._axes) if self._axes else None
@@ -170,8 +172,8 @@ class Formula:
 
     def plan(self, shape: Shape, dtype: DTypeLike = np.float32, machine: Machine | None = None) -> "FormulaPlan":
         """The plan for a source of this shape and type. One for another `machine` can be shown, but not run."""
-        shapes = {SOURCE: tuple(shape), **{name: arrays.described(each).shape for name, each in self.sources.items()}}
-        return self._plan_on_arrays(shapes, dtype, machine)[1]
+        shapes = {SOURCE: tuple(shape), **{name: described(each).shape for name, each in self.sources.items()}}
+        return self._call_for(shapes, compute_dtype(dtype), machine or this_machine()).plan
 
     def recipe(self) -> Recipe:
         options = {"text": self._text, "letters": self._letters, "defaults": self._defaults}
@@ -179,42 +181,28 @@ class Formula:
 
     def __call__(self, x: ArrayLike, out: Any = None) -> Any:
         """An array or, if the formula ends in a dict, a dict of them; `out` is alike. Releases the GIL."""
-        data = {SOURCE: arguments.data_array(x)}
-        dtype, shape = compute_dtype(data[SOURCE].dtype), data[SOURCE].shape
-        data |= {name: arrays.loaded(thing, dtype) for name, thing in self.sources.items()}
-        binding, plan = self._plan_on_arrays({name: each.shape for name, each in data.items()}, dtype, None)
-        axes, results = Axes(binding.letters[SOURCE]), {}
-        if out is not None and self.fills_group and (not isinstance(out, Mapping) or set(out) != set(self.outputs)):
+        source = arguments.data_array(x)
+        dtype = compute_dtype(source.dtype)
+        data = {SOURCE: source, **{name: loaded(thing, dtype) for name, thing in self.sources.items()}}
+        call = self._call_for({name: array.shape for name, array in data.items()}, dtype, this_machine())
+        outs = {} if out is None else out if self.fills_group else {OUTPUT: out}
+        if out is not None and (not isinstance(outs, Mapping) or set(outs) != set(self.outputs)):
             raise TypeError(f"out must be a dict with an array for each of {', '.join(self.outputs)}.")
-        for name, planned in plan.output_shapes.items():
-            own = axes.with_channel() if name in binding.with_channels else Axes(axes.letters.replace("c", ""))
-            given = out[name] if out is not None and self.fills_group else out
-            results[name] = arrays.Result(own, axes.of_batch(shape), planned, dtype, given, data)
-        if data[SOURCE].size:
-            for name, each in self.statistics.items():
-                threads = self.threads or default_threads()
-                data[name] = statistics.of_array(each, data[each.of], binding.letters[each.of], dtype, threads)
-            inputs = {name: arrays.as_operand(name, data[name], axes, shape) for name in self.inputs}
-            plan.compute_all(inputs, {name: result.operand for name, result in results.items()})
-        finished = {name: result.finish() for name, result in results.items()}
-        return finished if self.fills_group else finished[self.outputs[0]]
+        results = call(data, outs, self.threads or default_threads())
+        return results if self.fills_group else results[OUTPUT]
 
     def __repr__(self) -> str:
         return f"Formula({self._text!r})"
 
-    def _plan_on_arrays(
-        self, stored: dict[str, Shape], dtype: DTypeLike, machine: Machine | None
-    ) -> tuple["Binding", "FormulaPlan"]:
-        source = stored[SOURCE]
-        axes = Axes(self._letters_for(source))
-        letters = {name: axes.letters.rjust(len(each), "n")[-len(each) :] for name, each in stored.items()}
-        binding = self._bound_to(letters)
-        for name, each in self.statistics.items():
-            stored[name] = statistics.reduced_shape(each, letters[each.of], stored[each.of])
-        shapes = {name: arrays.operand_shape(name, stored[name], axes, source) for name in self.inputs}
-        if 0 in shapes[SOURCE][1:]:
-            raise ValueError(f"the data has the shape {source}: a channel or space axis is empty.")
-        return binding, binding.plan(shapes, compute_dtype(dtype), machine or this_machine())
+    def _call_for(self, shapes: dict[str, Shape], dtype: np.dtype[Any], machine: Machine) -> "ArrayCall":
+        def prepare() -> "ArrayCall":
+            from hpcwino.operations.formula.arrays import ArrayCall
+
+            source = self._letters_for(shapes[SOURCE])
+            letters = {name: source.rjust(len(shape), "n")[-len(shape) :] for name, shape in shapes.items()}
+            return ArrayCall(self._bound_to(letters), self.inputs, self.statistics, shapes, dtype, machine)
+
+        return self._calls.get((*shapes.values(), dtype, machine), prepare)
 
     def _letters_for(self, shape: Shape) -> str:
         if self._axes:
@@ -251,7 +239,7 @@ class Formula:
 
     def _copy(self) -> Self:
         formula = copy.copy(self)
-        formula._thread_limit, formula._bindings = copy.copy(self._thread_limit), Recent(4)
+        formula._thread_limit, formula._bindings, formula._calls = copy.copy(self._thread_limit), Recent(4), Recent(4)
         return formula
 
     def _of_kind(self, kind: Any) -> list[Any]:

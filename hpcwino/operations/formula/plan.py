@@ -25,7 +25,7 @@ from hpcwino.graph.execution import Executor
 from hpcwino.graph.fusion import fuse
 from hpcwino.graph.layers import ChannelPercentile, Graph, Pointwise, Tensor
 from hpcwino.operations.formula.pieces import Pieces
-from hpcwino.planning.boxes import Array, Region, Shape, cut, shape_of, volume, whole
+from hpcwino.planning.boxes import Array, Region, Shape, cut, shape_of, view_of, volume, whole
 from hpcwino.planning.recent import Recent
 
 ACTIVATION_BYTES = 1 << 30  # for a model on an array in memory
@@ -139,14 +139,20 @@ class FormulaPlan:
     def compute_all(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
         """From whole inputs, of any real type and any strides."""
         held = {name: tensor.whole for name, tensor in self._inputs.items()}
-        extents = self.fixed_extents or self._space
-        if not self._cuts_space and not self.fixed_extents:
-            extents = largest_extents(
-                extents, self._halos, self.alignment, lambda sides: self.scratch_bytes(1, sides) / ACTIVATION_BYTES
-            )
-        for region in cut(whole(self._space), extents):
-            place = Cutout(whole(self._space), region, self._space)
-            self._compute(inputs, held, region, {name: place.of(array) for name, array in outputs.items()})
+        everything = whole(self._space)
+        if self._array_extents == self._space:
+            self._compute(inputs, held, everything, outputs)
+            return
+        for region in cut(everything, self._array_extents):
+            self._compute(inputs, held, region, {name: view_of(each, None, region) for name, each in outputs.items()})
+
+    @functools.cached_property
+    def _array_extents(self) -> Shape:
+        if self.fixed_extents or self._cuts_space:
+            return self.fixed_extents or self._space
+        return largest_extents(
+            self._space, self._halos, self.alignment, lambda sides: self.scratch_bytes(1, sides) / ACTIVATION_BYTES
+        )
 
     def facts(self) -> dict[str, Any]:
         own = [plan.facts() for plan in self._plans.values()]

@@ -15,8 +15,8 @@ from hpcwino.operations import arguments
 from hpcwino.operations.conv import Conv
 from hpcwino.operations.network import Network
 from hpcwino.operations.protocol import Operation
+from hpcwino.planning.boxes import Array, whole
 from hpcwino.planning.precision import compute_dtype
-from hpcwino.storage.address import parse_address
 
 OPTIONS = ("axes", "threads", "overlap", "patch", "block", "halo", *KERNEL_KEYWORDS)
 
@@ -36,16 +36,39 @@ def load_names(text: str, names: Mapping[str, Any]) -> dict[str, Any]:
 
 def _load(path: str, is_called: bool) -> Any:
     from hpcwino.storage.hdf5.bank import is_bank, read_bank
+    from hpcwino.storage.index import picks_of
+    from hpcwino.storage.sources import parse_selection
     from hpcwino.storage.weights import read_array
 
-    address = parse_address(path)
+    address, index = parse_selection(path)
     if is_called and address.file.suffix.lower() == ".onnx":
         from hpcwino.onnx.model import read_content
 
         return read_content(path)
     if is_called and address.name is None and is_bank(address.file):
         return read_bank(address.file)
-    return read_array(address)
+    array = read_array(address)
+    for axis, pick in reversed(list(enumerate(picks_of(index, array.shape, str(address)) if index else ()))):
+        array = array.take(pick, axis)
+    return array
+
+
+def described(data: str | Array) -> Any:
+    """Something with a shape."""
+    from hpcwino.storage.sources import open_source
+
+    return open_source(data) if isinstance(data, str) else data
+
+
+def loaded(data: str | Array, dtype: np.dtype[Any]) -> Array:
+    if not isinstance(data, str):
+        return data
+    source = described(data)
+    array = np.empty(source.shape, dtype)
+    with source.open() as reader:
+        reader.read(whole(source.shape), array)
+        reader.check_unchanged()
+    return array
 
 
 class Things:
