@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from support.jobs import cli, noise, snapshot, write
 
+from hpcwino import Formula
 from hpcwino.formula.reader import MAX_KERNELS_IN_A_ROW, MAX_VALUES
 from hpcwino.formula.text import MAX_DEPTH, MAX_LENGTH
-from hpcwino.operations.formula import Formula
 
 X = np.array([[-2.5, -1, -0.0, 0.5, 1.5], [2, 3, np.nan, np.inf, -np.inf]])
 

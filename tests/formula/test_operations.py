@@ -4,6 +4,7 @@ import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 from scipy import ndimage, special
@@ -11,11 +12,14 @@ from support.formulas import in_blocks, intervals_of
 from support.jobs import assert_same_bits, noise, write
 from support.onnx_models import ModelWriter, onnx_runtime
 
-from hpcwino import Conv, Function, Kernel
+from hpcwino import Conv, Formula, Function, Kernel, Network
+from hpcwino.formula.reader import MAX_KERNELS_IN_A_ROW
 from hpcwino.graph.applied import AppliedAction
 from hpcwino.graph.execution import Executor
-from hpcwino.operations.formula import Formula, pieces
+from hpcwino.operations.formula import pieces
 from hpcwino.operations.formula import plan as formula_plan
+from hpcwino.results.formula_reference import FormulaReference
+from hpcwino.results.reference import WeightedSum
 
 
 def assert_near(found, expected, tolerance=2e-5):
@@ -175,6 +179,27 @@ def test_a_model_between_steps(in_tmp_path):
     assert_verified(Formula("s = net(box(x, 3) - 5); {'p': softmax(s), 'label': argmax(s)}", net="net.onnx"), x)
 
 
+def test_a_model_with_channels_and_several_outputs():
+    x, content = noise(2, 3, 20, 31), model(3, 2)
+    p, d = onnxruntime.InferenceSession(content).run(None, {"x": x})
+    formula = Formula("p, d = net(x); stack(sigmoid(p), 2 * d)", net=Network(content))
+    assert_near(formula(x), np.concatenate([special.expit(p), 2 * d], 1))
+    assert_near(in_blocks(formula.plan(x.shape), {"x": x}, (8, 13))["y"], formula(x))
+    assert_verified(formula, x, "ncyx")
+    assert [each.shape for each in Formula("net(x)", net=content)(x).values()] == [p.shape, d.shape]
+    with pytest.raises(ValueError, match="several outputs"):
+        Formula("net(x) + 1", net=content)
+
+
+def test_patches_go_to_the_model():
+    x, content = noise(1, 1, 40, 50), model()
+    expected = Network(content, patch=16, overlap=0.5)(2 * x) + 1
+    formula = Formula("net(2 * x) + 1", net=content, patch=16, overlap=0.5)
+    assert_same_bits(formula(x), expected)
+    assert_same_bits(in_blocks(formula.plan(x.shape), {"x": x}, (16, 24))["y"], expected)
+    assert_verified(formula, x, "ncyx")
+
+
 def test_banks_of_filters_are_operations(in_tmp_path, small_pieces):
     x, filters, bias = noise(2, 16, 45, 50), noise(16, 16, 3, 3, seed=1) / 12, noise(16, seed=2)
     conv = Conv(filters, bias, algorithm="winograd:4", threads=1)
@@ -261,6 +286,25 @@ def test_threads_reach_every_layer(monkeypatch):
     formula(noise(5, 6))
     assert seen == {1, 2}
     assert [stage.operation.threads for stage in formula.binding.stages.values()] == [1]
+
+
+def test_the_longest_row_of_kernels_is_verified_without_doubling_its_work(monkeypatch):
+    calls, expect = [], WeightedSum.expect
+    monkeypatch.setattr(WeightedSum, "expect", lambda *given: calls.append(1) or expect(*given))
+    formula, x = Formula("a = x;" + "a = (a + box(a, 3)) / 2;" * MAX_KERNELS_IN_A_ROW + "a"), noise(1, 1, 200)
+    reference = FormulaReference(
+        formula.on_axes({"x": "ncx"}).recipe(), (200,), x.dtype, {"input_shapes": {"x": x.shape}}
+    )
+    interval = reference.expect(lambda indices, _: x[..., *indices].astype(np.float64), (range(90, 110),))
+    assert interval.holds(formula(x[0, 0])[90:110]).all()
+    assert len(calls) < 2 * MAX_KERNELS_IN_A_ROW**2
+
+
+@pytest.mark.parametrize(("text", "count"), [("1 - 2 * log(x)", 21), ("where(x > 0, log(x), 0)", 0)])
+def test_a_log_counts_only_what_it_spoils_in_the_result(text, count):
+    x = np.arange(-20, 17, dtype=np.float32).reshape(1, 1, -1)
+    counts = Formula(text).plan((37,)).compute({"x": x}, (range(37),), {"y": (y := np.empty_like(x))})
+    assert counts.spoiled_by_log == count == np.count_nonzero(~np.isfinite(y))
 
 
 def test_only_weighted_means_keep_units():

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from support.formulas import in_blocks, intervals_of, random_case
 
+from hpcwino import Formula
 from hpcwino.operations import statistics
-from hpcwino.operations.formula import Formula
 from hpcwino.operations.formula.plan import FormulaPlan
 
 QUICK = 60

@@ -22,7 +22,7 @@ from hpcwino.operations.formula.recipes import recipe_of, restored_names
 from hpcwino.operations.formula.things import Things, described, load_names, loaded
 from hpcwino.operations.kernel import MISSING
 from hpcwino.operations.protocol import ANY_CHANNELS, Recipe, Statistic
-from hpcwino.planning.axes import SPACE_LETTERS, Axes, count_space_axes
+from hpcwino.planning.axes import SPACE_LETTERS, count_space_axes
 from hpcwino.planning.boxes import Array, Shape
 from hpcwino.planning.precision import compute_dtype
 from hpcwino.planning.recent import Recent

@@ -9,7 +9,7 @@ import numpy as np
 from hpcwino.engine.machine import Machine
 from hpcwino.engine.scratch import aligned_empty
 from hpcwino.formula.values import SOURCE
-from hpcwino.operations.base import _check_out as check_out
+from hpcwino.operations.base import check_out
 from hpcwino.operations.formula.binding import Binding
 from hpcwino.operations.protocol import Statistic
 from hpcwino.operations.statistics import of_array, reduced_shape
@@ -34,7 +34,9 @@ class ArrayCall:
         self._batch = axes.of_batch(self._source)
         if 0 in axes.operation_shape(self._source)[1:]:
             raise ValueError(f"the data has the shape {self._source}: a channel or space axis is empty.")
-        shapes = {name: reduced_shape(each, self._letters[each.of], stored[each.of]) for name, each in statistics.items()}
+        shapes = {
+            name: reduced_shape(each, self._letters[each.of], stored[each.of]) for name, each in statistics.items()
+        }
         self._aligned = {name: self._aligned_shape(name, {**stored, **shapes}[name]) for name in inputs}
         operands = {name: axes.operation_shape(self._spread_shape(shape)) for name, shape in self._aligned.items()}
         self.plan = binding.plan(operands, dtype, machine)

@@ -117,6 +117,9 @@ def space_axes_of(value: Filtered, data: Mapping[str, Any], defaults: Mapping[st
         options["boundary"] = boundary.split(",")
     per_axis = [options.get(name) for name in ("order", "stride", "boundary")]
     per_axis += [value.argument] * (value.kind in IDENTITIES)
+    padding = options.get("padding")
+    if isinstance(padding, tuple) and (len(padding) == 3 or isinstance(padding[0], tuple)):  # a pair may be one axis's
+        per_axis.append(padding)
     if value.kind == "convolve":
         rank = np.ndim(weights_of(value, data))
         allowed = {rank - 1, rank}

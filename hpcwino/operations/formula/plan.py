@@ -23,11 +23,12 @@ from hpcwino.graph.blocks import largest_extents
 from hpcwino.graph.circular import Cutout, moved, spans_of
 from hpcwino.graph.execution import Executor
 from hpcwino.graph.fusion import fuse
-from hpcwino.graph.layers import ChannelPercentile, Graph, Pointwise, Tensor
+from hpcwino.graph.layers import ChannelPercentile, Concat, Graph, Pointwise, Tensor
 from hpcwino.operations.formula.pieces import Pieces
 from hpcwino.planning.boxes import Array, Region, Shape, cut, shape_of, view_of, volume, whole
 from hpcwino.planning.recent import Recent
 
+KEEP_NON_FINITE = {"add", "sub", "sub_from", "mul", "abs", "square", "div"}
 ACTIVATION_BYTES = 1 << 30  # for a model on an array in memory
 ARENA_MARGIN = 1.125  # pieces at the border lay out their tensors differently from the one that is measured
 
@@ -57,7 +58,7 @@ class FormulaPlan:
             name: (self._batch, *each.shape[1:]) for name, each in zip(outputs, graph.outputs, strict=True)
         }
         self.axis_maps = graph.output.maps
-        self._graph = fuse(graph)
+        self._graph, self._shows_logs = fuse(graph), _logs_reach_the_outputs(graph)
         self._plans = plans = _plans_of(self._graph)
         self.grid_changes_bits = any(plan.grid_changes_bits for plan in plans.values())
         fixed = [self._in_outputs(layer, plan.fixed_extents) for layer, plan in plans.items() if plan.fixed_extents]
@@ -69,6 +70,7 @@ class FormulaPlan:
         # A model or a user's function pays too much for each cut.
         self._cuts_space = all(isinstance(plan, ConvPlan) for plan in plans.values())
         self._passes = sum(type(layer) is not Pointwise or bool(layer.steps) for layer in self._graph.layers)
+        self._is_one_operation = self._passes == len(plans) == 1  # which cuts a region as it sees fit
         self._halos = tuple(math.ceil(halo / each.step) for halo, each in zip(self.halo, self.axis_maps, strict=True))
         self._pieces = Pieces(self._graph, self.grain, self._halos, machine, dtype.itemsize)
         self._executors: Recent[Executor] = Recent(64)
@@ -106,14 +108,14 @@ class FormulaPlan:
         return {name: spans_of(box, self._inputs[name].space) for name, box in self._held(region).items()}
 
     def scratch_bytes(self, batch: int, extents: Shape) -> int:
-        batch, *piece = self._piece_extents(batch, extents, self._passes > 1)
+        batch, *piece = self._piece_extents(batch, extents, not self._is_one_operation)
         boxes = self._pieces.boxes(tuple(piece))
         values = ArenaLayout(self._graph, boxes, self.machine.line // self.dtype.itemsize).arena_values * ARENA_MARGIN
         # A piece at a wrapped edge gets both ends in a copy, and a percentile sorts one.
         copies = [
             (3 if isinstance(layer, ChannelPercentile) else 1) * _values(layer.source, boxes)
             for layer in self._graph.layers
-            if isinstance(layer, Applied | ChannelPercentile) and self._passes > 1
+            if isinstance(layer, Applied | ChannelPercentile) and not self._is_one_operation
         ]
         own = sum(
             plan.scratch_bytes(_entries(layer, batch), shape_of(boxes[layer.result]))
@@ -192,7 +194,7 @@ class FormulaPlan:
         batched = {
             name: x if len(x) == batch else np.broadcast_to(x, (batch, *x.shape[1:])) for name, x in inputs.items()
         }
-        in_cache = self._passes > 1 or not all(self._is_plain(inputs[name]) for name in held)
+        in_cache = not (self._is_one_operation and all(self._is_plain(inputs[name]) for name in held))
         together, *extents = self._piece_extents(batch, shape_of(region), in_cache)
         # The batch comes last, so that each piece is prepared once.
         for piece in self._pieces.of(region, extents):
@@ -210,7 +212,7 @@ class FormulaPlan:
                 results = [place.of(target[entries]) for target in targets]
                 has_shared = first > 0 and count == together
                 counts.append(executor.run(sources, results, arena, self._thread_limit.threads, has_shared))
-        return total(counts)
+        return total(counts) if self._shows_logs else total(counts)._replace(spoiled_by_log=0)
 
     def _prepared(self, piece: Region, held: Mapping[str, Region]) -> tuple[Executor, dict[str, Cutout]]:
         """What computes the piece, and what takes its inputs out of those at hand."""
@@ -267,6 +269,19 @@ class FormulaPlan:
     def _coarsest(self, grids: Mapping[Applied, Shape]) -> Shape:
         ones = (1,) * len(self._space)
         return tuple(map(max, zip(ones, *itertools.starmap(self._in_outputs, grids.items()), strict=True)))
+
+
+def _logs_reach_the_outputs(graph: Graph) -> bool:
+    """If not, as in where(x > 0, log(x), 0), the values that they spoil say nothing of the result."""
+    logs: set[Tensor] = set()
+    for layer in graph.layers:
+        names = {step.name for step in layer.steps} if isinstance(layer, Pointwise) else set()
+        is_reached = not logs.isdisjoint(layer.sources)
+        if is_reached and not (isinstance(layer, Pointwise | Concat) and names <= KEEP_NON_FINITE):
+            return False
+        if is_reached or any(name.startswith("log") for name in names):
+            logs.add(layer.result)
+    return True
 
 
 def _plans_of(graph: Graph) -> dict[Applied, Any]:
