@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 
 from hpcwino.engine import available_isas, load_engine
 from hpcwino.engine.constants import BIN_SHIFT, BINS, FIRST_BIN, SUPPORT_BOUNDS
+from hpcwino.engine.threads import threads_for
+from hpcwino.planning.boxes import ceil_div
 
 Floats = NDArray[np.float64]
 
@@ -43,26 +45,27 @@ class BankProfile(NamedTuple):
     breadth: float  # ‖a‖₁ / ‖e‖₂ for one pixel of ones, in the worst group
 
 
-def profile_bank(weights: NDArray[Any]) -> BankProfile:
+def profile_bank(weights: NDArray[Any], threads: int | None = 1) -> BankProfile:
     """`weights` is (groups, filters, channels, taps)."""
     (groups, filters, channels, taps), dtype = weights.shape, weights.dtype
-    engine = load_engine(available_isas()[0], dtype)
-    totals, tap_shares = np.zeros(groups * filters), np.zeros(taps)
-    sizes = np.full((groups, channels, 3), (0.0, 1.0, 0.0))
-    alignment = engine.measure_kernels(weights, totals, sizes, tap_shares)
-    if not (tap_shares.any() and totals.max() <= LARGEST_WEIGHT):
+    engine, threads = load_engine(available_isas()[0], dtype), threads_for(threads, weights.size)
+    totals, tap_weights = np.empty((groups * filters, 2)), np.empty((groups * filters, taps))
+    sizes = np.empty((groups, ceil_div(filters, engine.lanes), channels, 2))
+    engine.measure_kernels(weights, totals, sizes, tap_weights, threads)
+    (largest, alignment), tap_shares = totals.max(axis=0).tolist(), tap_weights.sum(axis=0)
+    if not (tap_shares.any() and largest <= LARGEST_WEIGHT):
         return BankProfile(
             np.zeros((groups, channels, 2), dtype), tap_shares, np.zeros((SUPPORT_BOUNDS, 2), dtype), 0, 0
         )
 
     # A filter of zeros has no error and no say; nor has a group of them.
-    alive = sizes[..., 2].sum(axis=1) > 0
-    errors = np.where(alive[:, None], np.sqrt(sizes[..., 0] / taps), 1)
-    supports = np.minimum(errors, SPREAD * sizes[..., 1] * errors.sum(axis=1, keepdims=True))
+    squares = sizes[..., 0].max(axis=1)
+    errors = np.where(squares.any(axis=1, keepdims=True), np.sqrt(squares / taps), 1)
+    supports = np.minimum(errors, SPREAD * sizes[..., 1].min(axis=1) * errors.sum(axis=1, keepdims=True))
     shares = np.stack([supports, errors], axis=2)
     tap_shares /= tap_shares.mean()
     counts = np.zeros((groups * filters, 3, BINS))
-    engine.count_weights(weights, totals, shares, tap_shares, counts)
+    engine.count_weights(weights, totals, shares, tap_shares, counts, threads)
     bounds = _support_bounds(counts[counts[:, 0].any(axis=1)])
 
     shares /= errors.max(axis=1)[:, None, None]

@@ -2,6 +2,7 @@
 
 cdef enum:
     STRETCH = 16 * LANES  # so many columns at a time keep the lines of both arrays in L1
+    PIECES_AT_ONCE = 4  # a line of each row, since rows that lie 2ⁿ values apart evict each other from L1
 
 
 cdef struct TransposeJob:
@@ -28,6 +29,34 @@ cdef void transpose_stretch(
             vtranspose_pieces(values)
             for i in range(PIECE):
                 vstore(target + (row + i) * target_step + column, values[i])
+
+
+cdef inline void pieces_into_lanes(int pieces, const real **rows, ptrdiff_t offset, real *target) noexcept nogil:
+    cdef vec values[PIECES_AT_ONCE * PIECE]
+    cdef int piece, i
+    for i in range(PIECE):
+        for piece in range(pieces):
+            values[piece * PIECE + i] = vload_pieces(rows + i, offset + piece * PIECE)
+    for piece in range(pieces):
+        vtranspose_pieces(values + piece * PIECE)
+        for i in range(PIECE):
+            vstore(target + (piece * PIECE + i) * LANES, values[piece * PIECE + i])
+
+
+cdef void rows_into_lanes(const real **rows, ptrdiff_t offset, ptrdiff_t count, real *target) noexcept nogil:
+    """So many values of one row for each lane, as [value][lane]. The last piece overlaps the one before."""
+    cdef ptrdiff_t i, column = 0
+    if count < PIECE:
+        for i in range(count * LANES):
+            target[i] = rows[i % LANES][offset + i // LANES]
+        return
+    while column + PIECES_AT_ONCE * PIECE <= count:
+        pieces_into_lanes(PIECES_AT_ONCE, rows, offset + column, target + column * LANES)
+        column += PIECES_AT_ONCE * PIECE
+    while column < count:
+        column = min(column, count - PIECE)
+        pieces_into_lanes(1, rows, offset + column, target + column * LANES)
+        column += PIECE
 
 
 cdef inline real *plane_at(const View *view, ptrdiff_t plane) noexcept nogil:

@@ -3,7 +3,6 @@
 
 cdef enum:
     STRIP_PITCH = (STRIP_TILES * MAX_POINTS | 1) * LANES  # odd, so that the rows fall in different cache sets
-    PIECES_AT_ONCE = 4  # a line of each channel, since planes of 2ⁿ values evict each other from L1
 
 
 cdef struct TileStrip:
@@ -84,30 +83,6 @@ cdef StripColumns strip_columns(
     return columns
 
 
-cdef inline void transpose_into_lanes(int pieces, const real **channels, ptrdiff_t offset, real *staged) noexcept nogil:
-    cdef vec values[PIECES_AT_ONCE * PIECE]
-    cdef int piece, i
-    for i in range(PIECE):
-        for piece in range(pieces):
-            values[piece * PIECE + i] = vload_pieces(channels + i, offset + piece * PIECE)
-    for piece in range(pieces):
-        vtranspose_pieces(values + piece * PIECE)
-        for i in range(PIECE):
-            vstore(staged + (piece * PIECE + i) * LANES, values[piece * PIECE + i])
-
-
-cdef void transpose_strip_row(const real **channels, ptrdiff_t offset, ptrdiff_t count, real *staged) noexcept nogil:
-    """The last piece overlaps the one before."""
-    cdef ptrdiff_t column = 0
-    while column + PIECES_AT_ONCE * PIECE <= count:
-        transpose_into_lanes(PIECES_AT_ONCE, channels, offset + column, staged + column * LANES)
-        column += PIECES_AT_ONCE * PIECE
-    while column < count:
-        column = min(column, count - PIECE)
-        transpose_into_lanes(1, channels, offset + column, staged + column * LANES)
-        column += PIECE
-
-
 cdef void stage_strip(
     const TileGrid *grid, const GradientOperand *operand, const TileStrip *strip, ptrdiff_t vector, real *staged
 ) noexcept nogil:
@@ -141,8 +116,8 @@ cdef void stage_strip(
             if lanes_follow:
                 for i in range(inside):
                     vstore(target + i * LANES, vload(channels[0] + row + i * columns.step))
-            elif columns.step == 1 and inside >= PIECE:
-                transpose_strip_row(channels, row, inside, target)
+            elif columns.step == 1:
+                rows_into_lanes(channels, row, inside, target)
             else:
                 for i in range(inside):
                     vstore(target + i * LANES, vgather(array.data + row + i * columns.step, lanes))
