@@ -22,7 +22,7 @@ from hpcwino.planning.recent import Recent
 from hpcwino.planning.transforms import Tile
 from hpcwino.planning.windows import Window
 
-FILTER_TRANSFORM = 0.6  # cycles for one value of f'
+FILTER_TRANSFORM = 0.9  # cycles for one value of f'
 
 
 class ForwardPlan:

@@ -1,5 +1,6 @@
 """The gradient of a convolution's weights and bias, by Winograd's method with the tiles as the axis of the sum."""
 
+import functools
 import itertools
 import math
 from typing import Any, NamedTuple
@@ -11,12 +12,13 @@ from hpcwino.engine import load_engine
 from hpcwino.engine.machine import MIB, Machine
 from hpcwino.engine.scratch import scratch
 from hpcwino.engine.threads import threads_for
-from hpcwino.planning.boxes import Array, ceil_div, even_size
+from hpcwino.planning.boxes import Array, Shape, ceil_div, even_size
 from hpcwino.planning.gradients import GradientTiling, best_tiling, error_weights, tap_sets
 
 MOST_SUM_BYTES = 12 * MIB  # of W'; a larger layer goes in P groups, each of which transforms the input again
 LEAST_P_GROUP = 128
-SAMPLED_PIXELS = 64
+SAMPLED_PIXELS = 16
+SCATTERING = 2654435761  # a prime
 
 
 class GradientCounts(NamedTuple):
@@ -90,13 +92,18 @@ class _Part:
         return bias, self.program.run(x, gradient, out, bias, area, threads, guard)
 
 
+@functools.lru_cache(1024)
+def _some_pixels(shape: Shape) -> tuple[Any, ...]:
+    pixels = shape[0], *shape[2:]
+    image, *place = np.unravel_index(np.arange(1, SAMPLED_PIXELS + 1) * SCATTERING % math.prod(pixels), pixels)
+    return image, slice(None), *place
+
+
 def _scale_for(values: Array) -> float:
     """A power of two that keeps the guard's fourth powers in range, however faint the gradients are.
 
     A poor one costs only time.
     """
-    batch, _, *space = values.shape
-    places = np.unravel_index(np.arange(1, SAMPLED_PIXELS) * 2654435761 % (batch * math.prod(space)), (batch, *space))
-    largest = float(np.abs(values[places[0], :, *places[1:]]).max()) or max(float(values.max()), -float(values.min()))
+    largest = float(np.abs(values[_some_pixels(values.shape)]).max()) or max(float(values.max()), -float(values.min()))
     limit = np.finfo(values.dtype).maxexp // 2 - 12
     return math.ldexp(1, min(max(10 - math.frexp(largest)[1], -limit), limit))

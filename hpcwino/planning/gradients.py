@@ -24,7 +24,7 @@ MOST_TAPS = MAX_POINTS - 2
 TRANSFORMING = 8.0  # per point: staging, measuring and all passes
 RESTORING = 12.0  # per point of W', which comes from memory where this matters
 # How many times over the sampled support of rectified noise must cover its error, if the planner is to choose a tile.
-HEADROOM = 4.0
+HEADROOM = 3.0
 # The size of a Q group decides the bits, so these two stand in for the caches.
 NEAR_BYTES = 768 * KIB  # I', D' and W' together, which then stay in L2
 FAR_BYTES = 6 * MIB  # else I' and D'

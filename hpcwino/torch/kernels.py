@@ -1,6 +1,7 @@
 """Runs the three passes on tensors where they lie, with a plan for each shape."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeVar, cast
@@ -13,6 +14,7 @@ from hpcwino.algorithms.plan import Problem
 from hpcwino.algorithms.training import ForwardPlan, InputGradientPlan
 from hpcwino.algorithms.weight_gradient import WeightGradientPlan
 from hpcwino.engine.machine import Machine, this_machine
+from hpcwino.engine.scratch import HUGE_PAGE, aligned_empty
 from hpcwino.engine.threads import ThreadLimit
 from hpcwino.planning.boxes import Array
 from hpcwino.planning.precision import FLOAT32, FLOAT64
@@ -55,7 +57,7 @@ class _TorchThreads(ThreadLimit):
 
 def convolve(x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
     plan = _plan(ForwardPlan, x.shape, weight.shape, x.dtype, geometry)
-    out = x.new_empty(geometry.output_shape(x.shape, weight.shape))
+    out = _new_activations(x, geometry.output_shape(x.shape, weight.shape))
     plan.apply(_array(x), _array(weight, x), _bias(bias, out), _array(out))
     return out
 
@@ -66,7 +68,7 @@ def input_gradient(
     plan = _plan(InputGradientPlan, shape, weight.shape, gradient.dtype, geometry)
     if list(gradient.shape) != geometry.output_shape(shape, weight.shape):
         raise ValueError(f"a gradient of the shape {tuple(gradient.shape)} does not fit an input of {tuple(shape)}.")
-    out = gradient.new_empty(shape)
+    out = _new_activations(gradient, shape)
     plan.apply(_array(gradient), _array(weight, out), _bias(bias, out), _array(out))
     return out
 
@@ -82,6 +84,13 @@ def channel_sums(x: Tensor) -> Tensor:
     """NumPy's, whose bits do not depend on threads."""
     sums = _array(x).sum(axis=(0, *range(2, x.ndim)), dtype=np.float64)
     return torch.tensor(sums, dtype=x.dtype, device=x.device)
+
+
+def _new_activations(like: Tensor, shape: Sequence[int]) -> Tensor:
+    """NumPy asks for huge pages, and PyTorch does not. Faulting in small ones can take as long as the convolution."""
+    if math.prod(shape) * like.itemsize < 2 * HUGE_PAGE:
+        return like.new_empty(shape)
+    return torch.from_numpy(aligned_empty(tuple(shape), DTYPES[like.dtype]))
 
 
 def _array(tensor: Tensor, like: Tensor | None = None) -> Array:

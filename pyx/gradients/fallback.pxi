@@ -6,27 +6,39 @@ cdef enum:
     TAPS_AT_ONCE = 9
 
 
+cdef struct TileOutputs:
+    ptrdiff_t count
+    Offsets offsets[MAX_TILE]  # in a channel of the gradient, and in the staged input
+
+
 cdef struct TileTerms:
     ptrdiff_t count
     ptrdiff_t offsets[MAX_TILE]  # in the staged input
     real values[MAX_TILE]
 
 
-cdef void list_gradient_terms(
-    const GradientJob *job, const TileStrip *tile, ptrdiff_t filter, bint with_zeros, TileTerms *terms
-) noexcept nogil:
+cdef void list_tile_outputs(const GradientJob *job, const TileStrip *tile, TileOutputs *outputs) noexcept nogil:
     cdef const TileGrid *grid = &job.plan.grid
     cdef StripColumns columns = strip_columns(grid, &job.gradient, tile)
-    cdef const real *values = job.gradient.array.data + filter * job.gradient.array.strides[1] + columns.offset
     cdef ptrdiff_t z, y, x, row, count = 0
-    cdef real value
     for z in range(grid.outputs[0]):
         for y in range(grid.outputs[1]):
             row = strip_row(&job.gradient, tile, z, y)
             for x in range(columns.stop if row != NOWHERE else 0):
-                value = values[row + x * columns.step]
-                terms.offsets[count], terms.values[count] = staged_offset(grid, z, y, x), value
-                count += with_zeros | (value != 0)
+                outputs.offsets[count] = Offsets(row + columns.offset + x * columns.step, staged_offset(grid, z, y, x))
+                count += 1
+    outputs.count = count
+
+
+cdef void list_gradient_terms(
+    const TileOutputs *outputs, const real *gradient, bint with_zeros, TileTerms *terms
+) noexcept nogil:
+    cdef ptrdiff_t i, count = 0
+    cdef real value
+    for i in range(outputs.count):
+        value = gradient[outputs.offsets[i].source]
+        terms.offsets[count], terms.values[count] = outputs.offsets[i].target, value
+        count += with_zeros | (value != 0)
     terms.count = count
 
 
@@ -80,7 +92,10 @@ cdef ptrdiff_t redo_tile(const GradientJob *job, RedoneKernels *kernels, ptrdiff
     cdef ptrdiff_t i, filter, redone = 0, taps = taps_of(plan.grid.axes)
     cdef vec every = vsplat_word(-1), energy = vload(job.x.energies + (kernels.vector * plan.tiles + tile) * LANES)
     cdef const real *energies = job.gradient.energies + tile * LANES
+    cdef const View *gradient = &job.gradient.array
+    cdef bint is_spoiled = vany(lanes_not_below(energy, INFINITY), every)
     cdef real *failures
+    cdef TileOutputs outputs
     cdef vec meeting, failed
     cdef TileTerms terms
     cdef TileStrip strip
@@ -94,8 +109,9 @@ cdef ptrdiff_t redo_tile(const GradientJob *job, RedoneKernels *kernels, ptrdiff
         if not redone:
             strip = strip_from(plan, tile, 1)
             stage_strip(&plan.grid, &job.x, &strip, kernels.vector, kernels.staged)
+            list_tile_outputs(job, &strip, &outputs)
         redone += 1
-        list_gradient_terms(job, &strip, filter, vany(lanes_not_below(energy, INFINITY), every), &terms)
+        list_gradient_terms(&outputs, gradient.data + filter * gradient.strides[1], is_spoiled, &terms)
         failed = add_tile_directly(&terms, kernels.staged, kernels.offsets, taps, kernels.taps[i])
         vstore(failures, failed)
         if not vany(failed, every):
