@@ -14,6 +14,7 @@ include "core/prefetch.pxi"
 include "core/register_tile.pxi"
 include "core/panel_sum.pxi"
 include "core/transposing.pxi"
+include "core/shuffling.pxi"
 include "core/peaks.pxi"
 
 include "elementwise/log.pxi"

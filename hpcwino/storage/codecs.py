@@ -8,6 +8,7 @@ import imagecodecs
 import numpy as np
 from isal import isal_zlib
 
+from hpcwino.engine import current_isa, load_engine
 from hpcwino.planning.boxes import Array
 
 DEFLATE_LEVEL = 2  # of ISA-L's 0 to 3. On shuffled floats, better compressors gain a few percent and take far longer
@@ -44,14 +45,25 @@ def as_bytes(array: Array) -> memoryview:
 
 
 def shuffled(chunk: Array) -> Array:
-    """The first bytes of all values, then the second bytes, and so on."""
-    return np.ascontiguousarray(chunk.reshape(-1, 1).view(np.uint8).T)
+    """Rows: the first bytes of all values, then the second bytes, and so on."""
+    planes = np.empty((chunk.itemsize, chunk.size), np.uint8)
+    _shuffle(np.require(chunk, requirements="CA"), planes, undoes=False)
+    return planes
 
 
 def _unshuffle(data: Array, out: Array, itemsize: int) -> Array:
-    for byte, plane in enumerate(data.reshape(itemsize, -1)):
-        out[byte::itemsize] = plane
+    if data.size != out.size:
+        raise ValueError(f"it holds {data.size:,} bytes, not {out.size:,}")
+    _shuffle(out.view(f"V{itemsize}"), data.reshape(itemsize, -1), undoes=True)
     return out
+
+
+def _shuffle(values: Array, planes: Array, *, undoes: bool) -> None:
+    if values.itemsize in (2, 4, 8):
+        load_engine(current_isa(), np.dtype(np.float32)).shuffle_bytes(values, planes, undoes)
+    else:
+        columns = values.reshape(-1, 1).view(np.uint8).T
+        np.copyto(*((columns, planes) if undoes else (planes, columns)))
 
 
 def shuffle_and_deflate(chunk: Array) -> Bytes:
