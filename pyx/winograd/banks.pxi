@@ -5,7 +5,7 @@ from libc.float cimport DBL_MIN, FLT_MIN
 from libc.stdint cimport int32_t
 
 
-cdef struct FilterSizes:
+cdef struct BankSizes:
     double weight, alignment
 
 
@@ -17,7 +17,7 @@ cdef struct KernelSizes:
 cdef struct BankJob:
     const real *weights
     ptrdiff_t filters, channels, taps
-    FilterSizes *totals
+    BankSizes *totals
     TaskCounter tasks
     # For measuring.
     KernelSizes *sizes
@@ -141,13 +141,13 @@ cdef BankJob bank_job(weights, totals, int threads) except *:
     groups, job.filters, job.channels, job.taps = weights.shape
     if job.taps > MAX_TILE:
         raise ValueError("no tile holds a kernel of this size")
-    job.weights, job.totals = values_of(weights), <FilterSizes *> doubles_of(totals)
+    job.weights, job.totals = values_of(weights), <BankSizes *> doubles_of(totals)
     job.tasks = TaskCounter(groups * ceil_div(job.filters, LANES), 0, threads)
     return job
 
 
 def measure_kernels(weights, totals, sizes, tap_weights, int threads):
-    """Of (groups, filters, channels, taps) weights: each filter's FilterSizes.
+    """Of (groups, filters, channels, taps) weights: each filter's BankSizes.
 
     With its absolute weight scaled to 1, also its weight at each tap, and each vector of filters' KernelSizes.
     """
