@@ -1,8 +1,9 @@
 """A model of the cycles that the direct sum and each Winograd tile take."""
 
+import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -79,7 +80,8 @@ def side_of(axis: Window, transform: Transform) -> TileSide:
     return TileSide(transform.points, transform.outputs, tiles_along(axis, transform, axis.outputs))
 
 
-def tiles_worth_trying(layer: ConvShape, machine: Machine, is_dense: bool = False) -> dict[Tile, float]:
+@functools.lru_cache(64)  # for new weights of a known shape
+def tiles_worth_trying(layer: ConvShape, machine: Machine, is_dense: bool = False) -> Mapping[Tile, float]:
     """Those that the model expects to beat the direct sum, with their cycles, the cheapest first.
 
     Unless the data is known to be dense, a tile must also lose little where the guard rejects much.
