@@ -105,6 +105,27 @@ def test_large_kernels_in_blocks_and_pieces(small_pieces):
     assert_same_bits(in_blocks(formula.plan(x.shape), {"x": x}, (2500,))["y"], found)
 
 
+@pytest.mark.parametrize(("boundary", "stride"), [("wrap", 1), ("wrap", 3), ("reflect", 2), ("constant", 1)])
+def test_large_kernels_and_wide_boxes_in_a_row(boundary, stride, monkeypatch):
+    """Their algorithms have grids that are anchored to the dataset."""
+    x, k = noise(1, 330, 410), abs(noise(25, 27, seed=1)) / 500
+    x[0, 100:103, 0] = np.nan
+    text = f"a = convolve(x * x, k, stride={stride}); convolve(box(a, 61) - a, k) + gaussian(a, 9)"
+    formula, options = (
+        Formula(text, boundary=boundary, missing="interpolate", k=k),
+        {"boundary": boundary, "missing": "interpolate"},
+    )
+    a = Kernel(k, stride=stride, **options)(x * x)
+    expected = Kernel(k, **options)(Kernel("box:61", **options)(a) - a) + Kernel("gaussian:9", **options)(a)
+    assert_same_bits(formula(x), expected)
+    monkeypatch.setattr(formula_plan.FormulaPlan, "_piece_extents", lambda *_: (1, 70 // stride, 410))
+    assert_same_bits(
+        in_blocks(formula.plan(x.shape), {"x": x[:, None]}, (120 // stride, 220 // stride))["y"][:, 0], expected
+    )
+    if stride == 3:
+        assert_verified(formula, x)
+
+
 def test_a_kernel_with_three_axes_is_a_bank_only_if_the_axes_say_so():
     x, k = noise(4, 9, 10), noise(2, 3, 3, seed=1)
     assert_near(Formula("convolve(x, k)", k=k)(x), ndimage.convolve(x, k))
