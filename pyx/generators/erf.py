@@ -20,7 +20,7 @@ def coefficients(end: int, degree: int) -> list[float]:
             differences[i] = (differences[i] - differences[i - 1]) / (nodes[i] - nodes[i - order])
     result: list[Fraction] = []
     for node, difference in zip(nodes[::-1], differences[::-1], strict=True):
-        result = [lower - node * own for lower, own in zip([difference, *result], [*result, 0], strict=True)]
+        result = [lower - node * own for lower, own in zip([difference, *result], [*result, Fraction()], strict=True)]
     return list(map(float, result))
 
 
