@@ -1,6 +1,5 @@
 """The options of `run`, checked."""
 
-import inspect
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -54,8 +53,6 @@ class Options:
     def applied_to(self, operation: Operation) -> Operation:
         """For a run in blocks."""
         patches = {name: value for name in ("patch", "overlap") if (value := getattr(self, name)) is not None}
-        if patches and len(inspect.signature(operation.in_blocks).parameters) <= 2:
-            raise ValueError("--patch and --overlap go with a network. Other results are the same in any blocks.")
         return operation.in_blocks(self.block, self.halo, **patches)
 
 

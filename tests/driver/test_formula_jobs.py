@@ -9,6 +9,7 @@ import h5py
 import numpy as np
 import pytest
 import xarray as xr
+import zarr
 from support.jobs import assert_same_bits, cli, launch, noise, read, refusal, succeed, write
 
 import hpcwino
@@ -74,7 +75,8 @@ def test_verify_finds_a_changed_input_in_any_dataset():
     assert "another source" in refusal(*RUN, "--with", "v=v.h5", "--formula", '{"a": x, "b": x * v}')
 
 
-def test_a_restart_takes_the_stored_statistics(monkeypatch):
+@pytest.mark.parametrize("target", ["out.h5", "out.zarr"])
+def test_a_restart_takes_the_stored_statistics(target, monkeypatch):
     write("in.h5", X)
     formula, compute, calls = hpcwino.Formula(GROUP, v="in.h5:/x"), BlockOutputs.compute, iter(range(3))
 
@@ -86,12 +88,15 @@ def test_a_restart_takes_the_stored_statistics(monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(hpcwino.Stopped):
         in_blocks_of(patch, n=1, y=8)
         patch.setattr(BlockOutputs, "compute", stopping)
-        hpcwino.run("in.h5", "out.h5", formula, quiet=True)
+        hpcwino.run("in.h5", target, formula, quiet=True)
     with monkeypatch.context() as patch:
         patch.delattr(first_pass, "_of_input")
-        assert hpcwino.run("in.h5", "out.h5", formula, quiet=True)["blocks"]["reused"] == 3
+        assert hpcwino.run("in.h5", target, formula, quiet=True)["blocks"]["reused"] == 3
     for name, expected in hpcwino.Formula(GROUP, v=X)(X).items():
-        assert_same_bits(read("out.h5", f"data/{name}"), expected)
+        path = f"data/{name}"
+        assert_same_bits(
+            read(target, path) if target == "out.h5" else zarr.open_array(target, path=path)[...], expected
+        )
 
 
 def test_a_signal_stops_the_first_pass_and_leaves_nothing(monkeypatch):

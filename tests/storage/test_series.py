@@ -6,7 +6,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import tifffile
 import xarray as xr
+import zarr
 from scipy import ndimage
 from support.jobs import noise, read, refusal, succeed, write
 
@@ -135,3 +137,15 @@ def test_a_series_that_has_moved_with_its_result_is_found():
     succeed("run", "old/s_*.h5", "old/out.h5", "--kernel", "box:3")
     os.rename("old", "new")
     succeed("verify", "new/out.h5")
+
+
+@pytest.mark.parametrize("suffix", ["npy", "tif", "zarr"])
+def test_slices_and_series_wrap_any_format(suffix):
+    save = {"npy": np.save, "tif": tifffile.imwrite, "zarr": zarr.save_array}[suffix]
+    for number, plane in enumerate(X):
+        save(f"s{number}.{suffix}", plane)
+    for target in ("out.h5", "out.zarr"):
+        hpcwino.run(f"s*.{suffix}[::-3, 2:]", target, SAME, quiet=True)
+        succeed("verify", target)
+    np.testing.assert_array_equal(read("out.h5"), X[::-3, 2:])
+    np.testing.assert_array_equal(zarr.open_array("out.zarr/data"), X[::-3, 2:])

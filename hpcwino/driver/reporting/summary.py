@@ -96,5 +96,6 @@ def log_warning(report: Report) -> str | None:
         return None
     return (
         f"the log made {counted(count, 'output')} non-finite, as it met zeros or negative values. "
-        "To keep them finite, put a step such as floor:1e-6 before it, or use relu,log1p."
+        "To keep them finite, put a step such as floor:1e-6 before it, or use relu,log1p; "
+        "in a formula, write log(maximum(a, 1e-6))."
     )
