@@ -190,8 +190,8 @@ def _build_formula(text: str, axes: str | None, options: dict[str, Any], ranks: 
 
 
 def _read_filters(text: str) -> Bank | Array:
-    address = parse_address(text)
-    return read_bank(address.file) if address.name is None and is_bank(address.file) else read_array(address)
+    (file, name), slices = selection = parse_selection(text)
+    return read_bank(file) if name is None and slices is None and is_bank(file) else read_array(selection)
 
 
 def _read_bias(text: str) -> Array:
@@ -208,4 +208,4 @@ def _read_kernel(text: str, axes: str | None) -> Array | Name:
     looks_like_file = address.name is not None or "." in text.partition(":")[0] or os.path.exists(text)
     if is_kernel_name(text) or not looks_like_file:
         return Name(text, min(count_space_axes((axes or "").lower()), 3) or 2)
-    return read_array(address)
+    return read_array(parse_selection(text))

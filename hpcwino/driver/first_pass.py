@@ -17,7 +17,6 @@ from hpcwino.operations import statistics
 from hpcwino.operations.statistics.scan import PIECE_VALUES, Scan
 from hpcwino.planning.boxes import Array, Box, shape_of
 from hpcwino.storage.caches import forget
-from hpcwino.storage.formats import target_for
 from hpcwino.storage.protocols import Reader
 from hpcwino.storage.workspace import Saved, Workspace
 
@@ -33,7 +32,7 @@ def with_statistics(job: Job, ranks: Ranks, workspace: Workspace, stop: StopRequ
     if not (wanted := job.operation.statistics):
         return job
     if saved := job.schedule.found.saved:
-        return replace(job, statistics=ranks.from_leader(lambda: _stored(job, saved)))
+        return replace(job, statistics=ranks.from_leader(lambda: _stored(job, workspace, saved)))
 
     def keep_up() -> None:
         if not job.options.io_threads:  # or else the lease has a thread of its own
@@ -50,8 +49,8 @@ def with_statistics(job: Job, ranks: Ranks, workspace: Workspace, stop: StopRequ
     return replace(job, statistics=found)
 
 
-def _stored(job: Job, saved: Saved) -> dict[str, Array]:
-    arrays = target_for(job.target.file).read_weights(saved.result.path)
+def _stored(job: Job, workspace: Workspace, saved: Saved) -> dict[str, Array]:
+    arrays = workspace.format.read_weights(saved.result.path)
     forget(saved.result.path)  # what was read ahead is for other nodes to write
     return {name: arrays[STORED_INPUT + name] for name in job.operation.statistics}
 

@@ -18,7 +18,6 @@ from hpcwino.operations.protocol import UNKNOWN_CODE, Operation
 from hpcwino.storage.address import Address
 from hpcwino.storage.changes import Stamp
 from hpcwino.storage.files import check_folder
-from hpcwino.storage.formats import target_for
 from hpcwino.storage.rounding import check_keep_bits
 from hpcwino.storage.sources import unsliced, warnings_of
 from hpcwino.storage.workspace import Workspace
@@ -39,7 +38,7 @@ def prepare(
     workspace: Workspace,
 ) -> Job:
     """Every rank gets the same job, or the same exception."""
-    name, writing = target.name or DEFAULT_NAME, target_for(target.file)
+    name, writing = target.name or DEFAULT_NAME, workspace.format
     target, (source, _) = Address(target.file, name), unsliced(next(iter(sources.values())))
     task = ranks.everywhere(lambda: lay_out(sources, operation, options))
     if options.keep_bits is not None:

@@ -151,11 +151,10 @@ class Operation(Protocol):
 
     def has_channel_axis(self, output: str) -> bool: ...
 
-    def in_blocks(self, block: Shape | None, halo: Shape | None, **patches: Any) -> "Operation":
-        """This operation for a run in blocks, with the user's sizes. Refuses if it cannot run so.
-
-        `patches` are `patch` and `overlap`, if the user gave them.
-        """
+    def in_blocks(
+        self, block: Shape | None, halo: Shape | None, *, patch: Any = None, overlap: float | None = None
+    ) -> "Operation":
+        """This operation for a run in blocks, with the user's sizes. Refuses if it cannot run so."""
 
     def plan_for(self, shapes: Mapping[str, Shape], dtype: DTypeLike, machine: Machine | None = None) -> Plan:
         """`shapes` has all `inputs`."""

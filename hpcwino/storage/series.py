@@ -31,7 +31,9 @@ class Series(Source):
     @classmethod
     def of(cls, address: Address, members: Sequence[Source], is_stacked: bool, warnings: Sequence[str]) -> "Series":
         first, shared = members[0], slice(0 if is_stacked else 1, None)
-        for member in members:
+        for member in members[1:]:
+            if len(first.files) > 1 and member.files == first.files:
+                raise ValueError(f"{first.address} and {member.address} are parts of one image. Name only the first.")
             if len(member.shape) != len(first.shape) or member.shape[shared] != first.shape[shared]:
                 raise ValueError(
                     f"{member.address} does not fit the series {address}: it has the shape {member.shape}, "

@@ -82,7 +82,7 @@ def test_one_channel_data_gains_a_channel_axis(shape, axes, expected):
         ("--filters lost.npy", "lost.npy: No such file"),
         ("--filters b.npy", "shape (8,)"),
         ("--filters w.h5 --groups 2 --missing renormalize", "--missing goes with --kernel"),
-        ("--filters w.h5 --groups 2 --algorithm fft", "fft"),
+        ("--filters w.h5 --groups 2 --algorithm strassen", "strassen"),
         ("--filters w.h5 --groups 2 --stride two", "two"),
         ("--filters w.h5 --groups 2 --axes nnyx", "no channel axis"),
         ("--kernel gauss:2", "unknown kernel"),

@@ -42,6 +42,12 @@ def test_the_boundary_is_the_slices_and_another_slice_is_another_job():
     assert "another source" in refusal("run", "in.h5[2:6, 2:, ::2]", "out.h5", "--kernel", "box:3")
 
 
+def test_weights_may_be_a_slice():
+    write("in.h5", X)
+    succeed("run", "in.h5", "out.h5", "--kernel", "in.h5:/x[0, :3, :5]")
+    np.testing.assert_allclose(read("out.h5"), ndimage.convolve(X, X[:1, :3, :5]), atol=1e-5)
+
+
 def test_names_that_end_in_brackets_are_names():
     write("in[1]", X, name="x[0]")
     assert open_source("in[1]").shape == open_source("in[1]:/x[0]").shape == X.shape
