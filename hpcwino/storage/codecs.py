@@ -13,6 +13,9 @@ from hpcwino.planning.boxes import Array
 
 DEFLATE_LEVEL = 2  # of ISA-L's 0 to 3. On shuffled floats, better compressors gain a few percent and take far longer
 ZSTD_LEVEL = 1
+LEAST_JUDGED_BYTES, SAMPLED_BYTES = 2**16, 2**12  # of a plane
+ZLIB_HEADER = b"\x78\x01"
+STORED_HEADER, STORED_BYTES = struct.Struct("<?HH"), 2**16 - 1  # whether it is the last, its length, and the complement
 BLOSC_BLOCK_BYTES = 2**18
 # The start of an LZ4 frame of independent blocks, by the most that a block may hold.
 LZ4_FRAMES = {2**16: bytes.fromhex("04224d18604082"), 2**22: bytes.fromhex("04224d18607073")}
@@ -67,7 +70,29 @@ def _shuffle(values: Array, planes: Array, *, undoes: bool) -> None:
 
 
 def shuffle_and_deflate(chunk: Array) -> Bytes:
-    return isal_zlib.compress(as_bytes(shuffled(chunk)), DEFLATE_LEVEL)
+    """One zlib stream. The low bytes of floats are mostly noise, and such planes are stored without the vain search."""
+    planes = shuffled(chunk)
+    if chunk.size < LEAST_JUDGED_BYTES:
+        return isal_zlib.compress(as_bytes(planes), DEFLATE_LEVEL)
+    parts: list[Bytes] = [ZLIB_HEADER]
+    for plane in planes:
+        if _is_noise(plane):
+            for start in range(0, plane.size, STORED_BYTES):
+                block = plane[start : start + STORED_BYTES]
+                parts += STORED_HEADER.pack(False, block.size, block.size ^ STORED_BYTES), block.data
+        else:
+            deflater = isal_zlib.compressobj(DEFLATE_LEVEL, wbits=-isal_zlib.MAX_WBITS)
+            parts += deflater.compress(plane.data), deflater.flush(isal_zlib.Z_SYNC_FLUSH)  # ends on a whole byte
+    return b"".join(
+        [*parts, STORED_HEADER.pack(True, 0, STORED_BYTES), isal_zlib.adler32(as_bytes(planes)).to_bytes(4)]
+    )
+
+
+def _is_noise(plane: Array) -> bool:
+    """No byte is common in a sample of all of it, and a stretch that is long enough to show repeats does not shrink."""
+    sample, stretch = plane[:: plane.size // SAMPLED_BYTES | 1], plane[plane.size // 2 :][: plane.size // 16]
+    is_even = np.bincount(sample).max() < sample.size / 64
+    return bool(is_even) and len(isal_zlib.compress(stretch.data, DEFLATE_LEVEL)) > 0.98 * stretch.size
 
 
 def shuffle_and_zstd(chunk: Array) -> Bytes:

@@ -12,19 +12,30 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.jobs import FAULTY, assert_same_bits, finish, noise, read, start, write
+from support.jobs import FAULTY, assert_same_bits, finish, noise, start, write
+from support.stores import read_result
 
 import hpcwino
 
 X = noise(40, 101, 113)
 EXPECTED = hpcwino.Kernel("box:3")(X)
-JOB = ("run", "in.h5", "out.h5", "--kernel", "box:3", "--memory", "800K", "--quiet")
+OPTIONS = ("--kernel", "box:3", "--memory", "800K", "--quiet")
 # Each rank sees the client that its place in $NODES names, all under one path.
 ON_NODE = """
 rank=${PMI_RANK:-${OMPI_COMM_WORLD_RANK:-0}}
 mount --bind "node${NODES:rank:1}" view && cd view && exec "$@"
 """
 formats = pytest.mark.parametrize("extra", [(), ("--compress", "gzip")], ids=["plain", "gzip"])
+
+
+@pytest.fixture(params=["out.h5", "out.zarr"])
+def out(request):
+    return request.param
+
+
+@pytest.fixture
+def job(out):
+    return "run", "in.h5", out, *OPTIONS
 
 
 @pytest.fixture(autouse=True, params=["", ",writeback"], ids=["caching", "writing back"])
@@ -72,87 +83,89 @@ def begin_slowly(nodes, *words, program=(FAULTY,), **settings):
     return process, pids
 
 
-def check_result(expected=EXPECTED, name="out.h5"):
+def check_result(name, expected=EXPECTED):
     """On the disk, and as each client sees it."""
     for folder in ("disk", "node0", "node1"):
-        assert_same_bits(read(f"{folder}/{name}"), expected)
+        assert_same_bits(read_result(f"{folder}/{name}"), expected)
     assert not list(Path("disk").glob("*.p*"))
 
 
 @pytest.mark.parametrize(
     "extra", [(), ("--compress", "gzip"), ("--chunks", "1,20,30")], ids=["plain", "gzip", "chunks"]
 )
-def test_a_second_run_leaves_the_first_result_alone(extra):
-    run("01", *JOB, *extra)
-    os.rename("node0/out.h5", "node0/first.h5")
-    run("01", *JOB, *extra, "--post", "abs")
-    check_result(name="first.h5")
-    check_result(np.abs(EXPECTED))
+def test_a_second_run_leaves_the_first_result_alone(job, out, extra):
+    run("01", *job, *extra)
+    os.rename(f"node0/{out}", f"node0/first-{out}")
+    run("01", *job, *extra, "--post", "abs")
+    check_result(f"first-{out}")
+    check_result(out, np.abs(EXPECTED))
 
 
-def test_a_client_that_remembers_a_result_still_sees_that_it_has_gone():
-    run("0", *JOB)
-    os.rename("disk/out.h5", "disk/first.h5")
-    run("01", *JOB)
-    check_result()
+def test_a_client_that_remembers_a_result_still_sees_that_it_has_gone(job, out):
+    run("0", *job)
+    os.rename(f"disk/{out}", f"disk/first-{out}")
+    run("01", *job)
+    check_result(out)
 
 
-def test_a_result_is_the_next_jobs_source():
-    run("01", *JOB)
-    run("10", "run", "out.h5:/data", "next.h5", *JOB[3:])
-    check_result(hpcwino.Kernel("box:3")(EXPECTED), "next.h5")
+def test_a_result_is_the_next_jobs_source(job, out):
+    run("01", *job)
+    run("10", "run", f"{out}:/data", "next.h5", *OPTIONS)
+    check_result("next.h5", hpcwino.Kernel("box:3")(EXPECTED))
 
 
-def test_a_source_that_was_replaced_is_read_anew():
-    run("01", *JOB)
+def test_a_source_that_was_replaced_is_read_anew(job, out):
+    run("01", *job)
     write("disk/new.h5", -X)
     os.rename("disk/new.h5", "disk/in.h5")
-    run("01", *JOB, "--overwrite")
-    assert_same_bits(read("disk/out.h5"), hpcwino.Kernel("box:3")(-X))
+    run("01", *job, "--overwrite")
+    assert_same_bits(read_result(f"disk/{out}"), hpcwino.Kernel("box:3")(-X))
 
 
 @formats
-def test_kills_and_restarts_on_other_clients(extra):
+def test_kills_and_restarts_on_other_clients(job, out, extra):
     for nodes, number in (("01", signal.SIGKILL), ("101", signal.SIGUSR1), ("1", signal.SIGKILL)):
-        process, pids = begin_slowly(nodes, *JOB, *extra)
+        process, pids = begin_slowly(nodes, *job, *extra)
         for pid in pids:
             os.kill(pid, number)
-        assert not finish(process).errors and not Path("disk/out.h5").exists()
-    run("01", *JOB, *extra, "--report", "run.json")
+        assert not finish(process).errors and not Path(f"disk/{out}").exists()
+    run("01", *job, *extra, "--report", "run.json")
     assert json.loads(Path("disk/run.json").read_text())["blocks"]["reused"] >= 3
-    check_result()
+    check_result(out)
+    run("10", "verify", out)
 
 
 @formats
-def test_a_client_that_remembers_unfinished_work_does_not_write_into_the_result(extra):
-    process, [pid] = begin_slowly("0", *JOB, *extra)
+def test_a_client_that_remembers_unfinished_work_does_not_write_into_the_result(job, out, extra):
+    process, [pid] = begin_slowly("0", *job, *extra)
     os.kill(pid, signal.SIGKILL)
     finish(process)
-    run("1", *JOB, *extra)
-    os.rename("node1/out.h5", "node1/first.h5")
-    run("01", *JOB, *extra, "--post", "abs")
-    check_result(name="first.h5")
-    check_result(np.abs(EXPECTED))
+    run("1", *job, *extra)
+    os.rename(f"node1/{out}", f"node1/first-{out}")
+    run("01", *job, *extra, "--post", "abs")
+    check_result(f"first-{out}")
+    check_result(out, np.abs(EXPECTED))
 
 
-def test_a_partial_file_that_is_cut_short_behind_the_clients():
-    process, _ = begin_slowly("01", *JOB)
-    os.truncate("disk/out.h5.partial", 100000)
-    assert finish(process).status == 1 and not Path("disk/out.h5").exists()
-    run("10", *JOB)
-    check_result()
+def test_a_partial_file_that_is_cut_short_behind_the_clients(job, out):
+    process, _ = begin_slowly("01", *job)
+    [values] = Path("disk").glob("out.h5.partial" if out == "out.h5" else "*/*/result/data/c/0/0/0")
+    os.truncate(values, 100000)
+    assert finish(process).status == 1 and not Path(f"disk/{out}").exists()
+    run("10", *job)
+    check_result(out)
 
 
-def test_a_job_on_another_node_is_left_alone_until_it_is_killed():
+def test_a_job_on_another_node_is_left_alone_until_it_is_killed(job, out):
     write("disk/long.h5", x := noise(120, 101, 113))
-    job = "run", "long.h5", *JOB[2:]
+    job = "run", "long.h5", *job[2:]
     first, _ = begin_slowly("0", *job, apart=True)
     assert "another job is writing" in run("1", *job, "--post", "abs", "--overwrite", status=2).err
     first.kill()
     finish(first)
     run("10", *job, "--report", "run.json")
     assert json.loads(Path("disk/run.json").read_text())["blocks"]["reused"] > 0
-    check_result(hpcwino.Kernel("box:3")(x))
+    check_result(out, hpcwino.Kernel("box:3")(x))
 
 
 HASTY = """
@@ -164,13 +177,13 @@ sys.exit(hpcwino.cli.main())
 
 @formats
 @pytest.mark.parametrize("other", [(), ("--post", "abs", "--overwrite")], ids=["same", "another"])
-def test_a_job_that_is_taken_for_dead_publishes_nothing(other, extra):
-    first, [pid] = begin_slowly("0", *JOB, *extra)
+def test_a_job_that_is_taken_for_dead_publishes_nothing(job, out, other, extra):
+    first, [pid] = begin_slowly("0", *job, *extra)
     os.kill(pid, signal.SIGSTOP)
     try:
-        run("1", *JOB, *extra, *other, program=["-c", HASTY])
+        run("1", *job, *extra, *other, program=["-c", HASTY])
     finally:
         os.kill(pid, signal.SIGCONT)
     outcome = finish(first)
     assert outcome.status == 1 and "another job has taken over" in outcome.err
-    check_result(np.abs(EXPECTED) if other else EXPECTED)
+    check_result(out, np.abs(EXPECTED) if other else EXPECTED)

@@ -15,11 +15,13 @@ import netCDF4
 import numpy as np
 import pytest
 from support.jobs import FAULTY, assert_same_bits, launch, noise, read, refusal, succeed, write
+from support.stores import compressing, every_target, read_result
 
 import hpcwino
 from hpcwino.driver import checkpoints, prepare
 from hpcwino.driver.partition.fragments import spools_too_much
 from hpcwino.planning.grid import Grid
+from hpcwino.storage.files import remove
 from hpcwino.storage.workspace import Workspace
 
 pytestmark = [
@@ -53,7 +55,7 @@ def logged_calls():
 
 # One launch runs all of these. With `stop`, each rank is signalled after its second block.
 JOBS = """
-import itertools, signal, sys, hpcwino, hpcwino.driver.partition.fragments, numpy
+import itertools, signal, sys, hpcwino, hpcwino.driver.partition.fragments, hpcwino.storage.zarr.output, numpy
 from hpcwino.algorithms.program import ProgramPlan
 jobs, stop, apply = eval(sys.argv[1]), sys.argv[2] == "stop", ProgramPlan.apply
 def stopping(*arguments):
@@ -62,11 +64,12 @@ def stopping(*arguments):
     return apply(*arguments)
 ProgramPlan.apply = stopping
 hpcwino.driver.partition.fragments.ROOM_BYTES = 2**18, 2**18  # so that fragments overflow, and take several rounds
+hpcwino.storage.zarr.output.SHARD_BYTES = 2**21
 for number, (source, options) in enumerate(jobs):
     calls = itertools.count()
     operation = hpcwino.Conv(numpy.load("w.npy")) if source == "channels" else hpcwino.Kernel("box:3")
     try:
-        hpcwino.run(source + ".h5", f"{number}.out.h5", operation, quiet=True, **options)
+        hpcwino.run(source + ".h5", f"{number}.out.{options.pop('suffix', 'h5')}", operation, quiet=True, **options)
     except hpcwino.Stopped:
         pass
 """
@@ -87,6 +90,9 @@ LAYOUTS = [
     ("tiny", {"compress": "gzip"}),
     ("records", {"memory": "500K"}),
     ("records", {"memory": "800K", "compress": "gzip", "chunks": "1,101,113"}),
+    ("pages", {"memory": "2M", "suffix": "zarr"}),
+    ("wide", {"memory": "1M", "chunks": "8,512", "suffix": "zarr"}),
+    ("pages", {"memory": "3M", "compress": "zstd", "suffix": "zarr"}),
 ]
 
 
@@ -108,39 +114,52 @@ def test_each_unit_of_each_file_has_one_writer(attempts, preload):
     for call in logged_calls():
         if call.name == "write":
             target = Path(call.path).relative_to(Path.cwd()).parts[0].split(".")[0]
-            is_result = Path(call.path).name in ("result", "draft")  # it is renamed
+            is_result = bool({"result", "draft"} & set(Path(call.path).parts))  # it is renamed
             for unit in range(call.offset // UNIT, -(-(call.offset + call.size) // UNIT)):
                 writers[target, call.inode if is_result else call.path, unit].add(call.process)
             written[target][call.process] += call.size * is_result
     assert {key: processes for key, processes in writers.items() if len(processes) > 1} == {}
     for number, (source, options) in enumerate(LAYOUTS):
         expected = (hpcwino.Conv(filters) if source == "channels" else BOX)(sources[source])
-        assert_same_bits(read(f"{number}.out.h5"), expected.astype(options.get("out_dtype", "f4")))
-        with h5py.File(f"{number}.out.h5") as file:
-            assert bool(file["data"].chunks) == ("chunks" in options or "compress" in options or source == "records")
-            stored = file["data"].id.get_storage_size()
+        [result] = Path().glob(f"{number}.out.*")
+        assert_same_bits(read_result(result), expected.astype(options.get("out_dtype", "f4")))
+        if result.is_dir():
+            stored = sum(path.stat().st_size - UNIT for path in result.glob("data/c/**/*") if path.is_file())
+        else:
+            with h5py.File(result) as file:
+                assert bool(file["data"].chunks) == (
+                    "chunks" in options or "compress" in options or source == "records"
+                )
+                stored = file["data"].id.get_storage_size()
         assert written[str(number)].total() >= stored
         if attempts == [3] and source != "tiny":  # no phase goes through one rank
             assert max(written[str(number)].values()) < 0.6 * stored
 
 
-@pytest.mark.parametrize("extra", [[], ["--compress", "gzip"]])
-def test_each_further_rank_adds_one_file_and_few_calls(extra, preload):
+@every_target
+def test_each_further_rank_adds_one_file_and_few_calls(target, compress, preload):
     write("in.h5", noise(40, 100, 110))
     script = "import sys, hpcwino.cli, hpcwino.driver.checkpoints as c; c.SYNC_SECONDS = 99, 99; hpcwino.cli.main()"
-    words = "run", "in.h5", "out.h5", "--kernel", "box:3", "--memory", "800K", *extra
+    words = "run", "in.h5", target, "--kernel", "box:3", "--memory", "800K", *compressing(compress)
     for ranks in (2, 5):
         launch(ranks, *words, program=["-c", script], LD_PRELOAD=preload, FILE_LOG="log")
         calls = logged_calls()
         [leader] = {call.process for call in calls if call.path.endswith("ledger")}
         others = Counter((call.process, call.name) for call in calls if call.process != leader)
-        allowed = {"create": 1, "open": 6, "sync": 3, "unlink": 1, "link": 1, "write": float("inf")}
+        allowed = {
+            "create": 1,
+            "open": 6 + 2 * (target == "out.zarr"),
+            "sync": 3,
+            "unlink": 1,
+            "link": 1,
+            "write": float("inf"),
+        }
         assert all(count <= allowed.get(name, 0) for (_, name), count in others.items()), others
         assert len({process for process, _ in others}) == ranks - 1
         own = [call for call in calls if call.process == leader and call.name != "write" and "lease" not in call.path]
-        assert len(own) < 70, own
-        for name in ("out.h5", "log"):
-            os.remove(name)
+        assert len(own) < (70 if target == "out.h5" else 500), own
+        for name in (target, "log"):
+            remove(Path(name))
 
 
 def test_chunks_are_chosen_only_where_much_would_be_spooled():

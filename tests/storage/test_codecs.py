@@ -1,6 +1,7 @@
 """HDF5's chunks, decoded and encoded without HDF5, against HDF5's own filters."""
 
 import threading
+import zlib
 
 import h5py
 import hdf5plugin
@@ -124,6 +125,28 @@ def test_the_shuffle_is_that_of_numcodecs(dtype, count):
     expected = bytes(numcodecs.Shuffle(x.itemsize).encode(x))
     assert codecs.shuffled(x).tobytes() == expected
     assert codecs.decode(expected, [codecs.Codec("shuffle", x.itemsize)], x.nbytes).tobytes() == x.tobytes()
+
+
+def with_holes(x):
+    x[:40] = np.nan
+    return x
+
+
+@pytest.mark.parametrize(
+    ("x", "stored_planes"),
+    [
+        (1000 + noise(512, 513), 1),
+        (np.random.default_rng(0).normal(1000, 20, (512, 513)), 5),
+        (with_holes(noise(512, 513)), 0),
+        (noise(1, 513).repeat(512, axis=0), 0),
+        (np.zeros((512, 513), "u1"), 0),
+    ],
+)
+def test_only_planes_of_noise_are_stored_and_zlib_reads_the_stream(x, stored_planes):
+    planes, encoded = codecs.shuffled(x), codecs.shuffle_and_deflate(x)
+    assert zlib.decompress(encoded) == planes.tobytes()
+    assert sum(map(codecs._is_noise, planes)) >= stored_planes
+    assert len(encoded) < len(zlib.compress(planes, 1)) + 0.04 * x.nbytes
 
 
 @pytest.mark.parametrize(("dtype", "bits"), [("f2", 3), ("f4", 0), ("f4", 7), ("f4", 22), ("f4", 23), ("f8", 30)])
