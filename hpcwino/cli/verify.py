@@ -8,6 +8,7 @@ import numpy as np
 
 from hpcwino.driver.cluster.ranks import Ranks, connect
 from hpcwino.driver.errors import RunFailed, describe
+from hpcwino.driver.units import counted
 from hpcwino.results.checksums import Findings, check_blocks
 from hpcwino.results.finished import Finished, open_finished
 from hpcwino.results.verify import LISTED_FAULTS, Coverage, Verdict, verify
@@ -59,7 +60,7 @@ def _tell_blocks(address: Address, findings: Findings) -> list[str]:
     if not findings.blocks:
         print(f"{address} has no checksums, so damage between the samples would go unseen.", flush=True)
     elif not findings.damaged:
-        print(f"{address}: the checksums of all {findings.blocks:,} blocks match.", flush=True)
+        print(f"{address}: {counted(findings.blocks, 'block')} read, and all checksums match.", flush=True)
     for dataset, box, error in findings.damaged[:LISTED_FAULTS]:
         print(
             f"{dataset}{box_text(box)} {f'cannot be read: {error}' if error else 'does not match its checksum.'}",

@@ -56,9 +56,11 @@ def check_blocks(ranks: Ranks, result: Address) -> Findings:
 def _datasets(result: Address) -> list[tuple[Source, Checksums]]:
     """Those at or below the address, as stored, whatever their attributes would mask."""
     result.file.stat()
+    if not (target := target_for(result.file)).read_record(result.file):
+        return []
     return [
         (describe_source(Address(result.file, checksums.dataset), nodata=()), checksums)
-        for checksums in target_for(result.file).read_checksums(result.file)
+        for checksums in target.read_checksums(result.file)
         if PurePosixPath(checksums.dataset).is_relative_to(result.name or "/")
     ]
 

@@ -31,8 +31,8 @@ class FileArray(Source):
         return self.chunk_shape
 
     def reading_bytes(self, values: int) -> int:
-        if self.chunk_shape:
-            return CHUNK_COPIES * self.chunk_bytes + math.prod(self.chunk_shape) * self.packing.bytes_per_value
+        if self.is_compressed:
+            return CHUNK_COPIES * self.chunk_bytes + math.prod(self.chunk_shape or ()) * self.packing.bytes_per_value
         return min(values, PIECE_VALUES) * (self.dtype.itemsize + self.packing.bytes_per_value)
 
     def unpack(self, part: Box, stored: Array, box: Box, out: Array, counted: Box | None) -> int:

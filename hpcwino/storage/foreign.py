@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 HEAD_BYTES = 512
+URL_SCHEMES = ("s3", "gs", "az", "http", "https")
 REMEDY = "hpcwino reads HDF5, NetCDF-4, Zarr, TIFF and .npy."
 
 

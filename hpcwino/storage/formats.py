@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from hpcwino.storage import npy, tiff
 from hpcwino.storage.address import Address
-from hpcwino.storage.foreign import HEAD_BYTES, refusal
+from hpcwino.storage.foreign import HEAD_BYTES, URL_SCHEMES, refusal
 from hpcwino.storage.hdf5 import result as hdf5_result
 from hpcwino.storage.hdf5 import source as hdf5_source
 from hpcwino.storage.hdf5.files import is_hdf5, library_versions
@@ -39,6 +39,8 @@ FORMATS = [
 
 
 def describe_source(address: Address, nodata: Nodata = None) -> Source:
+    if str(address.file) in URL_SCHEMES and not address.file.exists():
+        raise ValueError(f"{address.file}:// names a remote file, but hpcwino reads only from file systems. Copy it.")
     head = b""
     if not address.file.is_dir():
         with open(address.file, "rb") as stream:

@@ -47,6 +47,8 @@ def describe(address: Address, nodata: Nodata = None) -> Source:
         states=(state,),
         nodata=nodata,
         packing=packing_for({}, dtype, nodata, str(address)),
+        # Blocks are planned for C order, so they are told which values follow each other.
+        chunk_shape=(shape[0], *[1] * (len(shape) - 1)) if is_fortran else None,
         offset=offset,
         is_fortran=is_fortran,
     )

@@ -90,30 +90,44 @@ class SharedFile(NamedTuple):
 
 
 class Descriptors:
-    """Those of a shared file, or of a few parts of a folder at a time."""
+    """Those of a shared file, or of a few parts of a folder at a time.
+
+    What is only read comes from the disk and does not stay cached, as other nodes may write there.
+    """
 
     def __init__(self, file: SharedFile, *, writes: bool) -> None:
-        self._file, self._flags = file, os.O_RDWR if writes else os.O_RDONLY
-        self._open = {0: file.open_checked(os.O_RDONLY if file.parts else self._flags)}  # the last used comes last
-        if file.parts:
-            os.close(self._open.pop(0))
+        self._file, self._writes = file, writes
+        self._open: dict[int, int] = {}  # by part; the one used last comes last
         self._unsynced: set[int] = set()
         self._lock = threading.Lock()  # a sync must not lose its descriptor
+        if file.parts:
+            os.close(file.open_checked(os.O_RDONLY))
+        else:
+            self.locate(0)
 
     def locate(self, offset: int) -> tuple[int, int]:
         """A descriptor, and the offset in its file."""
-        if not self._file.parts:
-            return self._open[0], offset
-        part, offset = divmod(offset, PART_BYTES)
-        if part not in self._open and len(self._open) >= OPEN_PARTS:
-            self.sync()
-            with self._lock:
-                os.close(self._open.pop(next(iter(self._open))))
-        is_open = part in self._open
-        self._open[part] = (
-            self._open.pop(part) if is_open else open_new(self._file.path / self._file.parts[part], self._flags)
-        )
+        part, offset = divmod(offset, PART_BYTES) if self._file.parts else (0, offset)
+        if part not in self._open:
+            self._add(part)
+        elif len(self._open) > 1:
+            self._open[part] = self._open.pop(part)
         return self._open[part], offset
+
+    def _add(self, part: int) -> None:
+        if len(self._open) >= OPEN_PARTS:
+            self.sync()
+            self._close(next(iter(self._open)))
+        file, flags = self._file, os.O_RDWR if self._writes else os.O_RDONLY
+        self._open[part] = open_new(file.path / file.parts[part], flags) if file.parts else file.open_checked(flags)
+        if not self._writes:
+            drop_pages(self._open[part])
+
+    def _close(self, part: int) -> None:
+        if not self._writes:
+            drop_pages(self._open[part])
+        with self._lock:
+            os.close(self._open.pop(part))
 
     def write(self, offset: int, data: memoryview) -> None:
         descriptor, offset = self.locate(offset)
@@ -121,9 +135,8 @@ class Descriptors:
         self._unsynced.add(descriptor)
 
     def read(self, offset: int, out: memoryview) -> None:
-        """From the disk, and with zeros after the end. Nothing stays cached, as other nodes may write there."""
+        """With zeros after the end."""
         descriptor, offset = self.locate(offset)
-        drop_pages(descriptor, offset // UNIT * UNIT, round_up(offset % UNIT + len(out), UNIT))
         count = read_at(descriptor, out, offset)
         out[count:] = bytes(len(out) - count)
 
@@ -139,10 +152,8 @@ class Descriptors:
                 sync_data(descriptor)
 
     def close(self) -> None:
-        if self._flags == os.O_RDONLY:
-            self.drop_pages()
-        while self._open:
-            os.close(self._open.popitem()[1])
+        for part in list(self._open):
+            self._close(part)
 
 
 class UnitWriter:

@@ -32,8 +32,8 @@ def source(in_tmp_path):
     write("in.h5", X)
 
 
-def run(target, compress, **options):
-    return hpcwino.run("in.h5", target, BOX, compress=compress, memory="2M", quiet=True, **options)
+def run(target, compress, operation=BOX, **options):
+    return hpcwino.run("in.h5", target, operation, compress=compress, memory="2M", quiet=True, **options)
 
 
 def command(target, compress):
@@ -64,7 +64,7 @@ def values_of(result):
 def test_one_lost_write_fails_verify_on_any_ranks(target, compress, monkeypatch):
     blocks = run(target, compress)["blocks"]["total"]
     monkeypatch.setattr(verify, "BUDGET_SECONDS", 1e-4)
-    assert f"all {blocks} blocks match" in succeed("verify", target).out
+    assert f"{blocks} blocks read, and all checksums match" in succeed("verify", target).out
     path, offset = values_of(target)
     lose_a_write(path, offset + 1_000_000)
     outcome = cli("verify", target)
@@ -104,6 +104,16 @@ def test_a_restart_redoes_only_the_block_that_does_not_match(target, compress, c
     lose_a_write(path, offset + 400_000)
     assert run(target, compress, chunks=chunks)["blocks"]["reused"] == 4
     check_finished(target)
+
+
+@every_target
+def test_a_restart_keeps_the_blocks_of_several_datasets_and_its_statistics(target, compress):
+    formula = hpcwino.Formula('{"a": x - max(x), "b": stack(x, -x)}', axes="nyx")
+    stop_after_five_blocks(f"{target}:/g", compress, operation=formula)
+    assert run(f"{target}:/g", compress, formula)["blocks"]["reused"] == 5
+    assert_same_bits(read_result(target, "g/a"), X - X.max())
+    assert_same_bits(read_result(target, "g/b"), np.stack([X, -X], axis=1))
+    succeed("verify", target, "--checksums")
 
 
 @pytest.mark.parametrize("spoil", [os.remove, lambda path: os.truncate(path, 400_000)])

@@ -17,7 +17,7 @@ from support.jobs import assert_same_bits, cli, launch, noise, read, refusal, su
 from support.stores import assert_reads_as
 
 import hpcwino
-from hpcwino.storage import tiff
+from hpcwino.storage import arrays, tiff
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 X = noise(6, 200, 300)
@@ -156,6 +156,7 @@ def zipped(path):
         ("a.zarr.zip", zipped, "ZIP archive"),
         ("a.nii.gz", lambda path: Path(path).write_bytes(gzip.compress(bytes(400))), "is NIfTI"),
         ("a.rec", lambda path: Path(path).write_bytes(bytes(208) + b"MAP " + bytes(900)), "is MRC"),
+        ("s3://bucket/a.zarr", lambda _: None, "s3:// names a remote file"),
         ("a.zarr", os.mkdir, "a directory, but not a Zarr store"),
         ("a.npy", lambda path: np.save(path, X.astype("c8")), "complex"),
         ("a.npy", lambda path: np.save(path, np.array([{}])), "expected real numbers"),
@@ -176,3 +177,27 @@ def test_what_cannot_be_written_or_copied_is_named(monkeypatch):
     assert "hpcwino[zarr]" in refusal("run", "in.tif", "out.zarr", *BOX)
     monkeypatch.setitem(sys.modules, "tifffile", None)
     assert "hpcwino[tiff]" in refusal("run", "in.tif", "out.h5", *BOX)
+
+
+def test_blocks_of_a_fortran_array_read_it_about_once(monkeypatch):
+    counts, read_at = [], arrays.read_at
+    monkeypatch.setattr(arrays, "read_at", lambda *arguments: counts.append(read_at(*arguments)) or counts[-1])
+    np.save("in.npy", np.asfortranarray(x := noise(60, 100, 200)))
+    assert hpcwino.run("in.npy", "out.h5", hpcwino.Kernel("box:3"), memory="2M", quiet=True)["blocks"]["total"] > 10
+    assert_same_bits(read("out.h5"), hpcwino.Kernel("box:3")(x))
+    assert sum(counts) < 3 * x.nbytes
+
+
+def test_an_ome_image_in_several_files():
+    planes = "".join(
+        f'<TiffData FirstZ="{z}" PlaneCount="1"><UUID FileName="{z}.ome.tif">urn:uuid:{z}</UUID></TiffData>'
+        for z in range(3)
+    )
+    sizes = 'SizeX="90" SizeY="70" SizeZ="3" SizeC="1" SizeT="1"'
+    for z in range(3):
+        pixels = f'<Pixels ID="Pixels:0" DimensionOrder="XYZCT" Type="uint16" {sizes}>{planes}</Pixels>'
+        text = f'<?xml version="1.0"?><OME UUID="urn:uuid:{z}"><Image ID="Image:0">{pixels}</Image></OME>'
+        tifffile.imwrite(f"{z}.ome.tif", STACK[z], description=text, metadata=None)
+    assert len(assert_reads_as("0.ome.tif", STACK[:3]).files) == 3
+    os.remove("1.ome.tif")
+    assert "1.ome.tif" in refusal("run", "0.ome.tif", "out.h5", *BOX)

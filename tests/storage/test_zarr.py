@@ -18,6 +18,7 @@ import hpcwino
 from hpcwino.storage import shared_file
 from hpcwino.storage.layout import DatasetLayout
 from hpcwino.storage.zarr import output
+from hpcwino.storage.zarr.source import ZarrSource
 
 pytestmark = [pytest.mark.usefixtures("in_tmp_path"), pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning")]
 X = (40 * noise(7, 50, 61)).round()
@@ -152,6 +153,15 @@ def test_a_changed_chunk_makes_another_source_and_no_input_is_replaced():
     assert sorted(os.listdir()) == ["in.zarr", "out.zarr"]
 
 
+@pytest.mark.parametrize("change", [os.remove, lambda path: os.utime(path, (2**32, 2**32))])
+def test_a_chunk_that_changes_during_the_run_fails_it(change, monkeypatch):
+    create()
+    opening = ZarrSource.open
+    monkeypatch.setattr(ZarrSource, "open", lambda *arguments: (change("in.zarr/c/1/1/1"), opening(*arguments))[1])
+    outcome = cli("run", "in.zarr", "out.zarr", *BOX)
+    assert outcome.status == 1 and "changed while the job ran" in outcome.err and not Path("out.zarr").exists()
+
+
 @pytest.mark.parametrize("compress", [None, "gzip", "zstd"])
 def test_many_ragged_shards_of_several_arrays(compress, monkeypatch):
     monkeypatch.setattr(output, "SHARD_BYTES", 10000)
@@ -163,7 +173,7 @@ def test_many_ragged_shards_of_several_arrays(compress, monkeypatch):
     assert result["a"].dims == ("axis_0", "y", "x") and result["a"].encoding["shards"] == (2, 20, 75)
     assert_same_bits(result["a"].values, (X + 1).astype("i2"))
     assert_same_bits(result["b"].values, (2 * X).astype("i2"))
-    assert "all 2 blocks match" in succeed("verify", "out.zarr", "--checksums").out
+    assert "2 blocks read, and all checksums match" in succeed("verify", "out.zarr", "--checksums").out
 
 
 @pytest.mark.parametrize("shape", [(2**38,), (2**19, 2**19), (6500, 6500, 6500), (10**6, 512, 512), (10**8, 512, 512)])
