@@ -98,10 +98,12 @@ def _join_passes(graph: Graph) -> Graph:
 def _absorb_steps(layer: Convolution | Standardise, steps: tuple[Step, ...]) -> tuple[Layer, tuple[Step, ...]]:
     """Moves the leading steps into the scale, the bias and the post steps; also gives those left."""
     for index, step in enumerate(steps):
-        operand = step.value
-        is_linear = step.name in ("add", "mul") and not isinstance(operand, Tensor) and np.isfinite(operand).all()
+        name, operand = step
+        if name == "div" and not isinstance(operand, Tensor) and np.all(np.abs(operand) >= np.finfo(np.float32).tiny):
+            name, operand = "mul", 1 / operand
+        is_linear = name in ("add", "mul") and not isinstance(operand, Tensor) and np.isfinite(operand).all()
         is_linear = is_linear and not (isinstance(layer, Convolution) and layer.post)
-        if is_linear and step.name == "add":
+        if is_linear and name == "add":
             layer = replace(layer, bias=layer.bias + operand)
         elif is_linear:
             layer = replace(layer, scale=layer.scale * operand, bias=layer.bias * operand)

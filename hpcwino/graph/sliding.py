@@ -210,6 +210,9 @@ class SlidingPlan(ModelPlan):
         view_of(sums, region, part)[...] += view_of(values, box, part)
 
     def _stepped(self, x: Array, steps: Sequence[Step], out: Array) -> Counts:
+        if not steps:
+            out[...] = x
+            return Counts()
         source = Tensor(x.shape[1], x.shape[2:], self.axis_maps)
         layer = Pointwise("steps", source, replace(source), tuple(steps))
         executor = Executor(Graph(source, layer.result, [layer]), source.whole, self.machine, self.dtype)

@@ -163,20 +163,15 @@ def binary(builder: Builder, node: Node, operator: str, left: Value, right: Valu
     name, dtype = BINARY_OPERATORS[operator], left.dtype
     if _leader([left, right]):
         left, right, name = right, left, SWAPPED[name]
-    elif not isinstance(right, Image) and name == "div" and dtype.kind in "iu":
-        return _combined(builder, node, [left, right], lambda _, divisor: [Step("div", divisor)])
     return replace(_combined(builder, node, [left, right], lambda _, other: _best_steps(name, other)), dtype=dtype)
 
 
 def _best_steps(name: str, operand: Any) -> Sequence[Step]:
-    """Sums and products with constants are what a convolution takes into its weights."""
     if isinstance(operand, Tensor):
         return [Step(name, operand)]
     if name == "sub":
         name, operand = "add", -operand
-    elif name == "div" and np.all(np.abs(operand) >= np.finfo(np.float32).tiny):
-        name, operand = "mul", 1 / operand
-    if np.isscalar(operand) and (name, operand) in (("add", 0), ("mul", 1)):
+    if np.isscalar(operand) and (name, operand) in (("add", 0), ("mul", 1), ("div", 1)):
         return []
     return power(operand) if name == "pow" and isinstance(operand, float) else [Step(name, operand)]
 

@@ -1,5 +1,7 @@
 """Checks that a network's layers mean what its file says, against onnx's evaluator on one image of noise."""
 
+import functools
+
 import numpy as np
 
 from hpcwino.operations.network import Network
@@ -7,8 +9,10 @@ from hpcwino.planning.boxes import Array, Shape
 
 SMALL_SIDE = 24
 TOLERANCE = 1e-5  # of the largest output; both sides work in float64, but the evaluator's erf in float32
+TIES = 1e-4  # the share of the outputs that may differ, as labels do where two scores are that close
 
 
+@functools.lru_cache(1)  # each output of a model has a reference of its own
 def check_reading(content: bytes) -> None:
     """A small image will do, unless the file holds constants of the size that it was exported at."""
     network = Network(content)
@@ -33,6 +37,7 @@ def _difference(network: Network, space: Shape) -> str | None:
 
     model = network.lowering.model
     x = np.random.default_rng(0).standard_normal((model.exported_batch or 1, model.channels, *space))
+    x = np.rint(np.abs(x) * 20) if model.dtype.kind in "iu" else x
     x = {"first": x, "last": np.moveaxis(x, 1, -1), "none": x[:, 0]}[model.channel_place]
     ours, theirs = network(x), evaluate(read_model(model.content), x)
     for name, found, expected in zip(model.outputs, ours if len(theirs) > 1 else [ours], theirs, strict=True):
@@ -46,4 +51,4 @@ def _agree(found: Array, expected: Array) -> bool:
     if found.ndim != expected.ndim or (expected := expected[tuple(map(slice, found.shape))]).shape != found.shape:
         return False
     largest = np.abs(expected).max(where=np.isfinite(expected), initial=0)
-    return np.allclose(found, expected, 0, TOLERANCE * largest, equal_nan=True)
+    return bool(np.isclose(found, expected, 0, TOLERANCE * largest, equal_nan=True).mean() >= 1 - TIES)

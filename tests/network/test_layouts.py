@@ -184,3 +184,42 @@ def test_file_from_before_opsets_runs():
     proto.ir_version = 1
     network = check(proto.SerializeToString(), x, onnx_runtime(new.content(), x))
     assert_close(network(x := noise((2, 1, 9, 5))), onnx_runtime(new.content(), x))
+
+
+def test_whole_multiples_divide_exactly():
+    model = ModelWriter(1, [None])
+    model.Floor(model.Div("x", 41.0))
+    np.testing.assert_array_equal(Network(model.content())(41 * np.arange(999, dtype=np.float32)[None])[0], range(999))
+
+
+def rearranged_at_random(model, rng):
+    """Cuts the axes into digits, shuffles them, acts along one, and puts them together in a new way."""
+    digits = [("c", 2), ("c", 3), ("y", 4), ("c", 2), ("x", 4), ("c", 3)]
+    order = rng.permutation(6)
+    y = model.Transpose(model.Reshape("x", [0, *(size for _, size in digits)]), perm=[0, *(order + 1)])
+    digits = [digits[place] for place in order]
+    axis = int(rng.choice([number for number, (role, _) in enumerate(digits, 1) if role == "c"]))
+    size, after = digits[axis - 1][1], [1] * (6 - axis)
+    y = rng.choice(
+        [
+            lambda: model.Softmax(y, axis=axis),
+            lambda: model.Sub(y, model.ReduceMax(y, [axis])),
+            lambda: model.Mul(model.Gather(y, rng.integers(size, size=size), axis=axis), y),
+            lambda: model.Where(model.Less(y, 0.0), noise((size, *after)), y),
+            lambda: model.Slice(model.Concat(model.Tanh(y), y, axis=axis), [1], [size + 1], [axis]),
+            lambda: model.LayerNormalization(y, [2.0], axis=min(order.tolist().index(at) for at in (2, 4)) + 1),
+        ]
+    )()
+    homes = [role if role != "c" else rng.choice(["c", "c", "yy", "xx"]) for role, _ in digits]
+    order = sorted(rng.permutation(6), key=lambda place: ["c", "y", "yy", "x", "xx"].index(homes[place]))
+    sizes = [
+        np.prod([size for (_, size), home in zip(digits, homes, strict=True) if home[0] == letter], dtype=int)
+        for letter in "cyx"
+    ]
+    model.Reshape(model.Transpose(y, perm=[0, *(int(place) + 1 for place in order)]), [0, *sizes])
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_any_rearrangement_matches_onnx_runtime(seed):
+    rearranged_at_random(model := ModelWriter(6, [8, 12]), np.random.default_rng(seed))
+    check(model.content(), noise((2, 6, 8, 12)))
