@@ -35,8 +35,8 @@ PLANNED_THREADS = 12
 ARENA_MARGIN = 1.125
 # An array in memory goes through the layers in blocks, where its activations would take more.
 ACTIVATION_BYTES = 1 << 30
-# A halo with which patches seldom show seams, and the saving from which the summary suggests it.
-SHORT_HALO, WORTH_SUGGESTING = 16, 2
+# The grid of patches that a summary suggests where it divides the work by WORTH_SUGGESTING or more.
+SHORT_HALO, LEAST_BLOCK, WORTH_SUGGESTING = 16, 96, 2
 
 
 class NetworkState(threading.local):
@@ -277,16 +277,19 @@ class NetworkPlan(ModelPlan):
         }
 
     def notes(self) -> Mapping[str, str]:
-        block = tuple(map(min, self._typical, self._space))
+        exact = tuple(map(min, self._typical, self._space))
+        block = tuple(min(max(side, LEAST_BLOCK), size) for side, size in zip(exact, self._space, strict=True))
         halo = tuple(min(SHORT_HALO, each) for each in self.halo)
         if self.facts()["patches"] or halo == self.halo:
             return super().notes()
         sides = zip(block, self._space, halo, self.axis_maps, strict=True)
         work = math.prod(1 + 2 * extra / each.step / side for side, size, extra, each in sides if side < size)
-        if (saving := 1 / (1 - self.halo_share(block)) / work) < WORTH_SUGGESTING:
+        if (saving := 1 / (1 - self.halo_share(exact)) / work) < WORTH_SUGGESTING:
             return super().notes()
         options = f"--block {','.join(map(str, block))} --halo {','.join(map(str, halo))}"
-        advice = f"patches would take 1/{saving:.1f} of the work, but not be exact: {options}. --patch blends them."
+        advice = (
+            f"patches would take 1/{saving:,.1f} of the work, but not be exact: {options}, or --patch to blend them"
+        )
         return {**super().notes(), "cheaper": advice}
 
     def _description(self) -> dict[str, str]:

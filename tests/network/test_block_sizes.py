@@ -71,3 +71,5 @@ def test_dry_run_names_a_grid_of_patches_that_is_far_cheaper(capsys):
     assert "not be exact: --block 96,96,96 --halo 16,16,16" in capsys.readouterr().out
     assert work(planned(network, shape, block=96, halo=16)) < work(exact) / 2
     assert "cheaper" not in capsys.readouterr().out
+    with pytest.raises(ValueError, match=r"--halo 16,16,16, or --patch.*--memory \w+ or more"):
+        planned(network, shape, memory="20M")

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from hpcwino.driver.partition.footprint import Footprint
-from hpcwino.driver.partition.sizing import choose_extents, largest_block
+from hpcwino.driver.partition.sizing import check_memory, choose_extents, largest_block
 from hpcwino.driver.partition.task import Task
 from hpcwino.operations.protocol import Operation
 from hpcwino.planning.boxes import Shape, ceil_div, round_up
@@ -38,7 +38,11 @@ def fixed_grid_extents(footprint: Footprint, operation: Operation, asked: int | 
         extents = _for_any_threads(actual, asked, available)
     finally:
         operation.threads = threads
-    return extents if actual.memory(extents) <= available else _good_block(actual, available, available)
+    if actual.memory(extents) > available:
+        extents = _good_block(actual, available, available)
+    if actual.memory(extents) > available and (advice := fitted_to(actual.task, extents).plan.notes().get("cheaper")):
+        check_memory(actual, extents, available, f" ({advice})")
+    return extents
 
 
 @dataclass(frozen=True)
