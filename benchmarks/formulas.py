@@ -35,7 +35,8 @@ def main():
     for text, names, operation, shape, dtype in cases(arguments.side):
         x = np.random.default_rng(1).integers(1000, size=shape).astype(dtype)
         formula, operation.threads = Formula(text, threads=arguments.threads, **names), arguments.threads
-        assert np.array_equal(formula(x), out := operation(x))
+        out = operation(x)
+        assert np.array_equal(formula(x), out)
         best = race({"formula": partial(formula, x, out), "operation": partial(operation, x, out)}, arguments.rounds)
         label = f"{text} on {x.dtype}, operation / formula"
         met.append(verdict(label, best["operation"] / best["formula"], 1 / MOST_COST))
