@@ -25,16 +25,15 @@ from hpcwino.storage.files import truncated
 from hpcwino.storage.hdf5.lookup import LISTED_CHOICES, check_numbers
 from hpcwino.storage.packing import packing_for
 from hpcwino.storage.protocols import Labels, Nodata, Reader, Source
+from hpcwino.storage.tiff_spacings import Spacing, spacings_of
 from hpcwino.storage.workers import ALONE, Workers
 
 STRIPS_BYTES = 2**19  # thin strips are read as one chunk of about this size
 DIMENSIONS = {"X": "x", "Y": "y", "Z": "z", "T": "time", "C": "channel", "S": "channel"}
 # Where tifffile logs one of these, it goes on with fewer pages or with zeros.
 LOSSES = re.compile(r"invalid (page offset|offset to first|circular)|corrupted|is missing|failed to (read|reshape)")
-GDAL_NODATA, CENTIMETRE, PIXEL_IS_POINT = 42113, 3, 2
+GDAL_NODATA = 42113
 LIBRARY_ERRORS = (ValueError, RuntimeError, LookupError, TypeError, ArithmeticError, struct.error)
-
-Spacing = tuple[float, float, str | None]  # the first coordinate, the step and the unit
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,7 +110,7 @@ def describe(address: Address, nodata: Nodata = None) -> Source:
             dtype, chunks, paths = series.dtype.newbyteorder(series.parent.byteorder), None, set()
         names = [DIMENSIONS.get(letter) for letter in series.axes]
         marker = keyframe.tags.valueof(GDAL_NODATA)
-        spacings = _spacings(series)
+        spacings = spacings_of(series)
     packing = packing_for({} if marker is None else {"_FillValue": marker}, dtype, nodata, str(address))
     return TiffSource(
         address,
@@ -204,40 +203,3 @@ def _checked_files(series: Any, address: Address) -> set[str]:
         if max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=False)), default=0) > size:
             raise truncated(page.parent.filehandle.path)
     return set(sizes)
-
-
-def _spacings(series: Any) -> dict[str, Spacing]:
-    """By the conventions of OME, ImageJ or GeoTIFF. A resolution in dots an inch is mostly a program's default."""
-    import tifffile
-
-    file, page = series.parent, series.keyframe
-    found: dict[str, tuple[Any, Any, str | None]] = {}
-    with contextlib.suppress(*LIBRARY_ERRORS):
-        if series.kind == "ome":
-            images = tifffile.xml2dict(file.ome_metadata)["OME"]["Image"]
-            pixels = (images[file.series.index(series)] if isinstance(images, list) else images)["Pixels"]
-            keys = {"x": "PhysicalSizeX", "y": "PhysicalSizeY", "z": "PhysicalSizeZ", "time": "TimeIncrement"}
-            for name, key in keys.items():
-                found[name] = 0, pixels.get(key), pixels.get(f"{key}Unit", "s" if name == "time" else "µm")
-        elif (geo := page.geotiff_tags) and len(geo.get("ModelTiepoint", ())) == 6:
-            (column, row, _, x, y, _), (width, height, *_) = geo["ModelTiepoint"], geo["ModelPixelScale"]
-            centre = 0 if geo.get("GTRasterTypeGeoKey") == PIXEL_IS_POINT else 0.5
-            found = {
-                "x": (x + (centre - column) * width, width, None),
-                "y": (y - (centre - row) * height, -height, None),
-            }
-        else:
-            imagej = file.imagej_metadata or {}
-            unit = imagej.get("unit", "cm" if page.resolutionunit == CENTIMETRE else "pixel").replace("\\u00B5", "µ")
-            found["time"] = 0, imagej.get("finterval"), imagej.get("tunit", "s")
-            if not unit.startswith("pixel"):
-                found["z"] = 0, imagej.get("spacing", 1 if imagej else None), imagej.get("zunit", unit)
-                found |= {
-                    name: (0, 1 / dots, imagej.get(f"{name}unit", unit))
-                    for name, dots in zip("xy", page.resolution, strict=True)
-                }
-    return {
-        name: (first, step, unit)
-        for name, (first, step, unit) in found.items()
-        if isinstance(step, int | float) and step
-    }

@@ -28,7 +28,7 @@ EXPECTED = BOX(X)
 
 
 @pytest.fixture(autouse=True)
-def source(in_tmp_path):
+def plain_source(in_tmp_path):
     write("in.h5", X)
 
 

@@ -158,7 +158,7 @@ def as_ome_image(name: str, variables: Mapping[str, Variable]) -> dict[str, Any]
         if values.dtype.kind not in "iuf" or (coordinate and "scale_factor" in coordinate.attributes):
             return {}
         step = (float(values[-1]) - float(values[0])) / (len(values) - 1) if len(values) > 1 else 1.0
-        unit = OME_UNITS.get(unit, unit) if isinstance(unit, str) else None
+        unit = OME_UNITS.get(unit, unit) if isinstance(unit, str) and len(values) > 1 else None
         if not step > 0 or not np.allclose(np.diff(values), step, rtol=1e-3, atol=0) or (unit and not unit.isalpha()):
             return {}
         axes.append({"name": dimension, "type": kind} | ({"unit": unit} if unit else {}))
