@@ -63,17 +63,25 @@ NETWORKS = {
         "Separable blocks": (separable_blocks, (8, 1, 128, 128)),
     },
 }
+Step = Callable[..., Callable[[], object]]
 TARGETS = {"layers": 2.5, "sparse": 1.8, "models": 1.8, "others": 0.97}  # the last is 1, less the noise
 
 
-def ratio(label: str, model: nn.Module, step_of: Callable[..., Callable[[], object]], *tensors: torch.Tensor) -> float:
-    """PyTorch's time over hpcwino's. The tensors of a layer come in the layout of its weights for free."""
-    contenders = {"hpcwino": step_of(accelerate(copy.deepcopy(model)), *tensors)}
+def ratio(label: str, model: nn.Module, step_of: Step, tensors: list[torch.Tensor], *, in_each_layout: bool) -> float:
+    """PyTorch's time over hpcwino's: its best over the plain one, or else the worse of those in the same layout."""
+    contenders = {}
     for name, layout in (("plain", torch.contiguous_format), ("channels last", CHANNELS_LAST[tensors[0].ndim])):
-        laid_out = (tensor.to(memory_format=layout) for tensor in tensors)
-        contenders[f"PyTorch/{name}"] = step_of(copy.deepcopy(model).to(memory_format=layout), *laid_out)
-    ours, theirs = timing.race(contenders, rounds=2, turn=0.05).values()
-    print(f"| {label} | {theirs * 1e3:.1f} | {ours * 1e3:.1f} | {theirs / ours:.2f} |", flush=True)
+        laid_out, own = [tensor.to(memory_format=layout) for tensor in tensors], model.to(memory_format=layout)
+        contenders[f"PyTorch, {name}"] = step_of(copy.deepcopy(own), *laid_out)
+        if in_each_layout or name == "plain":
+            contenders[f"hpcwino, {name}"] = step_of(accelerate(copy.deepcopy(own)), *laid_out)
+    seconds = timing.race(contenders, rounds=2, turn=0.05)
+    pairs = [
+        (seconds[f"PyTorch, {name}"], seconds.get(f"hpcwino, {name}", seconds["hpcwino, plain"]), name)
+        for name in ("plain", "channels last")
+    ]
+    theirs, ours, name = min(pairs, key=lambda pair: pair[0] / pair[1])
+    print(f"| {label} | {name} | {theirs * 1e3:.1f} | {ours * 1e3:.1f} | {theirs / ours:.2f} |", flush=True)
     return theirs / ours
 
 
@@ -99,21 +107,23 @@ def layer_ratio(sizes: tuple, thinning: str | None, shrink: int) -> float:
     layer = (nn.Conv2d if len(space) == 2 else nn.Conv3d)(channels, filters, 3, padding=1)
     x, gradient = torch.randn(batch, channels, *space).relu(), torch.randn(batch, filters, *space)
     label = f"{batch}, {channels}→{filters}, {'×'.join(map(str, space))}" + (f", {thinning}" if thinning else "")
-    return ratio(label, layer, three_passes, x, SPARSE[thinning](gradient) if thinning else gradient)
+    return ratio(
+        label, layer, three_passes, [x, SPARSE[thinning](gradient) if thinning else gradient], in_each_layout=False
+    )
 
 
 def network_ratio(label: str, make: Callable[[], nn.Module], shape: tuple[int, ...], shrink: int) -> float:
     model, x = make(), torch.randn(*shape[:2], *(side // shrink for side in shape[2:]))
     with torch.no_grad():
         target = torch.rand_like(model(x)).round()
-    return ratio(label, model, training_step, x, target)
+    return ratio(label, model, training_step, [x, target], in_each_layout=label in NETWORKS["others"])
 
 
 def run_suite(name: str, threads: int, shrink: int) -> bool:
     torch.manual_seed(1)
     torch.set_num_threads(threads)
     print(f"\n{name}, {threads} thread(s), {current_isa()}: milliseconds\n")
-    print("| Case | PyTorch | hpcwino | Ratio |\n|---|---|---|---|")
+    print("| Case | Layout | PyTorch | hpcwino | Ratio |\n|---|---|---|---|---|")
     if name in NETWORKS:
         ratios = [network_ratio(label, *case, shrink) for label, case in NETWORKS[name].items()]
         return timing.verdict("\nworst model", min(ratios), TARGETS[name])

@@ -55,8 +55,9 @@ def is_valid(x: Sequence[int], weight: Sequence[int], geometry: Geometry) -> boo
     return x[1] == weight[1] * groups and weight[0] % groups == 0 and all(size > 0 for size in sizes)
 
 
-def faster_passes(given: Tensor, x: Sequence[int], weight: Sequence[int], geometry: Geometry) -> Passes:
+def faster_passes(given: Tensor, x: Sequence[int], filters: Tensor, geometry: Geometry) -> Passes:
     """Of the convolution of the shape `x`. `given` is the call's input: for a transposed one, at the other end."""
+    weight = filters.shape
     _, _, *outputs = geometry.output_shape(x, weight)
     plane, taps = math.prod(outputs), list(weight[2:])
     channels = min(weight[1], weight[0] // geometry.groups)
@@ -67,4 +68,5 @@ def faster_passes(given: Tensor, x: Sequence[int], weight: Sequence[int], geomet
         return Passes(True, True)
     # The direct sum gains by leaving the layout as it is. PyTorch does so too where the channels come last.
     is_simple = max(geometry.dilation) == 1 and (max(geometry.stride) == 1 or list(geometry.stride) == taps)
-    return Passes(bool(is_simple and plane >= LEAST_PLANE and given.stride(-1) == 1), False)
+    channels_last = given.stride(1) == 1 or (filters.stride(1) == 1 and max(taps) > 1)
+    return Passes(bool(is_simple and plane >= LEAST_PLANE and not channels_last), False)

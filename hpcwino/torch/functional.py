@@ -78,7 +78,7 @@ def try_conv(
     batch = x if x.ndim == weight.ndim else x[None]
     if geometry is None or not is_valid(batch.shape, weight.shape, geometry) or not _fits(bias, weight.shape[0]):
         return None
-    passes = Passes(True, True) if always else faster_passes(x, batch.shape, weight.shape, geometry)
+    passes = Passes(True, True) if always else faster_passes(batch, batch.shape, weight, geometry)
     if not passes.convolutions:
         return None
     result: Tensor = operators.convolve(batch, weight, bias, *geometry, passes.weight_gradient)
@@ -111,7 +111,7 @@ def _try_conv_transpose(
     geometry = Geometry(geometry.stride, geometry.before, after, geometry.dilation, groups, "zeros")
     if not is_valid(shape, weight.shape, geometry) or not _fits(bias, shape[1]):
         return None
-    passes = Passes(True, True) if always else faster_passes(x, shape, weight.shape, geometry)
+    passes = Passes(True, True) if always else faster_passes(batch, shape, weight, geometry)
     if not passes.convolutions:
         return None
     result: Tensor = operators.input_gradient(batch, weight, bias, shape, *geometry, passes.weight_gradient)

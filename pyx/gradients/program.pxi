@@ -33,16 +33,21 @@ cdef class GradientProgram(Program):
     """For one group, with dilations that are multiples of the strides."""
 
     cdef GradientPlan plan
-    cdef readonly ptrdiff_t shared_bytes
+    cdef Arena shared
 
     def __init__(self, GradientPlan plan):
         cdef GradientJob job
-        cdef Arena shared
         self.plan = plan
-        start_arena(&shared, NULL)
-        carve_gradient_job(&plan, &shared, &job)
-        self.shared_bytes = shared.used
+        carve_gradient_job(&plan, &self.shared, &job)
         carve_gradient_worker(&plan, &self.arena)
+
+    @property
+    def shared_bytes(self):
+        return self.shared.used
+
+    @property
+    def shared_gaps(self):
+        return [slice(self.shared.gaps[i][0], self.shared.gaps[i][1]) for i in range(self.shared.count)]
 
     def run(self, x, gradient, out, bias, scratch, int threads, guard):
         """Adds to `bias`, which is float64. Returns how many times a filter and a vector of channels redid a tile."""

@@ -110,6 +110,7 @@ def test_a_model_keeps_its_parameters_its_keys_and_its_results(rng):
         (lambda: nn.Conv3d(32, 32, 3, padding=1), (1, 32, 16, 16, 16), ALL_THREE),
         (lambda: nn.Conv2d(64, 64, 1), (4, 64, 64, 64), ALL_THREE - {"weight_gradient"}),
         (lambda: nn.ConvTranspose2d(64, 64, 2, 2), (4, 64, 32, 32), {*ALL_THREE, "channel_sums"} - {"weight_gradient"}),
+        (lambda: nn.Conv2d(8, 64, 3).to(memory_format=torch.channels_last), (4, 8, 64, 64), set()),
         (lambda: nn.Conv2d(32, 32, 3), (1, 32, 8, 8), set()),
         (lambda: nn.Conv2d(64, 64, 3, stride=3, dilation=2), (1, 64, 160, 160), set()),
     ],
@@ -218,6 +219,13 @@ def test_new_weights_are_used_and_cost_no_planning(rng, monkeypatch):
     layer.weight.data.mul_(-2)  # which no version counter sees
     torch.testing.assert_close(layer(x), nn.functional.conv2d(x, layer.weight, layer.bias), rtol=1e-3, atol=1e-3)
     layer(x).sum().backward()
+
+
+def test_a_large_result_is_an_ordinary_tensor(rng):
+    x, weight = torch.randn(1, 1, 512, 512, requires_grad=True), torch.randn(4, 1, 3, 3)
+    ours, theirs = conv(x, weight, padding=1, always=True).relu_(), nn.functional.conv2d(x, weight, padding=1).relu_()
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(*(torch.autograd.grad(y.square().sum(), x) for y in (ours, theirs)), rtol=0, atol=1e-3)
 
 
 def test_tensors_are_read_in_place_and_stay_resizable(rng):
