@@ -36,21 +36,17 @@ def load_names(text: str, names: Mapping[str, Any]) -> dict[str, Any]:
 
 def _load(path: str, is_called: bool) -> Any:
     from hpcwino.storage.hdf5.bank import is_bank, read_bank
-    from hpcwino.storage.index import picks_of
     from hpcwino.storage.sources import parse_selection
     from hpcwino.storage.weights import read_array
 
-    address, index = parse_selection(path)
+    address = (selection := parse_selection(path)).address
     if is_called and address.file.suffix.lower() == ".onnx":
         from hpcwino.onnx.model import read_content
 
         return read_content(path)
     if is_called and address.name is None and is_bank(address.file):
         return read_bank(address.file)
-    array = read_array(address)
-    for axis, pick in reversed(list(enumerate(picks_of(index, array.shape, str(address)) if index else ()))):
-        array = array.take(pick, axis)
-    return array
+    return read_array(selection)
 
 
 def described(data: str | Array) -> Any:
