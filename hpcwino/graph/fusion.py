@@ -27,13 +27,13 @@ from hpcwino.graph.layers import (
     Tensor,
     Transposed,
 )
-from hpcwino.graph.samplers import Border
+from hpcwino.graph.samplers import Border, Scaling
 from hpcwino.planning.boxes import Array
 from hpcwino.planning.steps import Step
 from hpcwino.planning.windows import Window
 
 # So few fill no register tile, so the phases of a transposed convolution are better off as one convolution.
-FEW_FILTERS = 16
+FEW_FILTERS = 8
 
 
 def fuse(graph: Graph) -> Graph:
@@ -57,7 +57,8 @@ def fuse(graph: Graph) -> Graph:
     # A tap of zero carries NaN and infinity further, which cannot show where statistics spread them everywhere.
     may_add_taps = any(isinstance(layer, Normalise) for layer in makers.values())
     plain = (part for layer in makers.values() for part in _split_phases(layer, may_add_taps))
-    return _join_passes(replace(graph, layers=[part for layer in plain for part in _split_padding(layer)]).pruned())
+    parts = [each for layer in plain for part in _split_padding(layer) for each in _split_enlarging(part)]
+    return _join_passes(replace(graph, layers=parts).pruned())
 
 
 def _are_alike(one: Tensor, other: Tensor) -> bool:
@@ -146,12 +147,10 @@ def _axis_phase(window: Window, phase: int, outputs: int) -> _AxisPhase:
 
 def _in_one_window(phases: list[_AxisPhase]) -> list[_AxisPhase]:
     """With zeros for the inputs that only other phases read."""
-    before, after = (
-        max(each.window.before for each in phases),
-        max(each.window.after + each.window.before - each.window.taps for each in phases),
-    )
+    before = max(each.window.before for each in phases)
     taps = max(before - each.window.before + each.window.taps for each in phases)
-    window = phases[0].window._replace(before=before, taps=taps, after=after - before + taps)
+    window = phases[0].window._replace(before=before, after=0, taps=taps)
+    window = window._replace(after=max(each.window.outputs for each in phases) - window.outputs)
     starts = ([None] * (before - each.window.before) + each.taps for each in phases)
     return [_AxisPhase(start + [None] * (taps - len(start)), window) for start in starts]
 
@@ -206,3 +205,19 @@ def _split_padding(layer: Layer) -> Iterator[Layer]:
         each._replace(size=size, before=0, after=0) for each, size in zip(layer.windows, padded.space, strict=True)
     )
     yield replace(layer, source=padded, windows=tuple(windows))
+
+
+def _split_enlarging(layer: Layer) -> Iterator[Layer]:
+    """The engine blends columns on vectors only for a factor of two. Others go first, while the rows are few."""
+    match layer:
+        case Resample(samplers=[*rows, Scaling() as columns]) if columns.step != 0.5 and math.prod(
+            layer.result.space[:-1]
+        ) >= 2 * math.prod(layer.source.space[:-1]):
+            source, result = layer.source, layer.result
+            wide = replace(
+                result, space=(*source.space[:-1], result.space[-1]), maps=(*source.maps[:-1], result.maps[-1])
+            )
+            yield Resample(layer.name, source, wide, (*(Border(size, 0, 0) for size in source.space[:-1]), columns))
+            yield Resample(layer.name, wide, result, (*rows, Border(result.space[-1], 0, 0)))
+        case _:
+            yield layer

@@ -8,7 +8,7 @@ import bisect
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -20,6 +20,7 @@ from hpcwino.graph.execution import Executor
 from hpcwino.graph.layers import Graph, Pointwise, Tensor
 from hpcwino.graph.plan import ModelPlan, NetworkPlan
 from hpcwino.planning.boxes import Array, Region, Shape, ceil_div, overlap, shape_of, view_of, whole
+from hpcwino.planning.recent import Recent
 from hpcwino.planning.steps import Step
 from hpcwino.planning.windows import AxisMap
 
@@ -79,8 +80,8 @@ class SlidingPlan(ModelPlan):
         shape: Shape,
         share: float,
         block: Shape | None,
-        pre: Sequence[Step],
-        post: Sequence[Step],
+        pre: tuple[Step, ...],
+        post: tuple[Step, ...],
     ) -> None:
         """`inner` is for a batch of MOST_TOGETHER patches, without the steps. `share` is that of the overlap."""
         self._inner, self._share, self._pre, self._post = inner, share, pre, post
@@ -104,6 +105,7 @@ class SlidingPlan(ModelPlan):
             self.fixed_extents, self.alignment = block, tuple(map(math.gcd, self.alignment, block))
         self.halo = tuple(track.patch - track.step for track in self._tracks)
         self._patches = math.prod(track.patches for track in self._tracks)
+        self._executors: Recent[Executor] = Recent(64)
         self._together = min(inner.entries_together, max(shape[0], 1) * self._patches)
 
     @property
@@ -161,24 +163,21 @@ class SlidingPlan(ModelPlan):
         inputs = np.zeros((self._together, self._channels, *self._patch), self.dtype)
         results = np.empty((self._together, self.output_shape[1], *self._patch_outputs), self.dtype)
         counts = []
-        with np.errstate(all="ignore"):
-            while group := list(itertools.islice(patches, self._together)):
-                for (entry, numbers), target in zip(group, inputs, strict=False):
-                    box = tuple(map(Track.inputs, self._tracks, numbers))
-                    part = tuple(map(overlap, box, held))
-                    counts.append(
-                        self._stepped(view_of(x[entry, None], held, part), self._pre, view_of(target[None], box, part))
-                    )
-                # Always a full batch, so that every patch meets the same plans.
-                counts.append(self._inner.apply(inputs, whole(self._patch_outputs), results))
-                for (entry, numbers), result in zip(group, results, strict=False):
-                    result *= self._weights
-                    self._add(result, numbers, out[entry], region)
-            sums = np.zeros(shape_of(region), self.dtype)
-            for numbers in self._numbers(region):
-                self._add(self._weights, numbers, sums, region)
-            out /= sums
-        return total([*counts, self._stepped(out, self._post, out) if self._post else None])
+        while group := list(itertools.islice(patches, self._together)):
+            for place, (entry, numbers) in enumerate(group):
+                box = tuple(map(Track.inputs, self._tracks, numbers))
+                part = tuple(map(overlap, box, held))
+                target = view_of(inputs[place, None], box, part)
+                counts.append(self._pass(view_of(x[entry, None], held, part), target, self._pre))
+            # Always a full batch, so that every patch meets the same plans.
+            counts.append(self._inner.apply(inputs, whole(self._patch_outputs), results))
+            for place, (entry, numbers) in enumerate(group):
+                self._add(results[place, None], self._weights, numbers, out[entry, None], region)
+        sums = np.zeros((1, 1, *shape_of(region)), self.dtype)
+        for numbers in self._numbers(region):
+            self._add(self._weights, None, numbers, sums, region)
+        counts += [self._pass(each, each, self._post, div=sums) for each in out[:, None]]
+        return total(counts)
 
     def facts(self) -> dict[str, Any]:
         patches = {"patch": list(self._patch), "overlap": self._share, "count": self._patches}
@@ -192,7 +191,7 @@ class SlidingPlan(ModelPlan):
     @functools.cached_property
     def _weights(self) -> Array:
         product = functools.reduce(np.multiply.outer, (track.weights().astype(self.dtype) for track in self._tracks))
-        return np.asarray(np.maximum(product, LEAST_WEIGHT))
+        return np.asarray(np.maximum(product, LEAST_WEIGHT))[None, None]
 
     def _inputs(self, region: Region) -> Region:
         numbers = zip(self._tracks, map(Track.under, self._tracks, region), strict=True)
@@ -204,16 +203,19 @@ class SlidingPlan(ModelPlan):
     def _numbers(self, region: Region) -> Iterator[tuple[int, ...]]:
         return itertools.product(*map(Track.under, self._tracks, region))
 
-    def _add(self, values: Array, numbers: tuple[int, ...], sums: Array, region: Region) -> None:
+    def _add(self, values: Array, weights: Array | None, numbers: Shape, sums: Array, region: Region) -> None:
         box = tuple(map(Track.outputs, self._tracks, numbers))
         part = tuple(map(overlap, box, region))
-        view_of(sums, region, part)[...] += view_of(values, box, part)
+        factors = {} if weights is None else {"mul": view_of(weights, box, part)}
+        self._pass(view_of(values, box, part), target := view_of(sums, region, part), (), **factors, add=target)
 
-    def _stepped(self, x: Array, steps: Sequence[Step], out: Array) -> Counts:
-        if not steps:
-            out[...] = x
-            return Counts()
-        source = Tensor(x.shape[1], x.shape[2:], self.axis_maps)
-        layer = Pointwise("steps", source, replace(source), tuple(steps))
-        executor = Executor(Graph(source, layer.result, [layer]), source.whole, self.machine, self.dtype)
-        return executor.run([x], [out], np.empty(0, self.dtype), self._inner.threads)
+    def _pass(self, x: Array, out: Array, steps: tuple[Step, ...], **images: Array) -> Counts:
+        """On the engine's threads: first the steps that the keywords name, with these images, and then `steps`."""
+
+        def prepare() -> Executor:
+            source, *others = (Tensor(each.shape[1], x.shape[2:], self.axis_maps) for each in (x, *images.values()))
+            layer = Pointwise("blending", source, replace(source), (*map(Step, images, others), *steps))
+            return Executor(Graph(source, layer.result, [layer], tuple(others)), source.whole, self.machine, self.dtype)
+
+        executor = self._executors.get((x.shape, steps, *images), prepare)
+        return executor.run([x, *images.values()], [out], np.empty(0, self.dtype), self._inner.threads)

@@ -258,9 +258,10 @@ class Lowering(FrontEnd):
             joined = dataclasses.replace(last, channels=sum(part.channels for part in parts))
             last = builder.add(Concat("outputs", last, joined, parts[1:]))
         last = builder.add_steps("post", last, *self._post)
-        return Lowered(
-            Graph(first, last, builder.layers).pruned(), tuple(kept), padding, builder.obstacles, tuple(parts)
-        )
+        graph = Graph(first, last, builder.layers).pruned()
+        names = tuple(layer.name for layer in graph.layers)  # an output that is left out stands in no block's way
+        obstacles = [obstacle for obstacle in builder.obstacles if obstacle.startswith(names)]
+        return Lowered(graph, tuple(kept), padding, obstacles, tuple(parts))
 
 
 def _no_size_works(space: Shape, complaint: SizeMismatchError) -> ValueError:

@@ -90,14 +90,13 @@ class Network(BaseOperation["ModelPlan"]):
     def has_channel_axis(self, output: str) -> bool:
         return all(each.place != "none" for each in self._lowering.model_outputs if each.name == output)
 
-    def in_blocks(
-        self, block: Any = None, halo: Any = None, patch: Any = None, overlap: float | None = None
-    ) -> "Network":
-        """This network for a run in blocks. Refuses one that blocks would change, unless it has patches."""
+    def in_blocks(self, block: Any = None, halo: Any = None, **patches: Any) -> "Network":
+        """For a run in blocks, perhaps with `patch` and `overlap`. Refuses a model that blocks would change."""
         network = copy.copy(self)
         network._thread_limit = copy.copy(self._thread_limit)
-        pairs = zip((block, halo, patch, overlap), (self._block, self._halo, self._patch, self._overlap), strict=True)
-        network._set_blocks(*(own if given is None else given for given, own in pairs))
+        given = {"block": block, "halo": halo, **patches}
+        own = {"block": self._block, "halo": self._halo, "patch": self._patch, "overlap": self._overlap}
+        network._set_blocks(**own | {name: value for name, value in given.items() if value is not None})
         network._require_patches()
         return network
 

@@ -75,6 +75,18 @@ def test_several_outputs_give_a_tuple_and_datasets(dynamo):
     succeed("verify", "out.h5:/net", "--all")
 
 
+def test_outputs_that_are_left_out_do_not_keep_blocks_from_being_exact():
+    model, x = ModelWriter(1, [None, None]), noise((1, 1, 20, 30))
+    y = model.Conv("x", noise((2, 1, 3, 3)))
+    content = model.content(model.GlobalMaxPool(y), model.MaxPool(y, kernel_shape=[2, 2], strides=[2, 2]), y)
+    with pytest.raises(ValueError, match="out must hold an array for each of the model's 3"):
+        Network(content)(x, out=[x])
+    out = np.full((1, 2, 18, 28), np.nan, np.float32)
+    pooled, coarse, fine = Network(content).in_blocks(7)(x, out=[None, None, out])
+    assert pooled is coarse is None and fine is out
+    assert_close(out, onnx_runtime(model.content(y), x))
+
+
 def test_first_espcn_file_runs_as_it_is():
     path = real_file("espcn_super_resolution.onnx")
     weights = [torch.tensor(onnx.numpy_helper.to_array(each)) for each in onnx.load(path).graph.initializer]
