@@ -115,14 +115,17 @@ class Lowering(FrontEnd):
         other._pre, other._post = pre, post
         return other
 
+    @property
+    def consumed(self) -> Shape:
+        """Per axis, the input values that give no output, as in a network without padding."""
+        graph = self._regular or self._trial.graph
+        sides = zip(graph.input.space, graph.output.space, graph.output.maps, strict=True)
+        return tuple(max(round(size - outputs * each.step), 0) for size, outputs, each in sides)
+
     def with_boundary(self, modes: tuple[str, ...]) -> "Lowering":
         """Pads the input by what the network consumes, so that the output has the input's size."""
         other, margins = copy.copy(self), []
-        graph = self._regular or self._trial.graph
-        for size, outputs, (first, step), mode in zip(
-            graph.input.space, graph.output.space, graph.output.maps, modes, strict=True
-        ):
-            lost = max(round(size - outputs * step), 0)
+        for lost, (first, step), mode in zip(self.consumed, self._trial.graph.output.maps, modes, strict=True):
             before = min(max(math.floor(first + (1 - step) / 2 + 1e-9), 0), lost)
             margins.append(Margin(before, lost - before, mode))
         if not any(each.width for each in margins):

@@ -16,11 +16,12 @@ TIES = 1e-4  # the share of the outputs that may differ, as labels do where two 
 def check_reading(content: bytes) -> None:
     """A small image will do, unless the file holds constants of the size that it was exported at."""
     network = Network(content)
-    exported, faults = network.lowering.model.exported_space, []
-    small = tuple(min(size or SMALL_SIDE, SMALL_SIDE) for size in exported)
-    for space in dict.fromkeys([small, tuple(size or SMALL_SIDE for size in exported)]):
+    lowering, faults = network.lowering, []
+    small = tuple(SMALL_SIDE + lost for lost in lowering.consumed)
+    exported = tuple(size or side for size, side in zip(lowering.model.exported_space, small, strict=True))
+    for space in dict.fromkeys([tuple(map(min, small, exported)), exported]):
         try:
-            fault = _difference(network, network.lowering.working_space(space))
+            fault = _difference(network, lowering.working_space(space))
         except Exception as error:  # the evaluator raises whatever NumPy does
             fault = f"{type(error).__name__}: {error}"
         if not fault:

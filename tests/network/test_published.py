@@ -110,6 +110,13 @@ def test_verify_notices_a_misread_operator(monkeypatch):
     assert outcome.status and "read the model differently" in outcome.err
 
 
+def test_reading_is_checked_on_an_image_that_long_filters_leave_something_of():
+    model = ModelWriter(1, [None])
+    model.Conv("x", noise((1, 1, 901)))
+    assert Network(model.content()).lowering.consumed == (900,)
+    check_reading(model.content())
+
+
 def test_verify_allows_either_label_at_a_tie_and_no_other():
     model, filters = ModelWriter(1, [None, None]), noise((1, 1, 3, 3))
     y = model.Conv("x", np.concatenate([filters, np.nextafter(filters, 9), filters - 1]), [0.0, 0, -99])
