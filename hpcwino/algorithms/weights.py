@@ -56,7 +56,7 @@ class Weights:
             self.bias = np.zeros(count, dtype) if bias is None else bias.astype(dtype) + 0
         self._forms: Recent[object] = Recent(16)
         self._transformed: Recent[Array] = Recent(4)
-        self.spectra: Recent[Sequence[Array]] = Recent(2)
+        self.spectra: Recent[Sequence[Array]] = Recent(4)
 
     @classmethod
     def of_kernel(cls, factors: Sequence[Array], dtype: np.dtype[Any]) -> "Weights":

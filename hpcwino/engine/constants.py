@@ -18,7 +18,7 @@ BAND_ROWS = 7  # of a stencil's; it divides the sides of the usual networks' pla
 MAX_STENCIL = 7  # taps along any axis
 
 MAX_LEVELS = 12  # of a Fourier transform, above its leaves
-PROBE_ROUND = 8  # taps that the FFT's guard adds to a support before it looks again
+PROBE_ROUND = 4  # taps that the FFT's guard adds to a support before it looks again
 
 MAX_STEPS = 32  # that follow a convolution
 REGISTERS = 12  # rows in L1, for the values between the element-wise steps of one pass

@@ -105,7 +105,8 @@ def twiddles_of(radices: Sequence[int], lanes: int, dtype: np.dtype[Any]) -> Arr
     """In the order of the engine's FourierTree. A stretch is a remainder modulo t^n − exp(2πi · its turn)."""
 
     def factors(turns: Array, count: int, parts: int, axis: int) -> Array:
-        angles = 2 * np.pi * turns[:, None] * (np.arange(count) / parts)
+        fractions = turns[:, None] * np.arange(count) / parts
+        angles = 2 * np.pi * (fractions - np.round(fractions))
         return np.stack([np.cos(angles), np.sin(angles)], axis)
 
     tables, turns = [factors(-np.arange(lanes, dtype=float), lanes, lanes**2, 0)], np.array([0.25])

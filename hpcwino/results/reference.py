@@ -137,6 +137,7 @@ class DirectSum(WeightedSum):
         self.positions = max(1, OUTPUT_VALUES // len(filters))
         self._positions_at_once = max(1, WINDOW_VALUES // terms)
         self._seconds_per_position: float = 1e-9 * (6 * terms + 0.2 * weights.size + 80 * len(filters))
+        self._seconds_per_position *= 3 if self._renormalizes else 1
 
     def seconds(self, extents: Shape) -> float:
         return math.prod(extents) * self._seconds_per_position

@@ -105,11 +105,11 @@ cdef struct BoxLevel:
     const real *rest  # the values that it leaves out
     real *target
     ptrdiff_t step, vectors
-    const real *next_input  # both are fetched meanwhile
-    const real *next_output
+    const real *later_input  # the first level fetches it meanwhile,
+    const real *later_output  # and the last this
 
 
-cdef inline void sum_level_by(bint is_top, int rest, bint fetches, BoxLevel level, real weight) noexcept nogil:
+cdef inline void sum_level_by(bint is_top, int rest, bint is_last, BoxLevel level, real weight) noexcept nogil:
     cdef ptrdiff_t v, at, step = level.step
     cdef vec total, factor = vsplat(weight)
     cdef int j
@@ -123,20 +123,21 @@ cdef inline void sum_level_by(bint is_top, int rest, bint fetches, BoxLevel leve
         for j in range(rest):
             total = vfma(vload(level.rest + at + j * step), factor, total)
         vstore(level.target + at, total)
-        if fetches:
-            prefetch_far(level.next_input + at)
-            prefetch_far(level.next_output + at)
+        if is_top:
+            prefetch_far(level.later_input + at)
+        if is_last:
+            prefetch_far(level.later_output + at)
 
 
-cdef inline void sum_level(bint is_top, int rest, bint fetches, const BoxLevel *level, real weight) noexcept nogil:
+cdef inline void sum_level(bint is_top, int rest, bint is_last, const BoxLevel *level, real weight) noexcept nogil:
     if rest == 0:
-        sum_level_by(is_top, 0, fetches, level[0], weight)
+        sum_level_by(is_top, 0, is_last, level[0], weight)
     elif rest == 1:
-        sum_level_by(is_top, 1, fetches, level[0], weight)
+        sum_level_by(is_top, 1, is_last, level[0], weight)
     elif rest == 2:
-        sum_level_by(is_top, 2, fetches, level[0], weight)
+        sum_level_by(is_top, 2, is_last, level[0], weight)
     else:
-        sum_level_by(is_top, 3, fetches, level[0], weight)
+        sum_level_by(is_top, 3, is_last, level[0], weight)
 
 
 cdef void sum_along_row(BoxWorker *worker, const real *values, real *sums, BoxLevel *level) noexcept nogil:
@@ -206,10 +207,10 @@ cdef ptrdiff_t sum_box_brick(BoxWorker *worker) noexcept nogil:
     cdef real *sums
     cdef BoxLevel level
     for position in range(first, first + brick.outputs[1] + height - 1):
-        slot, row, ahead = position % height, position - height + 1 - first, box_row_offset(worker, position + 1)
+        slot, row, ahead = position % height, position - height + 1 - first, box_row_offset(worker, position + 2)
         latest = worker.segment + slot * pitch
-        level.next_input = worker.staged if ahead == NOWHERE else job.x.data + ahead + worker.span.first
-        level.next_output = corner + max(row + 1, 0) * job.out.strides[3]
+        level.later_input = worker.staged if ahead == NOWHERE else job.x.data + ahead + worker.span.first
+        level.later_output = corner + max(row + 2, 0) * job.out.strides[3]
         stage_box_row(worker, position)
         sum_box_row(worker, latest if slot else worker.started, &level)  # no window ends a segment from its first row
         if slot and position - slot >= first:

@@ -6,6 +6,7 @@ cdef enum:
     # Probing is given up, though not before the first of these parts of the taps, unless the second promises to do.
     LEAST_PROBED = 32
     MOST_PROBED = 4
+    ENDS_ROW = 1  # added to the place of a doubtful vector
 
 
 cdef double needed_support(
@@ -105,34 +106,43 @@ cdef real largest_size(const real *values, ptrdiff_t count) noexcept nogil:
     return largest_lane(vmax(low, high))
 
 
-cdef void guard_results(FftWorker *worker, Signal *signal, const FourierFilter *filter, real needed) noexcept nogil:
-    """A result is a lower bound on its own support, and most need no other."""
-    cdef const FftPlan *plan = worker.job.plan
-    cdef const real *excusing = excusing_values(worker, filter)
-    cdef ptrdiff_t row, first, at, v, count = 0, vectors = ceil_div(worker.tile.outputs[2], LANES)
-    cdef vec last_lanes = lanes_between(0, worker.tile.outputs[2] - (vectors - 1) * LANES)
-    cdef vec doubtful, support = vsplat(0)
-    cdef real *results = signal.results
-    cdef bint knows_zeros = False
+cdef ptrdiff_t list_doubts(const FftWorker *worker, const real *results, real needed) noexcept nogil:
+    """A result is a lower bound on its own support, and most need no other. A branch for those would be a coin toss."""
+    cdef ptrdiff_t row, at, last, count = 0, width = worker.tile.outputs[2]
+    cdef ptrdiff_t *doubts = worker.doubts
+    cdef vec bound = vsplat(needed), last_bound = vand(lanes_between(0, (width - 1) % LANES + 1), bound)
     for row in range(tile_rows(worker)):
-        first = row_start(worker, row)
-        for v in range(vectors):
-            at = first + v * LANES
-            doubtful = vless(vabs(vload(results + at)), vsplat(needed))
-            if not any_lane(doubtful):
-                continue
-            doubtful = lanes_to_judge(excusing, at, vand(doubtful, last_lanes) if v == vectors - 1 else doubtful)
-            while True:
-                if knows_zeros:
-                    vstore(results + at, vand(vload(results + at), vload(worker.spare + at)))
-                    doubtful = vand(doubtful, vload(worker.spare + at))
-                if not any_lane(doubtful):
-                    break
-                if probe_support(plan, filter, signal.values + at, needed, doubtful, &support):
-                    break
-                if knows_zeros or not any_lane(vequal(support, vsplat(0))):
-                    count = list_band(worker, count, at)
-                    break
-                mark_footprints(worker, filter, signal.values, False)
-                knows_zeros = True
+        at = row_start(worker, row)
+        last = at + ((width - 1) & -LANES)
+        while at < last:
+            doubts[count] = at
+            count += any_lane(vless(vabs(vload(results + at)), bound))
+            at += LANES
+        doubts[count] = at + ENDS_ROW
+        count += any_lane(vless(vabs(vload(results + at)), last_bound))
+    return count
+
+
+cdef void guard_results(FftWorker *worker, Signal *signal, const FourierFilter *filter, real needed) noexcept nogil:
+    cdef const real *excusing = excusing_values(worker, filter)
+    cdef vec doubtful, support = vsplat(0), last_lanes = lanes_between(0, (worker.tile.outputs[2] - 1) % LANES + 1)
+    cdef real *results = signal.results
+    cdef ptrdiff_t number, at, count = 0
+    cdef bint knows_zeros = False
+    for number in range(list_doubts(worker, results, needed)):
+        at = worker.doubts[number] & ~ENDS_ROW
+        doubtful = lanes_to_judge(excusing, at, vless(vabs(vload(results + at)), vsplat(needed)))
+        if worker.doubts[number] & ENDS_ROW:
+            doubtful = vand(doubtful, last_lanes)
+        while True:
+            if knows_zeros:
+                vstore(results + at, vand(vload(results + at), vload(worker.spare + at)))
+                doubtful = vand(doubtful, vload(worker.spare + at))
+            if probe_support(worker.job.plan, filter, signal.values + at, needed, doubtful, &support):
+                break
+            if knows_zeros or not any_lane(vequal(support, vsplat(0))):
+                count = list_band(worker, count, at)
+                break
+            mark_footprints(worker, filter, signal.values, False)
+            knows_zeros = True
     sum_bands(worker, signal, filter, count)

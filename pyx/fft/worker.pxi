@@ -74,6 +74,7 @@ cdef struct FftWorker:
     real *finite  # with zeros in place of the others
     real *present  # 1 where a value is not NaN
     real *spare  # as long as the results, for footprints and for scattering
+    ptrdiff_t *doubts  # the vectors whose results are too small to vouch for themselves
     char *is_listed  # for each vector, whether the band that starts there is among
     Offsets *bands  # those to sum directly
 
@@ -129,6 +130,7 @@ cdef void carve_fft_scratch(const FftPlan *plan, Arena *arena, FftWorker *worker
     worker.present = <real *> claim(arena, staged * plan.renormalizes)
     carve_signal(plan, arena, plan.renormalizes, slack, &worker.presence)
     worker.spare = <real *> claim(arena, (vectors + 1) * LANES * REAL_BYTES)
+    worker.doubts = <ptrdiff_t *> claim(arena, vectors * sizeof(ptrdiff_t))
     worker.is_listed = <char *> claim(arena, vectors)
     worker.bands = <Offsets *> claim(arena, (vectors + SWEEP_VECTORS) * sizeof(Offsets))
 

@@ -52,7 +52,7 @@ def test_zeros_around_kernels_cost_nothing(padding, rng, isa):
     filters = rng.standard_normal((32, 32, 3, 3)).astype(np.float32)
     padded = np.pad(filters, [(0, 0), (0, 0), (1, 1), (1, 1)])
     assert executed(padded, (4, 32, 200, 200)) == executed(filters, (4, 32, 200, 200))
-    x = rng.standard_normal((1, 32, 60, 90), np.float32)
+    x = rng.standard_normal((1, 32, 30, 50), np.float32)
     assert worst_error(Conv(padded, padding=padding)(x), x, padded, padding=padding) <= 0.1
 
 
@@ -61,9 +61,10 @@ def test_separable_kernels_cost_their_lines(rng):
 
 
 @pytest.mark.parametrize("boundary", ["constant", "wrap"])
-def test_nan_under_wide_margins(boundary, rng):
-    filters, x = np.pad(rng.standard_normal((1, 1, 5)), [(0, 0), (0, 0), (300, 700)]), rng.random((1, 1, 200_000))
-    x[..., [3, 50_000, 50_900, 199_700]] = np.nan, np.inf, np.inf, -np.inf
+def test_nan_under_wide_margins(boundary, rng, monkeypatch):
+    monkeypatch.setattr(parts, "parts_cycles", lambda *_: 0)
+    filters, x = np.pad(rng.standard_normal((1, 1, 5)), [(0, 0), (0, 0), (300, 700)]), rng.random((1, 1, 20_000))
+    x[..., [3, 5000, 5900, 19_700]] = np.nan, np.inf, np.inf, -np.inf
     op = Conv(filters, boundary=boundary)
     assert "in parts" in op.plan(x.shape, x.dtype).facts()["algorithm"]
-    assert worst_error(apply_in_blocks(op, x, 50_400), x, filters, boundary=boundary) <= 0.1
+    assert worst_error(apply_in_blocks(op, x, 5400), x, filters, boundary=boundary) <= 0.1

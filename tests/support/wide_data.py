@@ -57,7 +57,7 @@ DATA = {name: make for name, make in SPARSE_DATA.items() if "channels" not in na
     "tone": on_background(lambda rng, space, kernel: wave(rng, part(rng, space))),
     "burst of noise": on_background(lambda rng, space, kernel: rng.standard_normal(part(rng, space))),
     "the kernel's signs": on_background(lambda rng, space, kernel: np.sign(np.flip(kernel))),
-    "decay": lambda rng, shape, filters: np.exp(-levels(3, 60, shape) * radii(shape[2:])),
+    "decay": lambda rng, shape, filters: np.exp(-levels(3, 40, shape) * radii(shape[2:])),  # short of underflow
 }
 # The costs of a tile's transforms and of scattering a value, which make the screening choose each route.
 SCREENINGS = {"usual": None, "never": (math.inf, 0.0), "scattering": (0.0, 1e-3), "summing": (0.0, math.inf)}
