@@ -43,6 +43,7 @@ class ForwardPlan:
     def apply(self, x: Array, filters: Array, bias: Array | None, out: Array) -> Counts:
         problem = self._problem
         weights = Weights(filters, bias, problem.layer.groups, problem.dtype)
+        weights.profile_threads = problem.thread_limit.threads
         tile = first_safe_tile(self._tiles, weights.profile, forced=False) if self._tiles else None
         plan = self._plans.get(tile, lambda: self._new_plan(tile, weights)).bind(weights)
         region = whole(out.shape[2:])

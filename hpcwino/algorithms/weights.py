@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from hpcwino.engine.interface import Engine
-from hpcwino.engine.scratch import scratch
+from hpcwino.engine.scratch import aligned_empty, scratch
 from hpcwino.engine.threads import threads_for
 from hpcwino.planning.bank_profile import BankProfile, profile_bank
 from hpcwino.planning.boxes import Array, round_up
@@ -30,7 +30,7 @@ def place_filters(
 
     An axis that has only a number of taps is copied.
     """
-    placed = np.zeros(len(weights) * placement.filter_values, weights.dtype)
+    placed = aligned_empty((len(weights) * placement.filter_values,), weights.dtype)
     count = threads_for(threads, placed.size * PLACING)
     area = scratch(count * engine.filter_scratch_bytes)
     engine.place_filters(placement.struct(), weights, matrices, placed, area, count)
@@ -44,6 +44,7 @@ class Weights:
     used: Array | None = None  # a kernel skips its zeros
     members: Sequence["Weights"] = ()  # of a bank of kernels, each on its own
     stored: StoredFilters | None = None
+    profile_threads: int | None = 1  # more pay where the weights change at every call
     # For one of several passes: its part of the promised error, and the axes along which it does not know its place.
     error_share = 1.0
     unanchored: tuple[int, ...] = ()
@@ -91,7 +92,7 @@ class Weights:
 
     @property
     def profile(self) -> BankProfile:
-        return self.form("profile", lambda: profile_bank(self.values))
+        return self.form("profile", lambda: profile_bank(self.values, self.profile_threads))
 
     def panels(self, engine: Engine, threads: int | None) -> tuple[Array, Array]:
         """The weights and the bias for a direct sum, each group's padded to whole panels."""
