@@ -61,8 +61,10 @@ class BaseOperation(OneToOne, abc.ABC, Generic[P]):
     def plan_for(self, shapes: Mapping[str, Shape], dtype: DTypeLike, machine: Machine | None = None) -> Plan:
         return cast(Plan, self.plan(shapes[INPUT], dtype, machine))
 
-    def in_blocks(self, block: Any = None, halo: Any = None, **patches: Any) -> Self:
-        if block or halo or patches:
+    def in_blocks(
+        self, block: Any = None, halo: Any = None, *, patch: Any = None, overlap: float | None = None
+    ) -> Self:
+        if block or halo or patch is not None or overlap is not None:
             raise ValueError(
                 "--block, --halo, --patch and --overlap go with a network. Other results are the same in any blocks."
             )
