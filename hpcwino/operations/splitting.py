@@ -32,10 +32,10 @@ def _without_margins(problem: Problem, filters: Array, bias: Array) -> list[Part
     """Neighbours with the same margins of zeros go together. Groups stay whole, within the margins of all."""
     layer, used = problem.layer, filters.any(axis=1)
     together = layer.filters if layer.groups > 1 else 1
-    boxes = _boxes_around(used.reshape(-1, together, *used.shape[1:]).any(axis=1))
+    boxes = _boxes_around(used.reshape(-1, together, *used.shape[1:]).max(axis=1))
     runs = [(box, len(list(members))) for box, members in itertools.groupby(boxes)]
     if len(runs) > min(MOST_PARTS, max(4, len(boxes) // 4)):
-        runs = [(_boxes_around(used.any(axis=0)[None])[0], len(boxes))]
+        runs = [(_boxes_around(used.max(axis=0)[None])[0], len(boxes))]
     if all(box == whole(used.shape[1:]) for box, _ in runs):
         return []
     parts, first = [], 0
@@ -56,7 +56,7 @@ def _boxes_around(used: Array) -> list[Box]:
     """For each filter. One of zeros keeps all its taps."""
     spans = []
     for axis in range(1, 4):
-        along = used.any(axis=tuple({1, 2, 3} - {axis}))
+        along = used.max(axis=tuple({1, 2, 3} - {axis}))
         spans.append(map(range, along.argmax(axis=1), along.shape[1] - along[:, ::-1].argmax(axis=1)))
     return list(zip(*spans, strict=True))
 
