@@ -75,10 +75,9 @@ class _Part:
         z, y, x = map(error_weights, tiling.tile)
         self._input_weights = np.sqrt(np.outer(z.inputs, y.inputs)).astype(dtype), x.inputs.astype(dtype)
         self._output_weights = np.sqrt(np.outer(z.outputs, y.outputs)).astype(dtype), x.outputs.astype(dtype)
-        self._error_scale = tiling.error_scale
-        self._point_weights = (self._error_scale * np.sqrt(np.outer(np.outer(z.points, y.points), x.points))).astype(
-            dtype
-        )
+        self._energy_weight = tiling.error_scale**2
+        points = np.outer(np.outer(z.points, y.points), x.points)
+        self._point_weights = (tiling.drift_scale * np.sqrt(points)).astype(dtype)
 
     def apply(
         self, x: Array, gradient: Array, out: Array, scales: tuple[float, float], threads: int | None
@@ -86,7 +85,7 @@ class _Part:
         """Returns the bias's gradient, and the tiles redone."""
         (x_rows, x_columns), (rows, columns) = self._input_weights, self._output_weights
         energies = x_rows * scales[0], x_columns, rows * scales[1], columns
-        guard = *energies, self._point_weights, self._error_scale**2, math.prod(scales)
+        guard = *energies, self._point_weights, self._energy_weight, math.prod(scales)
         threads, bias = threads_for(threads, self.tiling.cycles), np.zeros(len(out))
         area = scratch(self.program.shared_bytes + threads * self.program.scratch_bytes)
         return bias, self.program.run(x, gradient, out, bias, area, threads, guard)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from hpcwino.engine import structs
 from hpcwino.engine.constants import MAX_POINTS, RUN, STRIP_TILES
-from hpcwino.engine.machine import KIB, MIB, Machine
+from hpcwino.engine.machine import KIB, Machine
 from hpcwino.planning.boxes import ceil_div, even_size
 from hpcwino.planning.costs import MULTIPLY_ADD
 from hpcwino.planning.guard import PEAK_ERROR, PROMISE, RECTIFIED_MEAN
@@ -24,11 +24,11 @@ MOST_TAPS = MAX_POINTS - 2
 TRANSFORMING = 8.0  # per point: staging, measuring and all passes
 RESTORING = 12.0  # per point of W', which comes from memory where this matters
 # How many times over the sampled support of rectified noise must cover its error, if the planner is to choose a tile.
-HEADROOM = 3.0
-# The size of a Q group decides the bits, so these two stand in for the caches.
-NEAR_BYTES = 768 * KIB  # I', D' and W' together, which then stay in L2
-FAR_BYTES = 6 * MIB  # else I' and D'
+HEADROOM = 4.0
+# The size of a Q group decides the bits, so this stands in for L2. I', D' and W' stay there if they fit.
+NEAR_BYTES = 768 * KIB
 LEAST_RUN = 32  # tiles; with fewer, adding to W' takes as long as multiplying
+USUAL_RUN = 64
 
 
 class TapSet(NamedTuple):
@@ -76,15 +76,21 @@ class GradientTiling:
     def run(self) -> int:
         """The most tiles in a Q group."""
         layer, size = self.layer, self.points * self.layer.itemsize
-        per_tile = size * (layer.channels + layer.filters)
-        near = (NEAR_BYTES - size * layer.channels * layer.filters) // per_tile
-        return min(RUN, self.tiles, near if near >= LEAST_RUN else max(2 * LEAST_RUN, FAR_BYTES // per_tile))
+        near = (NEAR_BYTES - size * layer.channels * layer.filters) // (size * (layer.channels + layer.filters))
+        even = min(RUN, max(USUAL_RUN, math.isqrt(self.tiles)))  # the two levels of the sum then round least
+        return min(self.tiles, even, near if near >= LEAST_RUN else even)
 
     @property
     def error_scale(self) -> float:
         """The error of an amplified energy of 1, over the promised bound."""
         roundings = self.run + self.tiles / self.run + 16  # in the sums, and some in the transforms
         return PEAK_ERROR * math.sqrt(roundings) / PROMISE[self.layer.itemsize]
+
+    @property
+    def drift_scale(self) -> float:
+        """The same for an amplified sum of 1. Where its terms are all equal, their roundings all go one way."""
+        drift = math.hypot(self.run, self.tiles / self.run) / 3
+        return math.hypot(self.error_scale, PEAK_ERROR * drift / PROMISE[self.layer.itemsize])
 
     @property
     def headroom(self) -> float:

@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 from support.watching import POISON
 
+from hpcwino.algorithms import weight_gradient
 from hpcwino.algorithms.plan import Problem
 from hpcwino.algorithms.weight_gradient import WeightGradientPlan
 from hpcwino.engine.machine import this_machine
 from hpcwino.engine.threads import ThreadLimit
 from hpcwino.planning import gradients
+from hpcwino.planning.transforms import copy_of, transforms_for
 from hpcwino.planning.windows import ConvShape, Window
 
 
@@ -66,3 +68,24 @@ def test_the_largest_tiles_keep_the_bound_and_their_scratch(isa, rng, monkeypatc
     others = 0, 2, 3, 4
     assert (np.abs(bias - gradient.sum(others, np.float64)) <= bound * np.abs(gradient).sum(others)).all()
     assert counts.redone_tiles or density == 1
+
+
+@pytest.mark.parametrize("side", [6, 42, 126])
+@pytest.mark.parametrize("heights_vary", [False, True])
+def test_spikes_that_miss_each_other_keep_the_bound_on_any_background(rng, monkeypatch, side, heights_vary):
+    """The backgrounds cross the guard's threshold. Where all tiles are equal, so are their rounding errors."""
+    transform = next(each for each in transforms_for(Window(taps=3)) if each.outputs == 6)
+    tile, axes = (copy_of(1), transform, transform), (Window(), Window(side, 1, 1, 3), Window(side, 1, 1, 3))
+    monkeypatch.setattr(weight_gradient, "best_tiling", lambda layer, cpu: gradients.GradientTiling(layer, tile, cpu))
+    layer = ConvShape(1, 1, 72, 36, axes, 4)
+    plan = WeightGradientPlan(Problem(ThreadLimit(1), layer, 3, np.dtype(np.float32), this_machine()))
+    x, gradient = np.zeros((1, 72, 1, side, side), np.float32), np.zeros((1, 36, 1, side, side), np.float32)
+    x += rng.permutation(np.geomspace(1e-4, 10, 72)).reshape(-1, 1, 1, 1)
+    for values in (x[0, :, 0], gradient[0, :, 0]):
+        for channel, image in enumerate(values):
+            spikes = image[channel // 6 % 6 :: 6, channel % 6 :: 6]
+            spikes += rng.uniform(1, 2, spikes.shape if heights_vary else ())
+    exact = direct_sum(x, gradient, axes)  # which is the support too
+    weights = np.empty(exact.shape, np.float32)
+    plan.apply(x, gradient, weights, np.empty(36, np.float32))
+    assert (np.abs(weights - exact) <= 3e-4 * exact).all()
