@@ -195,6 +195,9 @@ class KernelBank(BaseOperation[ConvPlan]):
     def keeps_units(self) -> bool:
         return all(member.keeps_units for member in self._members)
 
+    def has_channel_axis(self, output: str) -> bool:
+        return True
+
     def recipe(self) -> Recipe:
         return Recipe("kernel", self._members[0].recipe().options, {"kernels": self.kernels})
 

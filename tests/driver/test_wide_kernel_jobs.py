@@ -41,3 +41,12 @@ def test_ranks_and_memory_change_no_bit_and_verify_agrees(kernel, options, algor
     with h5py.File("out.h5", "r+") as file:
         file["data"][...] *= 1.01
     assert cli("verify", "out.h5").status == 1
+
+
+@pytest.mark.parametrize("shape", [(60, 70), (3, 60, 70)])
+def test_a_bank_gives_a_channel_for_each_kernel(shape):
+    write("in.h5", x := noise(*shape))
+    bank = hpcwino.KernelBank(noise(2, 21, 21))
+    hpcwino.run("in.h5", "out.h5", bank)
+    assert_same_bits(read("out.h5"), bank(x))
+    succeed("verify", "out.h5")
