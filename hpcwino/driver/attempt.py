@@ -206,7 +206,8 @@ class Attempt:
                 remove(workspace.draft)  # it may be what has filled the disk
         ranks.everywhere(lambda: _remove(spooled.paths))
         ranks.from_leader(workspace.remove)
-        refresh(workspace.folder)  # with those names, a node forgets its own idea of the result's size and time
+        # With those names, a node forgets its own idea of the result's size and time.
+        refresh(workspace.folder, workspace.partial)
         return 0
 
     def _publish(self, output: Output, result: SharedFile, checkpoints: list[Checkpoint]) -> None:

@@ -13,6 +13,7 @@ from hpcwino.planning.boxes import Box, pieces, shape_of
 from hpcwino.planning.grid import Grid
 from hpcwino.storage.address import Address
 from hpcwino.storage.caches import forget
+from hpcwino.storage.changes import SourceChanged
 from hpcwino.storage.codecs import as_bytes, crc32
 from hpcwino.storage.formats import describe_source, target_for
 from hpcwino.storage.protocols import Checksums, Source
@@ -78,6 +79,8 @@ def _damaged(
                 for piece in [box] if stored.chunks else pieces(box, PIECE_VALUES):
                     reader.read(piece, values := buffer.shaped(shape_of(piece)))
                     found = crc32(as_bytes(values), found)
+            except SourceChanged:
+                raise OSError(f"{stored.address.file} changed while it was checked.") from None
             except OSError as error:
                 yield Damage(checksums.dataset, box, str(error))
             else:

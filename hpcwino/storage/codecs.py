@@ -50,7 +50,7 @@ def as_bytes(array: Array) -> memoryview:
 def shuffled(chunk: Array) -> Array:
     """Rows: the first bytes of all values, then the second bytes, and so on."""
     planes = np.empty((chunk.itemsize, chunk.size), np.uint8)
-    _shuffle(np.require(chunk, requirements="CA"), planes, undoes=False)
+    _shuffle(np.require(chunk, requirements=["C", "A"]), planes, undoes=False)
     return planes
 
 

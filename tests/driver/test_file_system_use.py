@@ -151,7 +151,7 @@ def test_each_further_rank_adds_one_file_and_few_calls(target, compress, preload
             "open": 6 + 2 * (target == "out.zarr"),
             "sync": 3,
             "unlink": 1,
-            "link": 1,
+            "link": 2,
             "write": float("inf"),
         }
         assert all(count <= allowed.get(name, 0) for (_, name), count in others.items()), others
