@@ -48,8 +48,8 @@ cdef void accumulate_part(TileWorker *worker, const Stage *stage, Range points) 
 
 cdef inline Stage pair_of(const QGroup *q_group, ptrdiff_t p) noexcept nogil:
     cdef Stage stage
+    memset(&stage, 0, sizeof(stage))
     stage.tiles, stage.count, stage.serial, stage.p = q_group.tiles, q_group.count, q_group.serial, p
-    stage.upcoming.count = 0
     return stage
 
 
