@@ -1,7 +1,7 @@
 """Modelled, not measured: the traffic of twelve A64FX cores, with and without placement and sectors.
 
 The accesses are those of float32 F(6×6, 3×3), in the order of the planner's steps and the kernel's panels.
-The members of a team take turns a stage at a time. Prefetches, latencies and the transforms' small buffers are left out.
+A team's members take turns a stage at a time. Prefetches, latencies and the transforms' small buffers are left out.
 """
 
 import argparse

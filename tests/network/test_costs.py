@@ -64,6 +64,9 @@ def test_plan_for_the_a64fx_has_its_tiles_and_its_cache_lines():
     network = Network(model.content())
     plan = network.plan(shape, machine=a64fx)
     assert plan.facts()["isa"] == "sve512" and all(plan.facts()["tile"])
+    assert plan.work(1, shape[2:]).q_groups == sum(
+        each.work(1, shape[2:]).q_groups for each in plan._conv_plans.typical
+    )
     assert [each.machine for each in plan._conv_plans.typical] == [a64fx] * 2
     assert network.plan((1, 32, 1, 1), machine=a64fx).activation_bytes((1, 1)) == 32 * a64fx.line
 
