@@ -94,8 +94,10 @@ class GradientTiling:
 
     @property
     def headroom(self) -> float:
-        energy = math.prod(weights.inputs.sum() * weights.outputs.sum() for weights in map(error_weights, self.tile))
-        return RECTIFIED_MEAN**2 * math.sqrt(self.tiles / energy) / self.error_scale
+        axes = list(map(error_weights, self.tile))
+        energy = math.prod(weights.inputs.sum() * weights.outputs.sum() for weights in axes)
+        variance = self.error_scale**2 * energy + self.drift_scale**2 * math.prod(weights.noise for weights in axes)
+        return RECTIFIED_MEAN**2 * math.sqrt(self.tiles / variance)
 
     def struct(self) -> structs.GradientPlan:
         layer, row = self.layer, self._counts[2]
@@ -136,6 +138,7 @@ class ErrorWeights(NamedTuple):
     outputs: Floats
     inputs: Floats
     points: Floats  # for a sum of 1 at one point
+    noise: float  # what those come to for one tile of noise
 
 
 @functools.cache
@@ -143,4 +146,6 @@ def error_weights(transform: Transform) -> ErrorWeights:
     tiles, filters, restore = (matrix**2 for matrix in transform.matrices)
     pairs = np.einsum("pt,op,pi->toi", filters, restore, tiles).max(axis=0)
     outputs = (pairs / np.sqrt(pairs.max(axis=0) * pairs.mean(axis=0))).max(axis=1)
-    return ErrorWeights(outputs, (pairs / outputs[:, None]).max(axis=0), filters.max(axis=1))
+    points = filters.max(axis=1)
+    noise = float(points @ (restore.sum(axis=0) * tiles.sum(axis=1)))
+    return ErrorWeights(outputs, (pairs / outputs[:, None]).max(axis=0), points, noise)
