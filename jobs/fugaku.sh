@@ -29,7 +29,7 @@ python_paths() {
     base=$(dirname "$(readlink -f "$environment/bin/python3")")/..
     IFS=: read -ra folders <<<"${PYTHONPATH-}"
     for folder in {"$environment","$base"}/lib*/python3*/site-packages ${folders[@]+"${folders[@]}"}; do
-        realpath -qez "$folder"/{hpcwino,numpy,h5py,hdf5plugin,mpi4py,onnx,google,ml_dtypes}{,.libs} || true
+        realpath -qez "$folder"/{hpcwino,numpy,h5py,hdf5plugin,imagecodecs,isal,mpi4py,onnx,google,ml_dtypes}{,.libs} || true
     done
     realpath -qez "$(command -v "$1")" "$environment/bin/python3" "$base"/lib*/{python3*/,libpython3*}
 }
