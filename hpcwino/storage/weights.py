@@ -7,7 +7,7 @@ import numpy as np
 from hpcwino.planning.boxes import Array, Shape, whole
 from hpcwino.storage.address import Address
 from hpcwino.storage.npy import NpySource
-from hpcwino.storage.sources import open_source
+from hpcwino.storage.sources import Selection, open_source
 
 MAX_WEIGHTS = 2**28
 
@@ -17,8 +17,8 @@ def check_size(shape: Shape, label: str) -> None:
         raise ValueError(f"{label} has the shape {shape}, but weights are limited to {MAX_WEIGHTS:,} values.")
 
 
-def read_array(address: Address) -> Array:
-    source = open_source(str(address))
+def read_array(selection: Selection | Address) -> Array:
+    source = open_source(str(selection))
     check_size(source.shape, str(source.address))
     if source.doubt:
         raise ValueError(f"{source.address} has values that were never written, but weights must be whole.")

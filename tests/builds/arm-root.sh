@@ -23,7 +23,8 @@ wheels=(
     -q --only-binary=:all: --python-version "${version#python}"
     --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64
 )
-python -m pip install --upgrade --no-warn-conflicts --target site "${wheels[@]}" numpy h5py hdf5plugin mpi4py pytest mpmath scipy
+python -m pip install --upgrade --no-warn-conflicts --target site "${wheels[@]}" \
+    numpy h5py hdf5plugin imagecodecs isal mpi4py pytest mpmath scipy
 # `pip install --target` would lose this wheel's lib/.
 python -m pip download -d wheels "${wheels[@]}" mpich
 python -m zipfile -e wheels/mpich-*.whl mpich

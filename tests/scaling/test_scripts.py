@@ -80,7 +80,7 @@ def test_settings_reach_the_directives(write_job, scheduler, lines):
 def test_arguments_stay_text(write_job, mock_program, scheduler):
     mock_program("launch", 'printf "%s\\0" "$@" >launched')
     mock_program("lfs", 'printf "%s\\0" "$@" >striped')
-    arguments = [f"in {HOSTILE}:/x", HOSTILE, "--filters", "*", "--post", ""]
+    arguments = [f"in {HOSTILE}:/x", HOSTILE, "--filters", "job.s*", "--post", ""]
     write_job('launcher = "launch"\nstripes = 4', "--scheduler", scheduler, "--ranks", "2", arguments=arguments)
     subprocess.run(["bash", "job.sh"], check=True)
     assert Path("launched").read_text().split("\0")[-8:-1] == ["run", *arguments]
