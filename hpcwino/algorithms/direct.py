@@ -17,6 +17,7 @@ from hpcwino.planning.costs import direct_cycles, uses_sweeps
 from hpcwino.planning.groups import thread_parts
 from hpcwino.planning.staging import Staging, bundle_planes, input_positions, stage_for_panels, stage_for_sweeps
 from hpcwino.planning.sweeps import Sweep, load_offsets, load_positions, stencil_kind, sweep_structs, whole_sweep
+from hpcwino.planning.wide_costs import ALONG_ROWS
 
 # Shorter rows are staged, since padding or idle lanes would spoil most of their vectors.
 VECTORS_IN_PLACE = 12
@@ -33,7 +34,10 @@ def offer(problem: Problem, weights: Weights) -> Offer | None:
     if weights.lines or (weights.members and (problem.holes or weights.used is not None)):
         return None
     terms = None if weights.used is None else int(np.count_nonzero(weights.used))
-    return Offer(direct_cycles(problem.layer, problem.machine, terms) * (2 if problem.holes else 1), plan)
+    layer = problem.layer
+    if uses_sweeps(layer, problem.machine) and layer.taps == layer.axes[2].taps > 1:
+        terms = round((terms or layer.channels * layer.taps) * ALONG_ROWS)
+    return Offer(direct_cycles(layer, problem.machine, terms) * (2 if problem.holes else 1), plan)
 
 
 class DirectPlan(ProgramPlan):

@@ -15,17 +15,19 @@ from hpcwino.planning.groups import Groups
 Q_GROUP_VECTORS = (3, 6, 9, 12, 18, 24, 8, 4, 2, 1)  # where they cost the same, the first is taken
 P_GROUP_FILTERS = (64, 32, 16, 8, 4)
 # Time over that of whole register tiles, by the vectors of a Q group.
-NARROW_PANELS = {1: 1.6, 2: 1.12, 4: 1.12, 8: 1.03}
+NARROW_PANELS = {1: 1.6, 2: 1.12, 4: 1.07, 8: 1.02}
 # For each of the three loads, where an LRU cache begins to lose what it holds, and has lost it all. Rows of many
 # channels crowd a few sets. benchmarks/traffic.py sets the model beside a simulation.
 LOSSES = ((0.8, 1.05), (0.55, 1.1), (0.7, 1.1))
+MARGIN = 0.75  # of a real cache, which the system or other virtual machines use too
 TABLE_VECTORS = 3  # that each thread works in, per point
 CHUNKS = 8  # at most, of the channels, which a team can read side by side
 # In cycles.
 HANDOVER = 1500  # of one stage to a team and back
 TABLES = 100  # per point: those of one more member for a panel, and the guard's verdict, which few members share
-REREADING = {2: 1 / 200, 3: 1 / 50}  # per byte of I', for each P group, by the level of its cache
-CROSSING = 1 / 16  # per byte that one core writes and another reads
+REREADING = {2: 1 / 200, 3: 1 / 40}  # per byte of I', for each P group, by the level of its cache
+STALLS = 1 / 8  # per byte of memory traffic, even where the bandwidth is ample
+CROSSING = 1 / 8  # per byte that one core writes and another reads
 BURSTS = 3  # most misses fall in the transforms, so memory sets the pace from this fraction of its bandwidth on
 
 
@@ -100,6 +102,7 @@ def _teamwork(
     work: TileWork, groups: Groups, machine: Machine, tiles: int, repeats: int, threads: int, size: int
 ) -> Teamwork:
     lanes, (caches, room) = machine.lanes(work.itemsize), machine.room(threads)
+    room *= 1 if machine.name else MARGIN
     q_groups = repeats * ceil_div(tiles, groups.tiles)
     count = min(ceil_div(threads, size), q_groups)
     vectors, p_groups = ceil_div(groups.tiles, lanes), ceil_div(work.filters, groups.filters)
@@ -113,8 +116,8 @@ def _teamwork(
     traffic += in_pair * (transformed * (p_groups - 1) + 2 * sums * p_groups)
 
     panels = ceil_div(vectors, machine.panel_vectors)
-    cycles = vectors * work.cycles * NARROW_PANELS.get(vectors, 1 + 0.002 * panels)
-    cycles += REREADING[3 if machine.l3 else 2] * transformed * p_groups
+    cycles = vectors * work.cycles * NARROW_PANELS.get(vectors, 1 + 0.004 * panels)
+    cycles += REREADING[3 if machine.l3 else 2] * transformed * p_groups + STALLS * traffic
     if size > 1:
         shares = work.points, vectors * groups.filters, min(vectors, 3) * ceil_div(work.channels, work.chunk_channels)
         idle = sum(part * round_up(n, size) / n for part, n in zip((0.6, 0.2, 0.2), shares, strict=True))
@@ -124,7 +127,8 @@ def _teamwork(
     # In a cycle, the machine at its peak does two multiply-adds of these vectors.
     waiting = BURSTS * traffic / size / machine.bandwidth * machine.peak / machine.vector_bytes
     cycles = (cycles**4 + waiting**4) ** 0.25
-    rounds = max(ceil_div(q_groups, count) * (q_groups < 8 * count), repeats * tiles / groups.tiles / count)
+    whole = repeats * round_up(tiles, lanes) / round_up(groups.tiles, lanes)  # the last Q group may be short
+    rounds = ceil_div(q_groups, count) if 1 < count > q_groups / 8 else whole / count
     total = (traffic - arrays) * q_groups + arrays * repeats * tiles / groups.tiles
     return Teamwork(groups, size, count, rounds * cycles, total + filters * repeats * (1 - in_q_group))
 

@@ -11,24 +11,25 @@ from hpcwino.planning.boxes import ceil_div
 from hpcwino.planning.costs import CACHED_FILTERS, EMPTY_TERMS, STAGING, STORING, SWEEP_MULTIPLY_ADD, uses_sweeps
 from hpcwino.planning.windows import ConvShape
 
-# Cycles for one vector, counted from the instructions.
+# Cycles for one vector, counted from the instructions. The crossings with the direct sum were measured on Zen 5.
 WIDE_MULTIPLY_ADD = 0.58  # in the sweep of a wide kernel
+ALONG_ROWS = 2.4  # times as much, where all taps lie along x: no load is shared, and few are aligned
 FFT_BIT = 1.2  # of one transform, for each doubling of its length,
 FFT_FAR = 2.5  # and more for each beyond CACHED_TILE
 FFT_LOADING = 14.0  # staging and measuring
 FFT_PRODUCT = 1.5
 FFT_STREAMING = 8.0  # more, for spectra that come from memory
-FFT_STORING = 12.0  # with the guard
+FFT_STORING = 16.0  # with the guard
 SCATTERING = 3.0
 BOX_STAGING = 4.0
 BOX_LEVEL = 4.0
-BOX_STORING = 10.0  # with the sums along y
+BOX_STORING = 7.0  # with the sums along y
 BETWEEN_PASSES = 14.0  # to write it to memory and read it again
 HOLES_IN_PASSES = 150.0  # NumPy's part in renormalizing
 LOOKING = 0.8  # for each value, not vector: NumPy's search for one that is not finite
 # Cycles for each call.
 FFT_CALLS = 500.0  # of a plane or a filter in a tile
-FFT_ROW = 40.0  # and of each of its rows, whose first lines come unannounced
+FFT_ROW = 20.0  # and of each of its rows, whose first lines come unannounced
 BOX_ROW = 120.0
 PASS_CALL = 60_000.0
 # Tiles decide bits, so these stand for the caches of any machine.
@@ -45,7 +46,8 @@ def swept_lines_cycles(layer: ConvShape, machine: Machine, used_taps: Sequence[i
     axes = [axis for axis in layer.axes if axis.taps > 1]
     side = USUAL_BRICK ** (1 / len(axes))
     growths = [1 + (axis.taps - 1) / min(axis.outputs, max(axis.taps, side - axis.taps)) for axis in axes]
-    terms = sum((taps + EMPTY_TERMS) * math.prod(growths[number + 1 :]) for number, taps in enumerate(used_taps))
+    counted = [taps * (ALONG_ROWS if axis is layer.axes[2] else 1) for axis, taps in zip(axes, used_taps, strict=True)]
+    terms = sum((taps + EMPTY_TERMS) * math.prod(growths[number + 1 :]) for number, taps in enumerate(counted))
     return output_vectors(layer, machine) * (terms * SWEEP_MULTIPLY_ADD + math.prod(growths) * STAGING + STORING)
 
 
