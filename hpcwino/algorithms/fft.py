@@ -21,7 +21,7 @@ from hpcwino.planning.guard import PROMISE
 from hpcwino.planning.sweeps import Sweep, whole_sweep
 from hpcwino.planning.wide_costs import fft_route_costs
 
-FEWEST_TAPS = 36  # for each phase of the strides; fewer never repay the transforms
+FEWEST_TAPS = 48  # for each phase of the strides; fewer never repay the transforms
 # The most that an error is taken to be, in unit roundoffs of the guard's measure. See benchmarks/fft_accuracy.py.
 PEAK_ERROR = 10.0
 WEIGHT_RANGE = 2.0**48  # filters whose largest weight is further from 1 could overflow or underflow in their spectra

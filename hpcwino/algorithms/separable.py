@@ -224,6 +224,11 @@ class PassPlan(GrainedPlan):
             max(ceil_div(THINNEST_SLAB, axis.stride), SLAB_HALOS * halo)
             for axis, halo in zip(self._axes, self.halos, strict=True)
         ]
+        # A slab at the end of a wrapped axis is copied, so such an axis is not cut into little but ends.
+        thinnest = [
+            max(side, axis.outputs * (axis.boundary == "wrap" and axis.outputs <= 2 * side))
+            for side, axis in zip(thinnest, self._axes, strict=True)
+        ]
         return piece_extents(extents, self._uncut_values, self.halos, list(map(round_up, thinnest, self.grain)))
 
     def _regions(self, region: Region) -> list[Region]:

@@ -13,7 +13,18 @@ from pathlib import Path
 from hpcwino.batch.site import Site
 
 SUBMIT_FOLDERS = {"local": None, "slurm": None, "pjm": None, "pbs": '"$PBS_O_WORKDIR"'}
-RANK_PACKAGES = ("hpcwino", "numpy", "h5py", "hdf5plugin", "imagecodecs", "isal", "mpi4py", "onnx", "google", "ml_dtypes")
+RANK_PACKAGES = (
+    "hpcwino",
+    "numpy",
+    "h5py",
+    "hdf5plugin",
+    "imagecodecs",
+    "isal",
+    "mpi4py",
+    "onnx",
+    "google",
+    "ml_dtypes",
+)
 
 
 def quote(text: str | Path) -> str:

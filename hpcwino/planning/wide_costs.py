@@ -13,7 +13,7 @@ from hpcwino.planning.windows import ConvShape
 
 # Cycles for one vector, counted from the instructions. The crossings with the direct sum were measured on Zen 5.
 WIDE_MULTIPLY_ADD = 0.58  # in the sweep of a wide kernel
-ALONG_ROWS = 2.4  # times as much, where all taps lie along x: no load is shared, and few are aligned
+ALONG_ROWS = 1.8  # times as much, where all taps lie along x: no load is shared, and few are aligned
 FFT_BIT = 1.2  # of one transform, for each doubling of its length,
 FFT_FAR = 2.5  # and more for each beyond CACHED_TILE
 FFT_LOADING = 14.0  # staging and measuring

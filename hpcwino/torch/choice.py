@@ -14,6 +14,7 @@ from hpcwino.torch.kernels import BOUNDARIES, DTYPES, Geometry
 
 # Of the direct sum. Below these, Python and the new weights would cost more than the kernels save.
 LEAST_FLOPS = {torch.float32: 1e8, torch.float64: 2e7}
+LEAST_PLANAR_FLOPS = 1.5e9  # in float32 with fewer than three axes, where PyTorch's kernels are near the peak
 LEAST_PIXELS = 400  # in the whole batch, over which a filter transform must pay
 LEAST_CHANNELS = 16  # of a group, for Winograd
 LEAST_DILATED_CHANNELS = 128  # where values are gathered
@@ -61,7 +62,8 @@ def faster_passes(given: Tensor, x: Sequence[int], filters: Tensor, geometry: Ge
     _, _, *outputs = geometry.output_shape(x, weight)
     plane, taps = math.prod(outputs), list(weight[2:])
     channels = min(weight[1], weight[0] // geometry.groups)
-    if 2 * x[0] * plane * math.prod(weight) < LEAST_FLOPS[given.dtype] or x[0] * plane < LEAST_PIXELS:
+    least = LEAST_PLANAR_FLOPS if given.dtype == torch.float32 and len(taps) < 3 else LEAST_FLOPS[given.dtype]
+    if 2 * x[0] * plane * math.prod(weight) < least or x[0] * plane < LEAST_PIXELS:
         return Passes(False, False)
     is_wide = channels >= (LEAST_CHANNELS if max(geometry.dilation) == 1 else LEAST_DILATED_CHANNELS)
     if is_wide and max(geometry.stride) == 1 and sum(size >= 3 for size in taps) >= 2:

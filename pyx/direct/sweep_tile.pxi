@@ -48,15 +48,15 @@ cdef inline void add_shared(int first_row, int rows, ptrdiff_t count, Loads *loa
 
 cdef inline void add_apart(ptrdiff_t count, ptrdiff_t step, Loads *loads, vec *sums) noexcept nogil:
     cdef const ptrdiff_t *stop = loads.offsets + count
-    cdef vec weight
+    cdef vec weight, value
     cdef int row, v
     while loads.offsets != stop:
         weight = vsplat(loads.weights[0])
         for row in range(SWEEP_ROWS):
             for v in range(SWEEP_VECTORS):
-                sums[v * SWEEP_ROWS + row] = vfma_in_place(
-                    vload(loads.vectors[v] + loads.offsets[0] + row * step), weight, sums[v * SWEEP_ROWS + row]
-                )
+                value = vload(loads.vectors[v] + loads.offsets[0] + row * step)
+                # With vfma_in_place, GCC moves the weight to and from the stack.
+                sums[v * SWEEP_ROWS + row] = vfma(value, weight, sums[v * SWEEP_ROWS + row])
         loads.weights += 1
         loads.offsets += 1
 

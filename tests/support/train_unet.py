@@ -36,4 +36,6 @@ if __name__ == "__main__":
     torch.distributed.init_process_group("gloo", (folder / "store").as_uri(), rank=rank, world_size=2)
     model = torch.nn.parallel.DistributedDataParallel(accelerate(new_model(), always=True))
     torch.save((train(model, slice(rank, None, 2)), model.module.state_dict()), folder / f"{rank}.pt")
+    del model  # its reducer would keep Gloo's threads alive, and those can abort Python as it ends
+    torch.distributed.barrier()
     torch.distributed.destroy_process_group()

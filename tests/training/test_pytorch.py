@@ -106,13 +106,18 @@ def test_a_model_keeps_its_parameters_its_keys_and_its_results(rng):
 @pytest.mark.parametrize(
     ("layer", "shape", "expected"),
     [
-        (lambda: nn.Conv2d(32, 32, 3, padding=1), (2, 32, 64, 64), ALL_THREE),
+        (lambda: nn.Conv2d(32, 32, 3, padding=1), (2, 32, 208, 208), ALL_THREE),
         (lambda: nn.Conv3d(32, 32, 3, padding=1), (1, 32, 16, 16, 16), ALL_THREE),
-        (lambda: nn.Conv2d(64, 64, 1), (4, 64, 64, 64), ALL_THREE - {"weight_gradient"}),
-        (lambda: nn.ConvTranspose2d(64, 64, 2, 2), (4, 64, 32, 32), {*ALL_THREE, "channel_sums"} - {"weight_gradient"}),
-        (lambda: nn.Conv2d(8, 64, 3).to(memory_format=torch.channels_last), (4, 8, 64, 64), set()),
+        (lambda: nn.Conv2d(64, 64, 1), (4, 64, 224, 224), ALL_THREE - {"weight_gradient"}),
+        (
+            lambda: nn.ConvTranspose2d(64, 64, 2, 2),
+            (4, 64, 112, 112),
+            {*ALL_THREE, "channel_sums"} - {"weight_gradient"},
+        ),
+        (lambda: nn.Conv2d(8, 64, 3).to(memory_format=torch.channels_last), (4, 8, 224, 224), set()),
         (lambda: nn.Conv2d(32, 32, 3), (1, 32, 8, 8), set()),
-        (lambda: nn.Conv2d(64, 64, 3, stride=3, dilation=2), (1, 64, 160, 160), set()),
+        (lambda: nn.Conv2d(32, 32, 3), (2, 32, 64, 64), set()),
+        (lambda: nn.Conv2d(64, 64, 3, stride=3, dilation=2), (1, 64, 480, 480), set()),
     ],
 )
 def test_only_what_gains_leaves_pytorch(rng, layer, shape, expected):
@@ -205,14 +210,14 @@ def test_compile_makes_one_graph_for_all_sizes(rng, backend, always):
     torch.compiler.reset()
     model = accelerate(small_model() if always else nn.Sequential(nn.Conv2d(32, 32, 3), nn.ReLU()), always=always)
     compiled = torch.compile(model, backend=backend, fullgraph=True)
-    for side in (13, 16) if always else (80, 84):
+    for side in (13, 16) if always else (208, 212):
         x = torch.randn(2, model[0].in_channels, side, side, requires_grad=True)
         torch.testing.assert_close(gradients(compiled, x), gradients(model, x), rtol=1e-4, atol=1e-3)
     assert operators_of_step(compiled, x) >= ALL_THREE
 
 
 def test_new_weights_are_used_and_cost_no_planning(rng, monkeypatch):
-    layer, x = accelerate(nn.Conv2d(32, 32, 3)), torch.randn(2, 32, 64, 64, requires_grad=True)
+    layer, x = accelerate(nn.Conv2d(32, 32, 3), always=True), torch.randn(2, 32, 64, 64, requires_grad=True)
     layer(x).sum().backward()
     for module, name in ((training, "tiles_worth_trying"), (weight_gradient, "best_tiling")):
         monkeypatch.delattr(module, name)
