@@ -16,6 +16,7 @@ from hpcwino.engine.constants import PROBE_ROUND
 from hpcwino.engine.interface import Program
 from hpcwino.engine.threads import threads_for
 from hpcwino.planning.boxes import Array, Region, Shape, ceil_div, round_up
+from hpcwino.planning.costs import direct_cycles
 from hpcwino.planning.fourier import FourierTile, choose_tile, levels_struct, planes_of, radices_of
 from hpcwino.planning.guard import PROMISE
 from hpcwino.planning.sweeps import Sweep, whole_sweep
@@ -60,7 +61,8 @@ class FftPlan(GrainedPlan, ProgramPlan):
         super().__init__(problem, tile.cycles)
         self.tile, self.grain = tile, tile.brick[-self._space_axes :]
         self._staging, self._planes = tile.staging(self.layer, self.machine), planes_of(self.layer)
-        self._uncut_values = max(self._uncut_values, TILES_PER_CORE * math.prod(tile.brick) * self.layer.filters)
+        tiles = 1 if problem.thread_limit.threads == 1 else TILES_PER_CORE
+        self._uncut_values = max(self._uncut_values, tiles * math.prod(tile.brick) * self.layer.filters)
 
     def bind(self, weights: Weights) -> Self:
         bound = super().bind(weights)
@@ -111,7 +113,10 @@ class FftPlan(GrainedPlan, ProgramPlan):
 
     def _slowest_cycles(self, cycles: float) -> float:
         """Pieces sized for the direct sum would have too few tiles for the threads."""
-        return 4 * cycles
+        return max(4 * cycles, direct_cycles(self.layer, self.machine) / 10)
+
+    def _cuts(self) -> Shape:
+        return self.grain
 
     def _sweep(self) -> Sweep:
         return self.weights.form("whole sweep", lambda: whole_sweep(self.layer, self._used))

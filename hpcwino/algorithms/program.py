@@ -71,8 +71,11 @@ class ProgramPlan(ConvPlan):
 
     def _piece_extents(self, extents: Shape) -> Shape:
         cores = min(threads_for(self._thread_limit.threads, PIECE_CYCLES), usable_cores())
-        multiples = (*self.alignment[:-1], math.lcm(self.alignment[-1], self.machine.line // self.dtype.itemsize))
-        return piece_extents(extents, cores * self._uncut_values / self.output_shape[1], self.halos, multiples)
+        return piece_extents(extents, cores * self._uncut_values / self.output_shape[1], self.halos, self._cuts())
+
+    def _cuts(self) -> Shape:
+        """What the sides of a piece are multiples of."""
+        return (*self.alignment[:-1], math.lcm(self.alignment[-1], self.machine.line // self.dtype.itemsize))
 
     def _apply_piece(self, x: Array, region: Region, out: Array) -> Counts:
         threads = self._threads(out.size)
