@@ -67,7 +67,7 @@ def test_two_ranks_give_the_bits_of_one(finish):
     emulate(*JOB, ranks=2)
     on_two, report = finish()
     assert (report["ranks"], report["plan"]["isa"], report["plan"]["sector_mode"]) == (2, "sve512", "off")
-    assert report["plan"]["groups"]["channels"] < 37 and report["counts"]["redone_tiles"] > 0
+    assert report["plan"]["sector_bytes"] == MACHINES["a64fx"].sector and report["counts"]["redone_tiles"] > 0
     assert report["blocks"]["per_rank"]["min"] > 0
     emulate(*JOB, "--threads", "2")
     assert np.array_equal(finish()[0], on_two)
