@@ -133,9 +133,10 @@ def test_a_shard_that_is_lost_is_redone_and_never_published(spoil, monkeypatch):
 @every_target
 @pytest.mark.parametrize("mishap", ["die", "full"])
 def test_real_ranks_survive_a_kill_and_a_full_disk(mishap, target, compress):
-    assert finish(start(2, mishap, *command(target, compress), program=[FAULTY])).status != 0
+    words = *command(target, compress), "--memory", "1M"  # on any CPU, each rank meets the mishap in its fourth block
+    assert finish(start(2, mishap, *words, program=[FAULTY])).status != 0
     assert not Path(target).exists()
-    succeed(*command(target, compress))
+    succeed(*words)
     check_finished(target)
 
 
