@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from scipy import ndimage, signal
 from support import wide_data
-from support.convolution import ORDINARY, apply_counting, apply_in_blocks, apply_region, worst_error
-from support.kernels import expected, share_of_promise
+from support.convolution import ORDINARY, apply_counting, apply_in_blocks, apply_region, share_of_promise, worst_error
+from support.kernels import expected
 from support.layers import make_hostile, pick, random_layer
 from support.random_kernels import random_case, random_kernel
 from support.wide_data import SCREENINGS, by_fft

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 from scipy import ndimage
-from support.convolution import ORDINARY, apply_in_blocks
-from support.kernels import expected, share_of_promise
+from support.convolution import ORDINARY, apply_in_blocks, share_of_promise
+from support.kernels import expected
 from support.layers import pick
 from support.random_kernels import random_case, random_kernel
 

@@ -47,19 +47,24 @@ def direct_sum(
         return total if bias is None else total + np.reshape(bias, (-1, *[1] * axes))
 
 
+def share_of_promise(y, exact, size):
+    """The largest error as a share of the bound. Values that are not finite, and exact zeros, must agree."""
+    assert y.shape == exact.shape
+    finite = np.isfinite(exact)
+    np.testing.assert_array_equal(y[~finite], exact[~finite])
+    assert np.isfinite(y[finite]).all()
+    errors, bounds = np.abs(y[finite] - exact[finite]), PROMISE[y.dtype] * size[finite]
+    assert not errors[bounds == 0].any()
+    return float((errors[bounds > 0] / bounds[bounds > 0]).max(initial=0))
+
+
 def worst_error(y, x, filters, bias=None, **options):
     """The largest error as a share of the promised bound. Non-finite values must agree exactly."""
     exact = direct_sum(x, filters, bias, **options)
     scale = direct_sum(
         np.abs(np.asarray(x, np.float64)), np.abs(filters), None if bias is None else np.abs(bias), **options
     )
-    assert y.shape == exact.shape
-    finite = np.isfinite(exact)
-    np.testing.assert_array_equal(y[~finite], exact[~finite])
-    assert np.isfinite(y[finite]).all()
-    errors, bounds = np.abs(y[finite] - exact[finite]), PROMISE[y.dtype] * scale[finite]
-    assert not errors[bounds == 0].any()
-    return float((errors[bounds > 0] / bounds[bounds > 0]).max(initial=0))
+    return share_of_promise(y, exact, scale)
 
 
 def spread_out(x):

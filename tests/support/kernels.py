@@ -1,7 +1,7 @@
 """What a Kernel with any options should give, by the float64 direct sum, and the promise as a check."""
 
 import numpy as np
-from support.convolution import PROMISE, per_axis
+from support.convolution import per_axis
 
 
 def sums_of(x, kernel, boundary, flip, stride, fill):
@@ -36,14 +36,3 @@ def expected(x, kernel, *, boundary="symmetric", flip=True, stride=1, missing="p
     if missing == "renormalize":
         exact[np.isnan(x[..., *(slice(None, None, step) for step in geometry[2])])] = np.nan
     return exact, size
-
-
-def share_of_promise(y, exact, size):
-    """The largest error as a share of the bound. Values that are not finite, and exact zeros, must agree."""
-    assert y.shape == exact.shape
-    finite = np.isfinite(exact)
-    np.testing.assert_array_equal(y[~finite], exact[~finite])
-    assert np.isfinite(y[finite]).all()
-    errors, bounds = np.abs(y[finite] - exact[finite]), PROMISE[y.dtype] * size[finite]
-    assert not errors[bounds == 0].any()
-    return float((errors[bounds > 0] / bounds[bounds > 0]).max(initial=0))

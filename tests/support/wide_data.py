@@ -5,10 +5,10 @@ import math
 from unittest import mock
 
 import numpy as np
-from support.convolution import apply_counting
+from support.convolution import apply_counting, share_of_promise
 from support.hard_data import DATA as SPARSE_DATA
 from support.hard_data import levels, offsets
-from support.kernels import expected, share_of_promise
+from support.kernels import expected
 
 from hpcwino import Kernel
 from hpcwino.algorithms import fft
